@@ -1,0 +1,1 @@
+"""What a device can do: the capability document, its validation and its support rules."""

@@ -1,0 +1,1 @@
+"""The Dask cluster: its members, and calls to them. Writes no SQL."""

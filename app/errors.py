@@ -1,0 +1,162 @@
+"""Every error that Muster reports on purpose. Codes are public: they never change and are never reused."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, ClassVar
+
+
+class FaultCode(StrEnum):
+    """What is wrong at one place in a document."""
+
+    MISSING = "MISSING"
+    UNKNOWN_KEY = "UNKNOWN_KEY"
+    INVALID_VALUE = "INVALID_VALUE"
+    NOT_POSITIVE = "NOT_POSITIVE"
+    NOT_SORTED = "NOT_SORTED"
+    DUPLICATE = "DUPLICATE"
+    DUPLICATE_TYPE = "DUPLICATE_TYPE"
+    UNKNOWN_TYPE = "UNKNOWN_TYPE"
+    UNKNOWN_OPERATOR = "UNKNOWN_OPERATOR"
+    DANGLING_OPERAND = "DANGLING_OPERAND"
+    CYCLE = "CYCLE"
+    MISMATCH = "MISMATCH"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    pointer: str
+    code: str
+    detail: str
+
+
+def pointer(*path: str | int) -> str:
+    """The JSON pointer (RFC 6901) to a place in a document."""
+    return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing when none is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+class MusterError(Exception):
+    code: ClassVar[str] = "INTERNAL"
+
+    def __init__(self, detail: str, faults: Sequence[Fault] = (), **extra: Any) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.faults = tuple(faults)
+        self.extra = extra
+
+
+class Malformed(MusterError):
+    """The bytes cannot be read at all."""
+
+    code = "MALFORMED"
+
+
+class Invalid(MusterError):
+    """The document was read, and breaks a rule."""
+
+    code = "INVALID"
+
+    @classmethod
+    def of(cls, faults: Sequence[Fault]) -> "Invalid":
+        more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
+        return cls(faults[0].detail + more, faults)
+
+    @classmethod
+    def at(cls, where: str, detail: str, code: FaultCode = FaultCode.INVALID_VALUE) -> "Invalid":
+        return cls.of([Fault(where, code, detail)])
+
+
+class InvalidGraph(Invalid):
+    code = "INVALID_GRAPH"
+
+
+class UnknownFormat(Invalid):
+    code = "UNKNOWN_FORMAT"
+
+
+class NotRunnable(Invalid):
+    """The graph can be stored and placed, but Muster has no kernel for one of its operators."""
+
+    code = "NOT_RUNNABLE"
+
+
+class NoDevice(MusterError):
+    """No plan is feasible. `extra["rejected"]` has each device's reasons."""
+
+    code = "NO_DEVICE"
+
+
+class Unauthenticated(MusterError):
+    code = "UNAUTHENTICATED"
+
+
+class Forbidden(MusterError):
+    code = "FORBIDDEN"
+
+
+class NotFound(MusterError):
+    code = "NOT_FOUND"
+
+
+class Conflict(MusterError):
+    code = "CONFLICT"
+
+
+class StaleRevision(MusterError):
+    code = "STALE_REVISION"
+
+
+class TooLarge(MusterError):
+    code = "TOO_LARGE"
+
+
+class Unavailable(MusterError):
+    """Nothing is wrong with the request; try it again later."""
+
+    code = "UNAVAILABLE"
+
+
+class RunFailed(MusterError):
+    code = "RUN_FAILED"
+
+
+class WorkerLost(RunFailed):
+    code = "WORKER_LOST"
+
+
+class Cancelled(RunFailed):
+    code = "CANCELLED"
+
+
+class DeadlineExceeded(RunFailed):
+    code = "DEADLINE_EXCEEDED"
+
+
+class Unreachable(MusterError):
+    """The client got no answer from the server."""
+
+    code = "UNREACHABLE"
+
+
+class MissingExtra(MusterError):
+    code = "MISSING_EXTRA"
+
+
+def error_classes(root: type[MusterError] = MusterError) -> dict[str, type[MusterError]]:
+    found = {root.code: root}
+    for child in root.__subclasses__():
+        found |= error_classes(child)
+    return found
+
+
+def error_for(code: str, detail: str, faults: Sequence[Fault] = (), **extra: Any) -> MusterError:
+    """Rebuilds an error that crossed a process boundary."""
+    return error_classes().get(code, MusterError)(detail, faults, **extra)

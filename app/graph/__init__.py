@@ -1,0 +1,1 @@
+"""The one graph form that every reader produces and every planner and kernel consumes."""

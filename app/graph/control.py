@@ -1,0 +1,181 @@
+"""Types and shapes for the operators that hold subgraphs: If, Loop, Scan and SequenceMap."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from app.errors import InvalidGraph
+from app.graph import operators
+from app.graph.ir import Graph, Operand, Operation, with_subgraphs
+
+# Resolves a subgraph, given its inputs and the operands around it.
+Resolve = Callable[[Graph, Mapping[str, Operand], Mapping[str, Operand]], Graph]
+
+
+def chosen_branch(operation: Operation, inputs: Sequence[Operand | None]) -> Graph | None:
+    """For an If on a constant, the branch that it takes, writing the If's own outputs."""
+    if operation.op != "If" or len(inputs) != 1 or inputs[0] is None or inputs[0].data is None:
+        return None
+    branch = _subgraph(operation, "then_branch" if inputs[0].data.all() else "else_branch", 0, len(operation.outputs))
+    names: dict[str, str] = {}
+    copies = []
+    for inner, outer in zip(branch.outputs, operation.outputs, strict=True):
+        if inner in names or inner in branch.free_names:
+            copies.append(Operation(f"{operation.name}/{outer}", "Identity", (names.get(inner, inner),), (outer,)))
+        elif outer:
+            names[inner] = outer
+    branch = branch.renamed(names)
+    return replace(branch, operations=branch.operations + tuple(copy for copy in copies if copy.writes))
+
+
+def infer(operation: Operation, operands: Mapping[str, Operand], resolve: Resolve) -> tuple[Operation, list[Operand]]:
+    """The operation with its subgraphs resolved, and its outputs."""
+    outer = {name: operands[name] for name in operation.captures}
+    inputs = [operands[name] if name else None for name in operation.inputs]
+    rule = {"If": _if, "Loop": _loop, "Scan": _scan, "SequenceMap": _sequence_map}[operation.op]
+    subgraphs, outputs = rule(operation, inputs, lambda graph, bound: _attempt(resolve, graph, bound, outer))
+    named = zip(operation.outputs, outputs, strict=True)
+    return with_subgraphs(operation, subgraphs), [_like(x, name) for name, x in named]
+
+
+Inner = Callable[[Graph, Sequence[Operand]], Graph]
+Inferred = tuple[dict[str, Graph], list[Operand]]
+
+
+def _like(operand: Operand, name: str) -> Operand:
+    return Operand(name, operand.dtype, operand.shape, operand.quantization, container=operand.container)
+
+
+def _shapeless(operand: Operand) -> Operand:
+    return operand if operand.constant else replace(operand, shape=None)
+
+
+def _attempt(resolve: Resolve, graph: Graph, inputs: Sequence[Operand], outer: Mapping[str, Operand]) -> Graph:
+    bound = {name: _like(x, name) for name, x in zip(graph.inputs, inputs, strict=True)}
+    try:
+        return resolve(graph, bound, outer)
+    except InvalidGraph:
+        # A branch may be written for other shapes than these, and never be taken with them.
+        return resolve(graph, bound, {name: _shapeless(x) for name, x in outer.items()})
+
+
+def _subgraph(operation: Operation, key: str, inputs: int, outputs: int) -> Graph:
+    graph = operation.subgraphs.get(key)
+    if graph is None:
+        raise ValueError(f"it needs a graph as its attribute '{key}'")
+    if (len(graph.inputs), len(graph.outputs)) != (inputs, outputs):
+        raise ValueError(f"'{key}' must have {inputs} inputs and {outputs} outputs")
+    return graph
+
+
+def _results(graph: Graph) -> list[Operand]:
+    return [graph.operands[name] for name in graph.outputs]
+
+
+def _either(a: Operand, b: Operand) -> Operand:
+    if a.dtype is not None and b.dtype is not None and a.dtype != b.dtype:
+        raise ValueError(f"one value is {a.describe()} on one path and {b.describe()} on another")
+    shape = None
+    if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
+        shape = tuple(x if x == y else None for x, y in zip(a.shape, b.shape, strict=True))
+    if a.container or b.container:
+        return Operand(a.name, container=_without_shapes(a.container or b.container or b""))
+    return replace(_like(a, a.name), dtype=b.dtype if a.dtype is None else a.dtype, shape=shape)
+
+
+def _without_shapes(container: bytes) -> bytes:
+    proto = inner = onnx.TypeProto.FromString(container)
+    while (kind := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        inner = getattr(inner, kind).elem_type
+    if kind == "tensor_type":
+        inner.tensor_type.ClearField("shape")
+    return bytes(proto.SerializeToString())
+
+
+def _present(inputs: Sequence[Operand | None]) -> list[Operand]:
+    if None in inputs:
+        raise ValueError("an input is left out that is not optional")
+    return [operand for operand in inputs if operand]
+
+
+def _if(operation: Operation, inputs: Sequence[Operand | None], inner: Inner) -> Inferred:
+    if len(inputs) != 1 or inputs[0] is None or inputs[0].elements != 1:
+        raise ValueError("it takes one condition, with one element")
+    keys = ("then_branch", "else_branch")
+    branches = {key: inner(_subgraph(operation, key, 0, len(operation.outputs)), []) for key in keys}
+    return branches, list(map(_either, *map(_results, branches.values())))
+
+
+def _steady(body: Graph, inner: Inner, before: list[Operand], state: list[Operand], after: list[Operand]) -> Graph:
+    """The body, resolved for the state's shapes if one pass keeps them, and else for any shapes."""
+    resolved = inner(body, [*before, *state, *after])
+    # Loop gives its condition first, and takes the iteration number before it.
+    results = _results(resolved)[bool(before) :]
+    joined = [_either(first, later) for first, later in zip(state, results, strict=False)]
+    if all(a.shape == b.shape and a.container == b.container for a, b in zip(state, joined, strict=True)):
+        return resolved
+    return inner(body, [*before, *(replace(x, shape=None) for x in joined), *after])
+
+
+def _stacked(operand: Operand, length: int | None, axis: int = 0) -> Operand:
+    if operand.shape is None:
+        return operand
+    shape = list(operand.shape)
+    shape.insert(axis % (len(shape) + 1), length)
+    return replace(operand, shape=tuple(shape))
+
+
+def _loop(operation: Operation, inputs: Sequence[Operand | None], inner: Inner) -> Inferred:
+    state = _present(inputs[2:])
+    if len(inputs) < 2 or len(operation.outputs) < len(state):
+        raise ValueError("it takes a trip count and a condition first, and gives one output per carried value")
+    body = _subgraph(operation, "body", 2 + len(state), 1 + len(operation.outputs))
+    counters = [Operand("", np.dtype("int64"), ()), Operand("", np.dtype("bool"), ())]
+    body = _steady(body, inner, counters, state, [])
+    results = _results(body)[1:]
+    final = [_either(first, last) for first, last in zip(state, results, strict=False)]
+    return {"body": body}, final + [_stacked(x, None) for x in results[len(state) :]]
+
+
+def _scan(operation: Operation, inputs: Sequence[Operand | None], inner: Inner) -> Inferred:
+    if operation.opset < 9:
+        raise ValueError("Scan changed its meaning in opset 9; convert the model to a later opset")
+    given, count = _present(inputs), operation.attributes.get("num_scan_inputs")
+    if not isinstance(count, int) or not 0 < count <= len(given) <= len(operation.outputs) + count:
+        raise ValueError("'num_scan_inputs' must count its last inputs, and each other input needs an output")
+    state, length, slices = given[:-count], None, []
+    for operand, axis in zip(given[-count:], scan_axes(operation, "scan_input_axes", count), strict=True):
+        shape = None if operand.shape is None else list(operand.shape)
+        if shape is not None and not -len(shape) <= axis < len(shape):
+            raise ValueError(f"'{operand.name}' has no axis {axis}")
+        length = shape.pop(axis) if shape else length
+        slices.append(replace(operand, shape=None if shape is None else tuple(shape)))
+    body = _steady(_subgraph(operation, "body", len(given), len(operation.outputs)), inner, [], state, slices)
+    results = _results(body)
+    axes = scan_axes(operation, "scan_output_axes", len(results) - len(state))
+    scanned = [_stacked(x, length, axis) for x, axis in zip(results[len(state) :], axes, strict=True)]
+    return {"body": body}, results[: len(state)] + scanned
+
+
+def scan_axes(operation: Operation, key: str, count: int) -> Sequence[int]:
+    values = operation.attributes.get(key, (0,) * count)
+    if not isinstance(values, tuple) or len(values) != count or not all(isinstance(x, int) for x in values):
+        raise ValueError(f"'{key}' must list {count} integers")
+    return values
+
+
+def _sequence_map(operation: Operation, inputs: Sequence[Operand | None], inner: Inner) -> Inferred:
+    def element(operand: Operand) -> Operand:
+        if operand.container is None:
+            return operand
+        return operators.operand_of(operand.name, operators.type_proto(operand).sequence_type.elem_type)
+
+    def sequence(operand: Operand) -> Operand:
+        proto = onnx.helper.make_sequence_type_proto(operators.type_proto(operand))
+        return Operand(operand.name, container=proto.SerializeToString())
+
+    given = _present(inputs)
+    body = inner(_subgraph(operation, "body", len(given), len(operation.outputs)), list(map(element, given)))
+    return {"body": body}, list(map(sequence, _results(body)))

@@ -1,0 +1,222 @@
+"""Frozen records for operands, operations and graphs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import ml_dtypes  # noqa: F401 (teaches numpy the name "bfloat16")
+import numpy as np
+import numpy.typing as npt
+
+from app.graph.types import Layout, OperandType
+
+Array = npt.NDArray[Any]
+Shape = tuple[int | None, ...]
+Rounding = Literal["even", "away"]
+
+# The opset in which JSON and TFLite graphs are read. Stored graphs depend on it, so it never changes.
+DEFAULT_OPSET = 23
+
+_PLAIN_TYPES = {
+    np.dtype(member.storage): member
+    for member in OperandType
+    if not (member.is_scalar or member.is_quantized or member is OperandType.TENSOR_OEM_BYTE)
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """real = (stored - zero_point) x scale, with one pair per tensor or one per index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+    rounding: Rounding = "away"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operand:
+    """A value in a graph. None stands for what is not known, in `dtype`, in `shape` and in each dimension."""
+
+    name: str
+    dtype: np.dtype[Any] | None = None
+    shape: Shape | None = None
+    quantization: Quantization | None = None
+    data: Array | None = None
+    # True for weights that a setup operation computes, as well as for those with `data`.
+    constant: bool = False
+    # Set where storage and quantization alone would give another type: scalars, symmetric and OEM types.
+    declared_type: OperandType | None = None
+    # An NNAPI-style extension type, as "name:id".
+    extension: str | None = None
+    # The serialized ONNX type of a sequence, map or optional value.
+    container: bytes | None = None
+
+    @classmethod
+    def of(cls, name: str, data: Array, quantization: Quantization | None = None) -> "Operand":
+        return cls(name, data.dtype, data.shape, quantization, data, constant=True)
+
+    @property
+    def type(self) -> OperandType | None:
+        if self.declared_type is not None or self.dtype is None or self.extension:
+            return self.declared_type
+        quantized = self.quantization and _quantized_type(self.dtype.name, self.quantization)
+        return quantized or _PLAIN_TYPES.get(self.dtype)
+
+    @property
+    def is_static(self) -> bool:
+        return self.dtype is not None and self.shape is not None and None not in self.shape
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape, with 1 for each size that is not known."""
+        return tuple(1 if size is None else size for size in self.shape or ())
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.elements * (self.dtype.itemsize if self.dtype is not None else 4)
+
+    def describe(self) -> str:
+        kind = self.extension or (self.type.name if self.type is not None else self.dtype) or "unknown"
+        return f"{kind}{describe_shape(self.shape)}"
+
+
+def describe_shape(shape: Shape | None) -> str:
+    return "[...]" if shape is None else "[" + ", ".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def _quantized_type(storage: str, quantization: Quantization) -> OperandType | None:
+    if storage == "int8":
+        per_channel = quantization.axis is not None
+        return OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL if per_channel else OperandType.TENSOR_QUANT8_ASYMM_SIGNED
+    return {
+        "uint8": OperandType.TENSOR_QUANT8_ASYMM,
+        "int16": OperandType.TENSOR_QUANT16_SYMM,
+        "uint16": OperandType.TENSOR_QUANT16_ASYMM,
+    }.get(storage)
+
+
+@dataclass(frozen=True, slots=True)
+class Activation:
+    """An elementwise ONNX operator applied to an operation's first output, as part of that operation."""
+
+    op: str
+    # Clip's two bounds, or the operator's alpha and beta.
+    parameters: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operation:
+    name: str
+    # The operator that devices are asked about: an ONNX name, or "domain.Name".
+    op: str
+    # An optional input or output that is left out is "".
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    opset: int = DEFAULT_OPSET
+    # NHWC: the first input and the first output have their channels last. Weights keep ONNX's order.
+    layout: Layout = Layout.NCHW
+    activation: Activation | None = None
+    # The composite that gives this operation its meaning, where that is not `op` itself.
+    definition: str = ""
+    # False for ONNX's own operations, which see the stored integers of a quantized operand and not its real values.
+    decodes: bool = True
+    # Outer operands that the subgraphs in `attributes` read.
+    captures: tuple[str, ...] = ()
+    # Where the operation stands in the user's JSON, for errors.
+    pointer: str = ""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.inputs)) + self.captures
+
+    @property
+    def writes(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.outputs))
+
+    @property
+    def subgraphs(self) -> dict[str, "Graph"]:
+        return {key: value for key, value in self.attributes.items() if isinstance(value, Graph)}
+
+    def describe(self) -> str:
+        return f"Operation '{self.name}' ({self.op})"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    operands: Mapping[str, Operand]
+    # Each comes after the operations that it reads from.
+    operations: tuple[Operation, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # Operations on constants alone. They are not placed: a worker runs them once, as it prepares a step.
+    setup: tuple[Operation, ...] = ()
+
+    @cached_property
+    def producers(self) -> dict[str, Operation]:
+        return {name: operation for operation in self.setup + self.operations for name in operation.writes}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Operation]]:
+        found: dict[str, list[Operation]] = {}
+        for operation in self.setup + self.operations:
+            for name in operation.reads:
+                found.setdefault(name, []).append(operation)
+        return found
+
+    @cached_property
+    def free_names(self) -> tuple[str, ...]:
+        """What a subgraph reads from the graphs around it."""
+        own = {*self.inputs, *self.producers, *(n for n, operand in self.operands.items() if operand.data is not None)}
+        return tuple(name for name in dict.fromkeys([*self.consumers, *self.outputs]) if name not in own)
+
+    def walk(self) -> Iterator[Operation]:
+        """Every operation, those of subgraphs included."""
+        for operation in self.setup + self.operations:
+            yield operation
+            for subgraph in operation.subgraphs.values():
+                yield from subgraph.walk()
+
+    def renamed(self, names: Mapping[str, str]) -> "Graph":
+        def each(old: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(names.get(name, name) for name in old)
+
+        def moved(operation: Operation) -> Operation:
+            inner = {key: subgraph.renamed(names) for key, subgraph in operation.subgraphs.items()}
+            return replace(
+                operation,
+                inputs=each(operation.inputs),
+                outputs=each(operation.outputs),
+                captures=each(operation.captures),
+                attributes={**operation.attributes, **inner},
+            )
+
+        operands = [replace(operand, name=names.get(name, name)) for name, operand in self.operands.items()]
+        return Graph(
+            {operand.name: operand for operand in operands},
+            tuple(map(moved, self.operations)),
+            each(self.inputs),
+            each(self.outputs),
+            tuple(map(moved, self.setup)),
+        )
+
+
+def with_subgraphs(operation: Operation, subgraphs: Mapping[str, Graph]) -> Operation:
+    captures = dict.fromkeys(name for subgraph in subgraphs.values() for name in subgraph.free_names)
+    return replace(operation, attributes={**operation.attributes, **subgraphs}, captures=tuple(captures))
+
+
+def unused_name(wanted: str, taken: Mapping[str, object] | set[str]) -> str:
+    name = wanted
+    number = len(taken)
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    return name

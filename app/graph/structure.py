@@ -1,0 +1,121 @@
+"""Checks that operations form a graph, puts them in order, and cuts graphs into parts."""
+
+import heapq
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from app.errors import Fault, FaultCode, InvalidGraph, TooLarge, pointer, suggestion
+from app.graph import operators
+from app.graph.composites import COMPOSITES
+from app.graph.expand import is_known
+from app.graph.ir import Graph, Operand, Operation
+
+_MAX_FAULTS = 50
+
+
+def check_size(operations: int, limit: int) -> None:
+    if operations > limit:
+        raise TooLarge(f"The graph has more than {limit} operations. Split it, or raise MUSTER_MAX_OPERATIONS.")
+
+
+def assemble(
+    operands: Mapping[str, Operand],
+    operations: Sequence[Operation],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    outer: Collection[str] = (),
+) -> Graph:
+    """A graph from parts in any order. `outer` names what a subgraph may read from around it."""
+    given = {*inputs, *(name for name, operand in operands.items() if operand.data is not None)}
+    faults: list[Fault] = []
+    producer: dict[str, int] = {}
+    for index, operation in enumerate(operations):
+        for name in operation.writes:
+            if name in producer or name in given:
+                detail = f"{operation.describe()} writes '{name}', which already has a value. Give it a new name."
+                faults.append(Fault(operation.pointer, FaultCode.DUPLICATE, detail))
+            producer[name] = index
+    known = given | producer.keys()
+    readers = [(x.describe(), x.pointer, name) for x in operations for name in x.reads if name not in known]
+    readers += [("The graph's output", pointer("outputs", i), x) for i, x in enumerate(outputs) if x not in known]
+    for who, where, name in [reader for reader in readers if reader[2] not in outer][:_MAX_FAULTS]:
+        detail = f"{who} reads '{name}', which is no input, constant or output.{suggestion(name, known)}"
+        faults.append(Fault(where, FaultCode.DANGLING_OPERAND, detail))
+    faults += [fault for operation in operations if len(faults) < _MAX_FAULTS for fault in _operator_faults(operation)]
+    if not outputs:
+        faults.append(Fault(pointer("outputs"), FaultCode.MISSING, "The graph has no outputs; name at least one."))
+    order = _sorted(operations, producer)
+    if len(order) < len(operations):
+        faults.append(_cycle(operations, producer, set(order)))
+    if faults:
+        raise InvalidGraph.of(faults[:_MAX_FAULTS])
+    return Graph(operands, tuple(operations[index] for index in order), tuple(inputs), tuple(outputs))
+
+
+def _operator_faults(operation: Operation) -> Iterable[Fault]:
+    if not operation.writes:
+        yield Fault(operation.pointer, FaultCode.MISSING, f"{operation.describe()} has no outputs.")
+    if not is_known(operation) and operators.split_domain(operation.op)[0] in ("", "muster"):
+        hint = suggestion(operation.op, [*operators.standard_operators(), *COMPOSITES])
+        hint = hint or " A vendor's own operator needs its domain, as in 'com.example.MyOp'."
+        yield Fault(operation.pointer, FaultCode.UNKNOWN_OPERATOR, f"{operation.describe()}: unknown operator.{hint}")
+
+
+def _sorted(operations: Sequence[Operation], producer: Mapping[str, int]) -> list[int]:
+    """Keeps the given order wherever it is valid."""
+    waiting = [0] * len(operations)
+    followers: list[list[int]] = [[] for _ in operations]
+    for index, operation in enumerate(operations):
+        for before in {producer[name] for name in operation.reads if name in producer}:
+            waiting[index] += 1
+            followers[before].append(index)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for follower in followers[order[-1]]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, follower)
+    return order
+
+
+def _cycle(operations: Sequence[Operation], producer: Mapping[str, int], placed: set[int]) -> Fault:
+    index = next(index for index in range(len(operations)) if index not in placed)
+    seen: dict[int, int] = {}
+    while index not in seen:
+        seen[index] = len(seen)
+        index = next(producer[x] for x in operations[index].reads if x in producer and producer[x] not in placed)
+    loop = [operations[member] for member in list(seen)[seen[index] :]][::-1]
+    path = " -> ".join(f"'{operation.name}'" for operation in [*loop[:20], loop[0]])
+    detail = f"These operations form a cycle: {path}. Use a Loop for a value that feeds back."
+    return Fault(loop[0].pointer, FaultCode.CYCLE, detail)
+
+
+def pruned(
+    operands: Mapping[str, Operand], operations: Sequence[Operation], inputs: Sequence[str], outputs: Sequence[str]
+) -> Graph:
+    """The graph of what the outputs need, with operations on constants set apart. `operations` are in order."""
+    needed = dict.fromkeys([*inputs, *outputs])
+    placed: list[Operation] = []
+    setup: list[Operation] = []
+    for operation in reversed(operations):
+        if any(name in needed for name in operation.writes):
+            needed |= dict.fromkeys(operation.reads + operation.writes)
+            (setup if operands[operation.writes[0]].constant else placed).append(operation)
+    kept = {name: operands[name] for name in needed}
+    return Graph(kept, tuple(placed[::-1]), tuple(inputs), tuple(outputs), tuple(setup[::-1]))
+
+
+def part(graph: Graph, operations: Sequence[Operation], outputs: Sequence[str]) -> Graph:
+    """Some operations as a graph of their own, with the constants that they need."""
+    written = {name for operation in operations for name in operation.writes}
+    read = dict.fromkeys([*(name for operation in operations for name in operation.reads), *outputs])
+    inputs = [name for name in read if name not in written and not graph.operands[name].constant]
+    return pruned(graph.operands, [*graph.setup, *operations], inputs, outputs)
+
+
+def closed(subgraph: Graph) -> Graph:
+    """A subgraph as a graph of its own: what it reads from around it becomes its last inputs."""
+    free = {name: replace(subgraph.operands[name], constant=False) for name in subgraph.free_names}
+    return replace(subgraph, operands={**subgraph.operands, **free}, inputs=subgraph.inputs + subgraph.free_names)

@@ -1,0 +1,1 @@
+"""Decides where a graph runs, what that costs, and why not elsewhere."""

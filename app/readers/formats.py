@@ -1,0 +1,39 @@
+"""Tells a model's format from its content."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from app.errors import UnknownFormat
+from app.graph.ir import Graph
+from app.readers import json_graph, onnx_file
+
+DEFAULT_MAX_OPERATIONS = 100_000
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    recognises: Callable[[memoryview], bool]
+    read: Callable[[memoryview, int], Graph]
+
+
+FORMATS = (
+    Format("onnx", onnx_file.recognises, onnx_file.read),
+    Format("json", json_graph.recognises, json_graph.read),
+)
+
+
+def format_of(content: bytes | memoryview) -> Format:
+    view = memoryview(content)
+    for candidate in FORMATS:
+        if candidate.recognises(view):
+            return candidate
+    hint = "Send the file's own bytes as the body, not a form or an archive."
+    if bytes(view[:40]).startswith(b"version https://git-lfs"):
+        hint = "It is a Git LFS pointer; run `git lfs pull` to get the model."
+    raise UnknownFormat(f"This is not an ONNX, TFLite or JSON graph. {hint}")
+
+
+def read(content: bytes | memoryview, max_operations: int = DEFAULT_MAX_OPERATIONS) -> Graph:
+    """The graph as written, to be resolved. Large weights are views of `content`."""
+    return format_of(content).read(memoryview(content), max_operations)

@@ -1,0 +1,189 @@
+"""Reads ONNX models."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from app.errors import FaultCode, InvalidGraph, TooLarge
+from app.graph import operators
+from app.graph.codec import canonical
+from app.graph.composites import COMPOSITES
+from app.graph.expand import is_known
+from app.graph.ir import Array, Graph, Operand, Operation, unused_name, with_subgraphs
+from app.graph.structure import assemble, check_size
+from app.readers.protobuf import weights_of, without_weights
+
+_MAX_SPARSE_BYTES = 2**30
+_LISTED_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
+
+
+def recognises(content: memoryview) -> bool:
+    """Protobuf has no magic number, but writers put field 1, the small IR version, first."""
+    return len(content) > 2 and content[0] == 0x08 and 0 < content[1] < 0x40
+
+
+def read(content: memoryview, max_operations: int) -> Graph:
+    try:
+        model = onnx.ModelProto.FromString(without_weights(content))
+        if not model.HasField("graph"):
+            raise ValueError("it holds no graph")
+        if model.functions:
+            check_size(_inlined_size(model), max_operations)
+            model = onnx.inliner.inline_local_functions(model, convert_version=False)
+        return _Reader(content, model, max_operations).graph(model.graph, {})
+    except (DecodeError, ValueError, TypeError, LookupError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise InvalidGraph.at("", f"The ONNX file cannot be read: {error}. Export or copy it again.") from None
+
+
+def _inlined_size(model: onnx.ModelProto) -> int:
+    """Functions that call each other twice grow exponentially, so they are counted before they are inlined."""
+    bodies = {(function.domain, function.name): function.node for function in model.functions}
+    sizes: dict[tuple[str, str], int | None] = {}
+
+    def size(node: onnx.NodeProto) -> int:
+        key = node.domain, node.op_type
+        if key in bodies and key not in sizes:
+            sizes[key] = None
+            sizes[key] = sum(map(size, bodies[key]))
+        own = sizes.get(key, 1)
+        if own is None:
+            raise ValueError(f"the function '{node.op_type}' calls itself")
+        return own + sum(size(inner) for attribute in node.attribute for inner in attribute.g.node)
+
+    return sum(map(size, model.graph.node))
+
+
+class _Reader:
+    def __init__(self, file: memoryview, model: onnx.ModelProto, max_operations: int) -> None:
+        self._file = file
+        self._opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self._max_operations = max_operations
+        self._operation_names: set[str] = set()
+        self._operand_names: set[str] = set()
+
+    def graph(self, proto: onnx.GraphProto, outer: Mapping[str, str]) -> Graph:
+        check_size(len(self._operation_names) + len(proto.node), self._max_operations)
+        weights = {tensor.name: self._tensor(tensor) for tensor in proto.initializer}
+        weights |= {sparse.values.name: self._sparse(sparse) for sparse in proto.sparse_initializer}
+        # Older exporters list every weight as an input too.
+        inputs = [value for value in proto.input if value.name not in weights]
+        written = [name for node in proto.node for name in node.output if name]
+        names = {**outer, **self._unique([*(value.name for value in inputs), *weights, *written])}
+        operands = {names[name]: Operand.of(names[name], data) for name, data in weights.items()}
+        operands |= {names[value.name]: operators.operand_of(names[value.name], value.type) for value in inputs}
+        stated = {names.get(value.name): value.type for value in [*proto.value_info, *proto.output]}
+        operations = []
+        for index, node in enumerate(proto.node):
+            operation = self._operation(node, index, names)
+            if operation.op == "Constant" and (data := _constant(operation)) is not None:
+                operands[operation.outputs[0]] = Operand.of(operation.outputs[0], data)
+                continue
+            operations.append(operation)
+            # Stated shapes are often stale, so they are trusted only where nothing can be inferred.
+            if not is_known(operation):
+                operands |= {x: operators.operand_of(x, stated[x]) for x in operation.writes if x in stated}
+        outputs = [names.get(value.name, _text(value.name)) for value in proto.output]
+        return assemble(operands, operations, [names[value.name] for value in inputs], outputs, set(outer.values()))
+
+    def _unique(self, local: list[str]) -> dict[str, str]:
+        """Sibling subgraphs may use one name twice. With unique names, a branch can be spliced into its parent."""
+        names = {}
+        for name in dict.fromkeys(local):
+            names[name] = unused_name(_text(name), self._operand_names)
+            self._operand_names.add(names[name])
+        return names
+
+    def _operation(self, node: onnx.NodeProto, index: int, names: Mapping[str, str]) -> Operation:
+        domain = _domain(node.domain)
+        op = _text(f"{domain}.{node.op_type}" if domain else node.op_type)
+        name = unused_name(_text(node.name) or f"{node.op_type}_{index}", self._operation_names)
+        self._operation_names.add(name)
+        composite = COMPOSITES.get(op)
+        operation = Operation(
+            name,
+            composite.counts_as if composite else op,
+            tuple(names.get(value, _text(value)) for value in node.input),
+            tuple(names.get(value, "") for value in node.output),
+            {_text(x.name): self._attribute(x) for x in node.attribute if x.type != x.GRAPH},
+            self._opset(name, op, "" if composite else domain),
+            definition=op if composite else "",
+            decodes=False,
+        )
+        subgraphs = {x.name: self.graph(x.g, names) for x in node.attribute if x.type == x.GRAPH}
+        return with_subgraphs(operation, subgraphs) if subgraphs else operation
+
+    def _opset(self, name: str, op: str, domain: str) -> int:
+        opset = self._opsets.get(domain, 1 if domain else operators.OLDEST_OPSET)
+        if domain:
+            return min(max(opset, 1), 1000)
+        if opset > operators.NEWEST_OPSET:
+            detail = f"The model uses opset {opset}; the newest known here is {operators.NEWEST_OPSET}. Upgrade onnx."
+            raise InvalidGraph.at("", detail)
+        oldest = operators.schema_of(op, operators.OLDEST_OPSET)
+        if oldest is not None and opset < oldest.since_version:
+            detail = (
+                f"Operation '{name}' ({op}) has the meaning of opset {opset}, and Muster reads "
+                f"{operators.OLDEST_OPSET} onwards. Convert the model with onnx.version_converter."
+            )
+            raise InvalidGraph.at("", detail, FaultCode.UNKNOWN_OPERATOR)
+        return max(opset, operators.OLDEST_OPSET)
+
+    def _attribute(self, proto: onnx.AttributeProto) -> Any:
+        if proto.type == proto.TENSOR:
+            return self._tensor(proto.t)
+        if proto.type == proto.TENSORS:
+            return tuple(map(self._tensor, proto.tensors))
+        if proto.type == proto.SPARSE_TENSOR:
+            return self._sparse(proto.sparse_tensor)
+        return operators.plain_value(proto)
+
+    def _tensor(self, proto: onnx.TensorProto) -> Array:
+        if proto.data_location == proto.EXTERNAL:
+            detail = (
+                f"The weights '{proto.name}' are in another file, and the server opens no paths. "
+                "Upload the model with `muster models add`, which gathers them, or save it as one file."
+            )
+            raise InvalidGraph.at("", detail)
+        if min(proto.dims, default=0) < 0:
+            raise ValueError(f"the tensor '{proto.name}' has a negative size")
+        raw = weights_of(proto, self._file)
+        if raw is not None:
+            dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
+            if len(raw) == math.prod(proto.dims) * dtype.itemsize:
+                return canonical(np.frombuffer(raw, dtype).reshape(proto.dims))
+            proto.raw_data = bytes(raw)  # Sub-byte types are packed, and onnx unpacks them.
+        return canonical(numpy_helper.to_array(proto))
+
+    def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
+        values, indices = self._tensor(proto.values), self._tensor(proto.indices)
+        if math.prod(proto.dims) * values.itemsize > _MAX_SPARSE_BYTES:
+            raise TooLarge(f"The sparse tensor '{proto.values.name}' exceeds {_MAX_SPARSE_BYTES} bytes when dense.")
+        dense = np.zeros(proto.dims, values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        return dense
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    if isinstance(name, bytes) or "\0" in name:
+        raise ValueError(f"the name {name[:60]!r} is not text")
+    return name
+
+
+def _constant(operation: Operation) -> Array | None:
+    if len(operation.attributes) != 1 or len(operation.writes) != 1:
+        return None
+    ((key, value),) = operation.attributes.items()
+    if key in _LISTED_CONSTANTS:
+        return np.array(value, _LISTED_CONSTANTS[key])
+    return value if isinstance(value, np.ndarray) else None

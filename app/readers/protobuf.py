@@ -1,0 +1,82 @@
+"""Lifts the weights out of an ONNX file before it is parsed, so that they stay views of the file and are not copied."""
+
+from collections.abc import Iterator
+
+from onnx import StringStringEntryProto, TensorProto
+
+SPAN_KEY = "muster:span"
+_LARGE_BYTES = 16 * 1024
+_MAX_DEPTH = 48
+_RAW_DATA = 9
+# Field numbers on the way from a model to its tensors.
+_CHILDREN = {
+    "model": {7: "graph"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph"},
+    "tensor": {},
+}
+
+
+def without_weights(file: memoryview) -> bytes:
+    """The model with each large `raw_data` replaced by an entry that says where in `file` it lies."""
+    return _rewritten(file, 0, len(file), "model", 0)
+
+
+def weights_of(tensor: TensorProto, file: memoryview) -> memoryview | None:
+    for entry in tensor.external_data:
+        if entry.key == SPAN_KEY:
+            start, end = map(int, entry.value.split())
+            return file[start:end]
+    return None
+
+
+def _rewritten(file: memoryview, start: int, end: int, kind: str, depth: int) -> bytes:
+    if depth > _MAX_DEPTH:
+        raise ValueError("its subgraphs nest too deeply")
+    pieces: list[bytes | memoryview] = []
+    copied = start
+    for number, tag_at, content_at, next_at in _large_fields(file, start, end):
+        if kind == "tensor" and number == _RAW_DATA:
+            entry = StringStringEntryProto(key=SPAN_KEY, value=f"{content_at} {next_at}")
+            pieces += [file[copied:tag_at], TensorProto(external_data=[entry]).SerializeToString()]
+        elif number in _CHILDREN[kind]:
+            content = _rewritten(file, content_at, next_at, _CHILDREN[kind][number], depth + 1)
+            pieces += [file[copied:tag_at], _varint(number << 3 | 2), _varint(len(content)), content]
+        else:
+            continue
+        copied = next_at
+    return b"".join([*pieces, file[copied:end]])
+
+
+def _large_fields(file: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    while at < end:
+        tag, content_at = _read_varint(file, at)
+        wire_type = tag & 7
+        if wire_type == 2:
+            length, content_at = _read_varint(file, content_at)
+            next_at = content_at + length
+        elif wire_type == 0:
+            next_at = _read_varint(file, content_at)[1]
+        elif wire_type in (1, 5):
+            next_at = content_at + (8 if wire_type == 1 else 4)
+        else:
+            raise ValueError(f"byte {at} starts no protobuf field")
+        if next_at > end or tag < 8:
+            raise ValueError("it is cut short or damaged")
+        if next_at - content_at >= _LARGE_BYTES:
+            yield tag >> 3, at, content_at, next_at
+        at = next_at
+
+
+def _read_varint(file: memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(file[at : at + 10]):
+        value |= (byte & 0x7F) << (7 * count)
+        if byte < 0x80:
+            return value, at + count + 1
+    raise ValueError("it is cut short or damaged")
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

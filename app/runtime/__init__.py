@@ -1,0 +1,1 @@
+"""Compiles a graph into a flat list of array calls, and runs it."""

@@ -1,0 +1,1 @@
+"""Use cases. They own transactions and join the store to the planners and the workers."""

@@ -1,0 +1,1 @@
+"""SQL tables and content-addressed files. Returns domain values, never rows."""

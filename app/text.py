@@ -1,0 +1,104 @@
+"""Reads text and JSON as people really save them."""
+
+import codecs
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from app.errors import Malformed, TooLarge
+
+MAX_JSON_DEPTH = 64
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def encoding_of(content: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return encoding
+    head = content[:64]
+    if len(head) >= 4 and (head[0::2].count(0) > len(head) // 4) != (head[1::2].count(0) > len(head) // 4):
+        return "utf-16-be" if head[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def decode(content: bytes) -> str:
+    """Text with plain newlines, from any Unicode encoding or from Windows-1252."""
+    encoding = encoding_of(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        text = content.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").strip("\ufeff\x1a\0")
+
+
+def printable(text: object) -> str:
+    """One line that cannot steer a terminal or break a log."""
+    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], str(text))
+
+
+def parse_json(content: bytes | str) -> Any:
+    text = (content if isinstance(content, str) else decode(content)).strip()
+    if fenced := _FENCE.match(text):
+        text = fenced.group(1)
+    if not text:
+        raise Malformed("The body is empty; send a JSON document.")
+    try:
+        value = json.loads(text, object_pairs_hook=_object)
+    except json.JSONDecodeError as error:
+        hint = " The document seems to be cut short." if error.pos >= len(text) - 1 else ""
+        raise Malformed(f"Not JSON at line {error.lineno}, column {error.colno}: {error.msg}.{hint}") from None
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        raise Malformed("A number in the JSON has too many digits.") from None
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+        _check_depth(value)
+    # Neither a NUL nor half a surrogate pair can be stored in SQL or written as UTF-8.
+    if _SUSPECT_ESCAPE.search(text) and _holds_unstorable(value):
+        raise Malformed("A string holds a NUL character or half of a surrogate pair; remove it.")
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise Malformed(f"The key {key[:100]!r} appears twice in one JSON object; keep one.")
+    return found
+
+
+def _too_deep() -> TooLarge:
+    return TooLarge(f"The JSON nests deeper than {MAX_JSON_DEPTH} levels; flatten it.")
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(MAX_JSON_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (list, dict)
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _holds_unstorable(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_unstorable, [*value, *value.values()]))
+    if isinstance(value, list):
+        return any(map(_holds_unstorable, value))
+    return isinstance(value, str) and _UNSTORABLE.search(value) is not None
