@@ -5,10 +5,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from app.errors import Fault, FaultCode, InvalidGraph, TooLarge, pointer, suggestion
-from app.graph import operators
-from app.graph.composites import COMPOSITES
-from app.graph.expand import is_known
 from app.graph.ir import Graph, Operand, Operation
+from app.graph.names import canonical_operator, unknown_operator_hint
 
 _MAX_FAULTS = 50
 
@@ -55,9 +53,8 @@ def assemble(
 def _operator_faults(operation: Operation) -> Iterable[Fault]:
     if not operation.writes:
         yield Fault(operation.pointer, FaultCode.MISSING, f"{operation.describe()} has no outputs.")
-    if not is_known(operation) and operators.split_domain(operation.op)[0] in ("", "muster"):
-        hint = suggestion(operation.op, [*operators.standard_operators(), *COMPOSITES])
-        hint = hint or " A vendor's own operator needs its domain, as in 'com.example.MyOp'."
+    if canonical_operator(operation.op) != operation.op:
+        hint = unknown_operator_hint(operation.op)
         yield Fault(operation.pointer, FaultCode.UNKNOWN_OPERATOR, f"{operation.describe()}: unknown operator.{hint}")
 
 

@@ -11,6 +11,7 @@ from app.graph import operators, tensors
 from app.graph.composites import COMPOSITES
 from app.graph.document import GraphDocument, OperandDocument, OperationDocument
 from app.graph.ir import Graph, Operand, Operation, Quantization, unused_name, with_subgraphs
+from app.graph.names import canonical_operator
 from app.graph.resolve import fits
 from app.graph.structure import assemble, check_size
 from app.graph.types import OperandType
@@ -18,7 +19,6 @@ from app.text import decode, parse_json
 
 _SYMMETRIC = (OperandType.TENSOR_QUANT8_SYMM, OperandType.TENSOR_QUANT16_SYMM)
 _SUBGRAPH_KEYS = ("then_branch", "else_branch", "body")
-_SPELLINGS = {op.lower(): op for op in [*operators.standard_operators(), *COMPOSITES]} | {"notequal": "muster.NotEqual"}
 
 
 def recognises(content: memoryview) -> bool:
@@ -67,7 +67,7 @@ class _Reader:
         return graph.renamed(clashes) if clashes else graph
 
     def _operation(self, document: OperationDocument, index: int, at: str, opset: int, visible: set[str]) -> Operation:
-        op = _SPELLINGS.get(document.op.lower(), document.op)
+        op = canonical_operator(document.op) or document.op
         name = document.name or unused_name(f"{op.rpartition('.')[2]}_{index}", self._names)
         self._names.add(name)
         attributes, subgraphs = {}, {}

@@ -44,7 +44,9 @@ def run_scan(operation: Operation, inputs: Sequence[Any], bodies: Mapping[str, B
     state = list(inputs[:-count])
     scans = len(operation.outputs) - len(state)
     ways = zip(*(scan_axes(operation, f"scan_input_{key}", count) for key in ("axes", "directions")), strict=True)
-    sources = [np.moveaxis(x, axis, 0)[:: -1 if back else 1] for x, (axis, back) in zip(inputs[-count:], ways, strict=True)]
+    sources = [
+        np.moveaxis(x, axis, 0)[:: -1 if back else 1] for x, (axis, back) in zip(inputs[-count:], ways, strict=True)
+    ]
     gathered = []
     for slices in zip(*sources, strict=True):
         checkpoint.get()()

@@ -68,6 +68,9 @@ class Executable:
         values = [canonical(x) if isinstance(x := inputs[name], np.ndarray) else x for name in self.inputs]
         return dict(zip(self.outputs, self.program_for(values).run(values, times_us), strict=True))
 
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        self.program_for([inputs[name] for name in self.inputs])
+
     def program_for(self, values: Sequence[Any]) -> Program:
         graph = self._graph
         if graph is None:
@@ -137,7 +140,9 @@ class Executable:
                 if not isinstance(value, np.ndarray):
                     return _reference(operation, reads, writes)
                 data = value.copy() if x.name in varying else x.data
-                operands[x.name] = replace(x, dtype=value.dtype, shape=value.shape, data=data, constant=data is not None)
+                operands[x.name] = replace(
+                    x, dtype=value.dtype, shape=value.shape, data=data, constant=data is not None
+                )
             inputs = tuple(dict.fromkeys(x.name for x in reads if not operands[x.name].constant))
             graph = resolve(Graph(operands, (operation,), inputs, operation.writes))
             if is_plain(operation) and not all(has_buffer(x) for x in graph.operands.values()):
@@ -166,6 +171,9 @@ def _reference(operation: Operation, reads: Sequence[Operand], writes: Sequence[
         named = dict(zip(operation.reads, values, strict=True))
         results = zip(operation.outputs, evaluator()(*map(named.get, operation.inputs)), strict=True)
         kept = [value for name, value in results if name]
-        return [v if x.container or isinstance(v, list) else np.asarray(v, x.dtype) for x, v in zip(writes, kept, strict=True)]
+        return [
+            v if x.container or isinstance(v, list) else np.asarray(v, x.dtype)
+            for x, v in zip(writes, kept, strict=True)
+        ]
 
     return call

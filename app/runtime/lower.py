@@ -137,7 +137,9 @@ class _Lowering:
 
     def _only_moves(self, operation: Operation) -> bool:
         operands = self._graph.operands
-        pads_with_zero = operation.op == "Pad" and not any(operation.inputs[2:3]) and "value" not in operation.attributes
+        pads_with_zero = (
+            operation.op == "Pad" and not any(operation.inputs[2:3]) and "value" not in operation.attributes
+        )
         if operation.activation or not (operation.op in operators.MOVES or pads_with_zero):
             return False
         data = [operands[name] for name in operation.reads if operands[name].quantization or _is_real(operands[name])]

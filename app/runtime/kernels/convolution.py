@@ -112,7 +112,9 @@ def _by_patches(b: Builder, x: Array, filters: Array, window: Window, groups: in
         _grouped_product(b, gathered.reshape(-1, groups, matrices.shape[1]), matrices, out[block])
 
 
-def _by_planes(b: Builder, x: Array, filters: Array, window: Window, borders: list[tuple[int, int]], out: Array) -> None:
+def _by_planes(
+    b: Builder, x: Array, filters: Array, window: Window, borders: list[tuple[int, int]], out: Array
+) -> None:
     """With so few channels a patch is too short to copy well, so whole rows of each plane are gathered instead."""
     rank, matrix = len(window.kernel), _matrices(b, filters, 1)[0]
     planes = padded(b, x, borders, 0, [0, rank + 1, *range(1, rank + 1)])
@@ -125,7 +127,9 @@ def _by_planes(b: Builder, x: Array, filters: Array, window: Window, borders: li
         b.matmul(gathered.reshape(len(matrix), -1).T, matrix, out[block].reshape(-1, out.shape[-1]))
 
 
-def _depthwise(b: Builder, x: Array, filters: Array, window: Window, borders: list[tuple[int, int]], out: Array) -> None:
+def _depthwise(
+    b: Builder, x: Array, filters: Array, window: Window, borders: list[tuple[int, int]], out: Array
+) -> None:
     channels, rank = out.shape[-1], len(window.kernel)
     if channels != x.shape[-1]:
         x = b.take(x, np.arange(channels) // (channels // x.shape[-1]), rank + 1)

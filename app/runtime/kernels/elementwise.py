@@ -5,12 +5,12 @@ from app.runtime.builder import Builder
 from app.runtime.node import Declined, Node, kernel
 
 _UFUNCS = {
-    **{"Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute", "Sign": "sign"},
-    **{"Sqrt": "sqrt", "Exp": "exp", "Log": "log", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Tanh": "tanh"},
-    **{"Floor": "floor", "Ceil": "ceil", "Round": "rint", "Reciprocal": "reciprocal", "IsNaN": "isnan"},
-    **{"Equal": "equal", "Greater": "greater", "GreaterOrEqual": "greater_equal"},
-    **{"Less": "less", "LessOrEqual": "less_equal"},
-    **{"And": "logical_and", "Or": "logical_or", "Xor": "logical_xor", "Not": "logical_not"},
+    "Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute", "Sign": "sign",
+    "Sqrt": "sqrt", "Exp": "exp", "Log": "log", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Tanh": "tanh",
+    "Floor": "floor", "Ceil": "ceil", "Round": "rint", "Reciprocal": "reciprocal", "IsNaN": "isnan",
+    "Equal": "equal", "Greater": "greater", "GreaterOrEqual": "greater_equal",
+    "Less": "less", "LessOrEqual": "less_equal",
+    "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor", "Not": "logical_not",
 }
 _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
 

@@ -148,7 +148,9 @@ def pad(b: Builder, node: Node) -> Array:
     return x
 
 
-def padded(b: Builder, x: Array, widths: Sequence[tuple[int, int]], fill: Any, order: Sequence[int] | None = None) -> Array:
+def padded(
+    b: Builder, x: Array, widths: Sequence[tuple[int, int]], fill: Any, order: Sequence[int] | None = None
+) -> Array:
     """A copy with a border. Buffers are shared between operations, so the border is filled in every run."""
     out = b.empty([size + sum(width) for size, width in zip(x.shape, widths, strict=True)], x.dtype, order)
     at_once = out.nbytes <= 64 * 1024 or not b.on_cpu

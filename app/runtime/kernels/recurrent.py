@@ -132,7 +132,9 @@ def gru(b: Builder, node: Node) -> list[Array]:
         b.matmul(h, cell.recurrent[:count], gates[:count])
         gate(b.apply(xp.add, both, shares[time, :2], out=both), both)
         if reset_last:
-            b.apply(xp.multiply, b.apply(xp.add, candidate, cell.recurrent_bias[2], out=candidate), reset, out=candidate)
+            b.apply(
+                xp.multiply, b.apply(xp.add, candidate, cell.recurrent_bias[2], out=candidate), reset, out=candidate
+            )
         else:
             b.matmul(b.apply(xp.multiply, reset, h, out=reset), cell.recurrent[2], candidate)
         squash(b.apply(xp.add, candidate, shares[time, 2], out=candidate), candidate)

@@ -1,0 +1,96 @@
+"""Devices and their capabilities."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+
+from app.api import examples
+from app.api.problems import documented
+from app.api.requests import Body, Caller, Cursor, Limit, Number, PathName, Services, accepts, reply
+from app.capability.document import Capabilities
+from app.schemas.common import Page
+from app.schemas.devices import DeviceBatch, DeviceInfo, DeviceUpdate, Revision, RevisionInfo, Upload
+from app.text import parse_json
+
+router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404))
+_WRITES = documented(400, 403, 413)
+
+
+@router.get("")
+def list_devices(hub: Services, selector: str = "", limit: Limit = 100, cursor: Cursor = None) -> Page[DeviceInfo]:
+    """By name. `selector` is a Kubernetes label selector, such as `lab=east,tier in (a,b)`."""
+    return hub.devices.list(selector, limit, cursor)
+
+
+@router.post(
+    "",
+    responses=_WRITES,
+    openapi_extra=accepts(
+        DeviceBatch, one={"devices": [{"name": "phone-gpu", **examples.DEVICE, "capabilities": examples.CAPABILITIES}]}
+    ),
+)
+def register_devices(hub: Services, actor: Caller, body: Body) -> Page[DeviceInfo]:
+    """Registers or updates up to 1,000 devices with their capabilities: all, or none."""
+    return hub.devices.put_many(actor, DeviceBatch.parse(parse_json(body)))
+
+
+@router.put(
+    "/{name}",
+    response_model=DeviceInfo,
+    responses={201: {"model": DeviceInfo}, **_WRITES},
+    openapi_extra=accepts(DeviceUpdate, gpu=examples.DEVICE),
+)
+def register_device(hub: Services, actor: Caller, name: PathName, body: Body) -> Response:
+    device, created = hub.devices.put(actor, name, DeviceUpdate.parse(parse_json(body)))
+    return reply(device, 201 if created else 200)
+
+
+@router.get("/{name}")
+def get_device(hub: Services, name: PathName) -> DeviceInfo:
+    return hub.devices.get(name)
+
+
+@router.delete("/{name}", status_code=204, responses=documented(403))
+def remove_device(hub: Services, actor: Caller, name: PathName) -> None:
+    """Its revisions are kept, and its numbering goes on if the name is registered again."""
+    hub.devices.remove(actor, name)
+
+
+def _tags(header: str | None) -> list[str] | None:
+    return None if header is None else [tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")]
+
+
+@router.put(
+    "/{name}/capabilities",
+    response_model=Upload,
+    responses=_WRITES | documented(412),
+    openapi_extra=accepts(Capabilities, gpu=examples.CAPABILITIES),
+)
+def upload_capabilities(
+    hub: Services,
+    actor: Caller,
+    name: PathName,
+    body: Body,
+    dry_run: Annotated[bool, Query(alias="dryRun")] = False,
+    if_match: Annotated[str | None, Header()] = None,
+) -> Response:
+    """Stores an immutable revision. A document identical to the current one makes no new revision."""
+    upload = hub.capabilities.upload(actor, name, Capabilities.parse(parse_json(body)), _tags(if_match), dry_run)
+    return reply(upload, headers=None if dry_run else {"ETag": f'"{upload.revision}"'})
+
+
+@router.get("/{name}/capabilities", response_model=Revision, responses={304: {"description": "Not modified"}})
+def get_capabilities(
+    hub: Services, name: PathName, revision: Number = None, if_none_match: Annotated[str | None, Header()] = None
+) -> Response:
+    found = hub.capabilities.get(name, revision)
+    headers = {"ETag": f'"{found.revision}"'}
+    if str(found.revision) in (_tags(if_none_match) or ()):
+        return Response(status_code=304, headers=headers)
+    return reply(found, headers=headers)
+
+
+@router.get("/{name}/revisions")
+def list_revisions(hub: Services, name: PathName, limit: Limit = 100, cursor: Cursor = None) -> Page[RevisionInfo]:
+    """Newest first."""
+    return hub.capabilities.history(name, limit, cursor)

@@ -1,0 +1,50 @@
+"""Stored models."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+
+from app.api.problems import documented
+from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, Services, chunks, reply
+from app.schemas.common import Page
+from app.schemas.models import ModelInfo
+
+router = APIRouter(prefix="/models", tags=["models"], responses=documented(404))
+
+
+@router.get("")
+def list_models(hub: Services, limit: Limit = 100, cursor: Cursor = None) -> Page[ModelInfo]:
+    """The latest version of each, by name."""
+    return hub.models.list(limit, cursor)
+
+
+@router.put(
+    "/{name}",
+    response_model=ModelInfo,
+    responses={201: {"model": ModelInfo}, **documented(400, 403, 413)},
+    openapi_extra=ACCEPTS_FILE,
+)
+async def store_model(hub: Services, actor: Caller, name: PathName, request: Request) -> Response:
+    """The body is an ONNX file, a TFLite file or a JSON graph. New content makes a new version."""
+    with hub.models.incoming(actor) as incoming:
+        async for chunk in chunks(request, hub.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
+            await asyncio.to_thread(incoming.write, chunk)
+        model, created = await asyncio.to_thread(hub.models.put, actor, name, incoming)
+    return reply(model, 201 if created else 200)
+
+
+@router.get("/{name}")
+def get_model(hub: Services, name: PathName, version: Number = None) -> ModelInfo:
+    return hub.models.get(name, version)
+
+
+@router.get("/{name}/versions")
+def list_versions(hub: Services, name: PathName, limit: Limit = 100, cursor: Cursor = None) -> Page[ModelInfo]:
+    """Newest first."""
+    return hub.models.versions(name, limit, cursor)
+
+
+@router.delete("/{name}", status_code=204, responses=documented(403))
+def remove_model(hub: Services, actor: Caller, name: PathName) -> None:
+    """Removes every version."""
+    hub.models.remove(actor, name)

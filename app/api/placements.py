@@ -1,0 +1,72 @@
+"""Placements and runs."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Response
+
+from app.api import examples
+from app.api.problems import documented
+from app.api.requests import Body, Caller, Cursor, Limit, PathName, QueryName, Services, accepts, reply
+from app.schemas.common import Page
+from app.schemas.placements import Encoding, Placement, PlacementInfo, PlacementRequest, Run, RunStatus
+from app.services.runs import with_outputs
+from app.text import parse_json
+
+router = APIRouter(tags=["placements"], responses=documented(404))
+
+
+@router.post(
+    "/placements",
+    response_model=Placement,
+    responses={202: {"model": Placement}, **documented(400, 403, 413)},
+    openapi_extra=accepts(PlacementRequest, place=examples.PLACE, run=examples.RUN),
+)
+async def place(hub: Services, actor: Caller, body: Body, prefer: Annotated[str, Header()] = "") -> Response:
+    """Places a graph. With `inputs` it is run too; with `Prefer: respond-async` the answer does not wait for that."""
+    placement, job = await asyncio.to_thread(
+        lambda: hub.placements.place(actor, PlacementRequest.parse(parse_json(body)))
+    )
+    if job is None:
+        return reply(placement)
+    hub.runs.start(job)
+    if "respond-async" in prefer.lower():
+        headers = {"Location": f"/v1/runs/{job.run.id}", "Preference-Applied": "respond-async"}
+        return reply(placement.model_copy(update={"run": job.run}), 202, headers)
+    run, outputs = await hub.runs.wait(job.run.id)
+    return await asyncio.to_thread(
+        lambda: reply(placement.model_copy(update={"run": with_outputs(run, outputs, job.options.encoding)}))
+    )
+
+
+@router.get("/placements")
+def list_placements(
+    hub: Services, model: QueryName = None, limit: Limit = 100, cursor: Cursor = None
+) -> Page[PlacementInfo]:
+    """Newest first."""
+    return hub.placements.list(limit, cursor, model)
+
+
+@router.get("/placements/{id}")
+def get_placement(hub: Services, id: PathName) -> Placement:
+    """As it was answered, with the state of its latest run."""
+    return hub.placements.get(id)
+
+
+@router.get("/runs")
+def list_runs(
+    hub: Services,
+    status: RunStatus | None = None,
+    model: QueryName = None,
+    device: QueryName = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[Run]:
+    """Newest first, without their outputs."""
+    return hub.runs.list(limit, cursor, status=status, model=model, device=device)
+
+
+@router.get("/runs/{id}", response_model=Run)
+def get_run(hub: Services, id: PathName, encoding: Encoding | None = None) -> Response:
+    """The outputs are encoded as the run asked, unless `encoding` says otherwise."""
+    return reply(hub.runs.get(id, encoding))

@@ -1,0 +1,118 @@
+"""A device as the planner and the lists see it: small enough to hold a whole fleet in memory."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from app.capability.curves import Curve, Timings
+from app.capability.document import FLT_MAX, Capabilities, Source, Sources, as_float32
+from app.capability.support import Support
+from app.documents import Choice
+from app.graph.ir import Array
+from app.graph.types import Layout, OperandType
+
+
+class DeviceType(Choice):
+    OTHER = "OTHER"
+    CPU = "CPU"
+    GPU = "GPU"
+    ACCELERATOR = "ACCELERATOR"
+
+
+class DeviceStatus(Choice):
+    AVAILABLE = "AVAILABLE"
+    BUSY = "BUSY"
+    OFFLINE = "OFFLINE"
+    UNKNOWN = "UNKNOWN"
+
+
+# Rows of a profile's performance table: one per operand type, then the other four, then one that is never filled.
+ROWS: dict[OperandType | str | None, int] = {
+    key: row for row, key in enumerate([*OperandType, "relaxedScalar", "relaxedTensor", "if", "while", None])
+}
+_RELAXED = {OperandType.FLOAT32: "relaxedScalar", OperandType.TENSOR_FLOAT32: "relaxedTensor"}
+TIME, ENERGY = 0, 1
+
+
+def row_of(kind: OperandType | None, relaxed: bool) -> int:
+    return ROWS[_RELAXED[kind] if relaxed and kind in _RELAXED else kind]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Profile:
+    """One capability revision, ready for pricing."""
+
+    support: Support
+    # [row, TIME or ENERGY]. What the document leaves out is FLT_MAX, as in NNAPI.
+    performance: Array
+    timings: Timings | None
+    # By destination; None is host memory.
+    transfers: Mapping[str | None, Curve]
+    launch_us: float
+    layout: Layout | None
+    permutes: bool
+    has_sub_tensors: bool
+    memory_bytes: int | None
+    driver_version: str | None
+    performance_source: Source
+    timings_source: Source
+    transfers_source: Source
+
+    @classmethod
+    def of(cls, document: Capabilities) -> "Profile":
+        stated = {row.type: row.info for row in document.operand_performance}
+        others = {
+            # As when NNAPI upgrades a driver that knows no relaxed mode.
+            "relaxedScalar": document.relaxed_scalar or stated.get(OperandType.FLOAT32),
+            "relaxedTensor": document.relaxed_tensor or stated.get(OperandType.TENSOR_FLOAT32),
+            "if": document.if_performance,
+            "while": document.while_performance,
+        }
+        table = np.full((len(ROWS), 2), FLT_MAX)
+        for key, info in [*stated.items(), *others.items()]:
+            if info is not None:
+                table[ROWS[key]] = [
+                    x if as_float32(x) < FLT_MAX else FLT_MAX for x in (info.exec_time, info.power_usage)
+                ]
+        links = defaultdict(list)
+        for transfer in document.transfers or ():
+            links[transfer.to].append((transfer.bytes, transfer.us))
+        sources = document.sources or Sources()
+        return cls(
+            Support.of(document),
+            table,
+            Timings(document.timings) if document.timings else None,
+            {to: Curve(points) for to, points in links.items()},
+            document.launch_us or 0.0,
+            document.layout,
+            bool(document.supports_permutation),
+            bool(document.supports_sub_tensor_alloc),
+            document.memory.total_bytes if document.memory else None,
+            document.driver_version,
+            *(source or Source.DECLARED for source in (sources.performance, sources.timings, sources.transfers)),
+        )
+
+    def exec_time(self, row: OperandType | str) -> float | None:
+        ratio = float(self.performance[ROWS[row], TIME])
+        return ratio if ratio < FLT_MAX else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Device:
+    name: str
+    type: DeviceType
+    profile: Profile | None = None
+    host: str | None = None
+    vendor: str | None = None
+    product: str | None = None
+    labels: Mapping[str, str] | None = None
+    status: DeviceStatus = DeviceStatus.UNKNOWN
+    # Why it was taken out of placement.
+    quarantine: str | None = None
+    revision: int | None = None
+    # The revision that uploads are compared with, if one is pinned.
+    baseline: int | None = None
+    uploaded_at: datetime | None = None

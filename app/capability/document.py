@@ -1,0 +1,221 @@
+"""The capability document, with NNAPI's validation."""
+
+import struct
+from collections.abc import Callable, Hashable, Iterable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
+
+from app.capability.rules import OperatorName, Rule
+from app.documents import Amount, Choice, Count, Document, Finding, Flag, Name, Text, refuse, validate_with
+from app.errors import FaultCode
+from app.graph.names import canonical_operator
+from app.graph.types import Layout, OperandType, Precision, TypeName
+
+FLT_MAX = 3.4028234663852886e38
+MAX_ROWS = 20_000
+
+
+class Source(Choice):
+    MEASURED = "measured"
+    DECLARED = "declared"
+    ESTIMATED = "estimated"
+    EMULATED = "emulated"
+
+
+class FloatFlag(Choice):
+    """In the order of LLVM offload's bits."""
+
+    CORRECTLY_ROUNDED_DIVIDE_SQRT = "CORRECTLY_ROUNDED_DIVIDE_SQRT"
+    ROUND_TO_NEAREST = "ROUND_TO_NEAREST"
+    ROUND_TO_ZERO = "ROUND_TO_ZERO"
+    ROUND_TO_INF = "ROUND_TO_INF"
+    INF_NAN = "INF_NAN"
+    DENORM = "DENORM"
+    FMA = "FMA"
+    SOFT_FLOAT = "SOFT_FLOAT"
+
+
+def as_float32(value: float) -> float:
+    try:
+        return float(struct.unpack("f", struct.pack("f", value))[0])
+    except (OverflowError, struct.error):
+        return float("inf")
+
+
+def _ratio(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise refuse(FaultCode.INVALID_VALUE, "Give a number, such as 0.5 for half the reference CPU's figure.")
+    if not 0 < as_float32(value) <= FLT_MAX:
+        raise refuse(
+            FaultCode.NOT_POSITIVE,
+            f"{str(value)[:40]} must be finite and above zero once rounded to float32. If unknown, leave the row out.",
+        )
+    return float(value)
+
+
+Ratio = Annotated[float, PlainValidator(_ratio), WithJsonSchema({"type": "number", "exclusiveMinimum": 0})]
+Flags = Annotated[list[FloatFlag], AfterValidator(lambda flags: [flag for flag in FloatFlag if flag in flags])]
+Spread = Annotated[Amount, Field(description="The half-width of the measurements' range, as a share of the figure")]
+
+
+class PerformanceInfo(Document):
+    """Ratios to the reference CPU for the same work. Lower is better."""
+
+    exec_time: Ratio
+    power_usage: Ratio = Field(description="Energy, not power")
+    spread: Spread | None = None
+
+
+class OperandPerformance(Document):
+    type: TypeName
+    info: PerformanceInfo
+
+
+class PrecisionSupport(Document):
+    supported: Flag | None = None
+    flags: Flags | None = None
+    unknown: Flags | None = Field(None, description="Flags whose absence from `flags` says nothing")
+    measured: Flags | None = Field(None, description="Flags whose presence or absence an experiment showed")
+    mantissa_bits: Count | None = Field(None, description="Stored bits that survive a matrix product's inputs")
+    accumulator_bits: Count | None = Field(None, description="Stored bits that survive a matrix product's sum")
+
+    def has(self, flag: FloatFlag) -> bool | None:
+        if self.supported is False:
+            return False
+        if self.supported is None or self.flags is None:
+            return None
+        return True if flag in self.flags else None if flag in (self.unknown or ()) else False
+
+
+_UNKNOWN_PRECISION = PrecisionSupport()
+
+
+class FloatingPoint(Document):
+    half: PrecisionSupport | None = None
+    single: PrecisionSupport | None = None
+    double: PrecisionSupport | None = None
+
+    def of(self, precision: Precision) -> PrecisionSupport:
+        return getattr(self, precision.value) or _UNKNOWN_PRECISION
+
+
+class Timing(Document):
+    op: OperatorName
+    type: TypeName
+    bytes: Count = Field(description="Of the operation's inputs and outputs")
+    us: Amount
+    flops: Count | None = Field(None, description="With it, time is fitted to arithmetic as well as to bytes")
+    variant: Text | None = Field(None, description="Narrows the row to one kind of the operator, such as 'depthwise'")
+    spread: Spread | None = None
+
+
+class Transfer(Document):
+    to: Name | None = Field(None, description="Left out: to or from host memory")
+    bytes: Count
+    us: Amount
+
+
+class ExtensionType(Document):
+    type: Count = Field(le=0xFFFF)
+    is_tensor: Flag
+    byte_size: Count = Field(gt=0, lt=2**32)
+
+
+class Extension(Document):
+    name: str = Field(pattern=r"^[a-z0-9_]*(\.[a-z0-9_]*)+$", max_length=255, description="Such as com.example.audio")
+    operand_types: list[ExtensionType] = []
+
+    @field_validator("operand_types", mode="wrap")
+    @classmethod
+    def _distinct(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        return validate_with(_repeats(value, lambda row: str(row.get("type")), "type"), handler, value)
+
+
+class Memory(Document):
+    total_bytes: Count | None = Field(None, gt=0)
+    max_allocation_bytes: Count | None = Field(None, gt=0, description="The largest single tensor")
+
+
+class Sources(Document):
+    """Where each part of the document came from. A part that is left out was declared."""
+
+    performance: Source | None = None
+    energy: Source | None = None
+    operations: Source | None = None
+    timings: Source | None = None
+    transfers: Source | None = None
+
+
+class Capabilities(Document):
+    driver_version: Text | None = None
+    relaxed_scalar: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceScalar")
+    relaxed_tensor: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceTensor")
+    operand_performance: list[OperandPerformance] = Field(description="In ascending order of type number")
+    if_performance: PerformanceInfo | None = None
+    while_performance: PerformanceInfo | None = None
+    floating_point: FloatingPoint | None = None
+    layout: Layout | None = None
+    supports_permutation: Flag | None = None
+    supports_sub_tensor_alloc: Flag | None = None
+    operations: dict[OperatorName, Rule] | None = Field(
+        None, max_length=MAX_ROWS, description="Left out: assumed to run everything"
+    )
+    launch_us: Amount | None = None
+    timings: list[Timing] | None = Field(None, max_length=MAX_ROWS)
+    transfers: list[Transfer] | None = Field(None, max_length=MAX_ROWS)
+    extensions: list[Extension] | None = None
+    memory: Memory | None = None
+    sources: Sources | None = None
+    details: dict[Text, Text] | None = Field(None, max_length=200, description="Other facts, shown but not used")
+
+    @field_validator("operand_performance", mode="wrap")
+    @classmethod
+    def _ascending(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        return validate_with(_disorder(value), handler, value)
+
+    @field_validator("extensions", mode="wrap")
+    @classmethod
+    def _distinct_names(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        return validate_with(_repeats(value, lambda row: str(row.get("name")), "name"), handler, value)
+
+    @field_validator("operations", mode="wrap")
+    @classmethod
+    def _distinct_operators(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        names = list(value) if isinstance(value, dict) else []
+        repeats = _repeats([{"op": name} for name in names], lambda row: canonical_operator(row["op"]) or row["op"], "")
+        findings: list[Finding] = [
+            ((names[int(path[0])],), code, "This operator is listed twice, in different letter cases.")
+            for path, code, _ in repeats
+        ]
+        return validate_with(findings, handler, value)
+
+
+def _rows(value: Any) -> Iterable[tuple[int, dict[str, Any]]]:
+    rows = (row.to_json() if isinstance(row, Document) else row for row in (value if isinstance(value, list) else ()))
+    return ((index, row) for index, row in enumerate(rows) if isinstance(row, dict))
+
+
+def _repeats(value: Any, key: Callable[[dict[str, Any]], Hashable], field: str) -> list[Finding]:
+    first: dict[Hashable, int] = {}
+    return [
+        ((index, field), FaultCode.DUPLICATE, f"It repeats entry {first[key(row)]}; keep one.")
+        for index, row in _rows(value)
+        if first.setdefault(key(row), index) != index
+    ]
+
+
+def _disorder(value: Any) -> list[Finding]:
+    types = [(index, kind) for index, row in _rows(value) if (kind := OperandType.lookup(row.get("type"))) is not None]
+    findings: list[Finding] = []
+    first: dict[OperandType, int] = {}
+    previous = -1
+    for index, kind in types:
+        if first.setdefault(kind, index) != index:
+            detail = f"{kind.name} already has row {first[kind]}; keep one."
+            findings.append(((index, "type"), FaultCode.DUPLICATE_TYPE, detail))
+        elif kind < previous:
+            order = ", ".join(f"{each.name} ({each.value})" for each in sorted({each for _, each in types}))
+            findings.append(((index, "type"), FaultCode.NOT_SORTED, f"Rows must ascend by type number: {order}."))
+        previous = kind
+    return findings

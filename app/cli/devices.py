@@ -1,0 +1,109 @@
+"""`muster devices`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.output import AsJson, connect, print_json, say, table
+from app.errors import Invalid
+
+if TYPE_CHECKING:
+    from app.capability.document import Capabilities
+
+cli = typer.Typer(help="List, show and remove devices.", rich_markup_mode=None)
+Selector = Annotated[str | None, typer.Option("--selector", "-l", help="A label selector, such as lab=east.")]
+
+
+@cli.callback(invoke_without_command=True)
+def _default(context: typer.Context, selector: Selector = None, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_devices(selector, as_json)
+
+
+@cli.command("list")
+def list_devices(selector: Selector = None, as_json: AsJson = False) -> None:
+    """List devices."""
+    with connect() as client:
+        devices = list(client.devices(selector))
+    if as_json:
+        return print_json(devices)
+    rows = (
+        (
+            *(x.name, x.type, x.host, "QUARANTINED" if x.quarantine else x.status, x.revision, x.driver_version),
+            ",".join(f"{key}={value}" for key, value in x.labels.items()),
+        )
+        for x in devices
+    )
+    empty = "No devices. Add this machine with: muster probe -o cpu.json && muster upload my-cpu cpu.json"
+    return table(("Name", "Type", "Host", "Status", "Revision>", "Driver", "Labels"), rows, empty)
+
+
+@cli.command()
+def show(
+    name: str,
+    revision: Annotated[int | None, typer.Option(help="An older revision.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a device and its capabilities."""
+    from app.capability.document import Capabilities
+
+    with connect() as client:
+        device = client.device(name)
+        found = client.capabilities(name, revision) if device.revision or revision else None
+    if as_json:
+        return print_json(device.model_dump(mode="json") | (found.model_dump(mode="json") if found else {}))
+    say(f"{device.name}: {device.type}, {device.status}", "bold")
+    facts = {"Product": device.product, "Vendor": device.vendor, "Host": device.host, "Quarantine": device.quarantine}
+    if found:
+        facts |= {
+            "Driver": found.driver_version,
+            "Revision": f"{found.revision}, {found.uploaded_at:%Y-%m-%d %H:%M} UTC",
+        }
+    table(("", ""), ((key, value) for key, value in facts.items() if value))
+    return (
+        _print_capabilities(Capabilities.model_validate(found.capabilities)) if found else say("No capabilities yet.")
+    )
+
+
+def _print_capabilities(document: "Capabilities") -> None:
+    from app.capability.document import FloatingPoint, Sources
+    from app.graph.types import Precision
+
+    sources = document.sources or Sources()
+    rows = [(row.type.name, row.info) for row in document.operand_performance]
+    relaxed = (("relaxed scalar", document.relaxed_scalar), ("relaxed tensor", document.relaxed_tensor))
+    say()
+    table(
+        ("Type", f"Time ({sources.performance or 'declared'})>", f"Energy ({sources.energy or 'declared'})>"),
+        ((name, f"{info.exec_time:.3g}", f"{info.power_usage:.3g}") for name, info in [*rows, *relaxed] if info),
+        "No performance figures.",
+    )
+    say()
+    floats = ((precision, (document.floating_point or FloatingPoint()).of(precision)) for precision in Precision)
+    words = {True: "yes", False: "no", None: "unknown"}
+    table(("Precision", "Supported", "Flags"), ((x, words[y.supported], " ".join(y.flags or ())) for x, y in floats))
+    say()
+    listed = document.operations
+    say(f"Operators: {'assumed to run everything' if listed is None else ', '.join(sorted(listed)) or 'none'}")
+
+
+@cli.command()
+def history(name: str, as_json: AsJson = False) -> None:
+    """List a device's revisions, newest first."""
+    with connect() as client:
+        revisions = list(client.revisions(name))
+    if as_json:
+        return print_json(revisions)
+    rows = ((x.revision, f"{x.uploaded_at:%Y-%m-%d %H:%M}", x.uploaded_by, x.driver_version) for x in revisions)
+    return table(("Revision>", "Uploaded (UTC)", "By", "Driver"), rows, "No revisions yet.")
+
+
+@cli.command()
+def remove(names: Annotated[list[str] | None, typer.Argument()] = None, selector: Selector = None) -> None:
+    """Remove devices. Their revisions are kept."""
+    if not names and not (selector or "").strip():
+        raise Invalid("Name the devices to remove, or give --selector.")
+    with connect() as client:
+        for name in [*(names or ()), *(device.name for device in (client.devices(selector) if selector else ()))]:
+            client.remove_device(name)
+            say(f"Removed {name}.")

@@ -1,0 +1,42 @@
+"""The command's entry point."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from app import __version__
+from app.cli import devices, models, place, serve, tokens, upload
+from app.cli.output import report_error
+from app.errors import MusterError, Unavailable, Unreachable
+
+cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (serve.serve, serve.demo, upload.upload, place.place, place.run):
+    cli.command()(command)
+for name, group in (("devices", devices), ("models", models), ("tokens", tokens)):
+    cli.add_typer(group.cli, name=name)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"muster {__version__}")
+        raise typer.Exit
+
+
+@cli.callback()
+def muster(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """A capability registry and placement service for fleets of CPUs, GPUs and NPUs.
+
+    MUSTER_URL and MUSTER_TOKEN choose the server; without them, the one on this machine is used.
+    Exit status: 0 fine, 1 regression or failed run, 2 bad input or refused, 3 server unreachable.
+    """
+
+
+def main() -> None:
+    try:
+        cli(prog_name="muster")
+    except MusterError as error:
+        report_error(error)
+        sys.exit(3 if isinstance(error, Unreachable | Unavailable) else 2)

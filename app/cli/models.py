@@ -1,0 +1,74 @@
+"""`muster models`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.files import name_from, upload_model
+from app.cli.output import AsJson, connect, print_json, say, table
+from app.units import counted, size
+
+if TYPE_CHECKING:
+    from app.schemas.models import ModelInfo
+
+cli = typer.Typer(help="Store, list, show and remove models.", rich_markup_mode=None)
+
+
+@cli.callback(invoke_without_command=True)
+def _default(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_models(as_json)
+
+
+@cli.command("list")
+def list_models(as_json: AsJson = False) -> None:
+    """List the latest version of each model."""
+    with connect() as client:
+        models = list(client.models())
+    if as_json:
+        return print_json(models)
+    rows = ((x.name, x.version, x.format, size(x.bytes), x.operations) for x in models)
+    return table(("Name", "Version>", "Format", "Size>", "Operations>"), rows, "No models. Try: muster models add FILE")
+
+
+@cli.command()
+def add(
+    file: Annotated[Path, typer.Argument(help="An ONNX file, a TFLite file or a JSON graph.")],
+    name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a model. ONNX external data is gathered first."""
+    with connect() as client:
+        _print(upload_model(client, name or name_from(file), file), as_json)
+
+
+@cli.command()
+def show(name: str, version: int | None = None, as_json: AsJson = False) -> None:
+    """Show a model's inputs, outputs and operators."""
+    with connect() as client:
+        _print(client.model(name, version), as_json)
+
+
+@cli.command()
+def remove(name: str) -> None:
+    """Remove every version of a model."""
+    with connect() as client:
+        client.remove_model(name)
+    say(f"Removed {name}.")
+
+
+def _print(model: "ModelInfo", as_json: bool) -> None:
+    from app.graph.ir import describe_shape
+
+    if as_json:
+        print_json(model)
+        return
+    about = f"{model.format}, {size(model.bytes)}, {counted(model.operations, 'operation')}"
+    say(f"{model.name}, version {model.version}: {about}", "bold")
+    sides = [("input", x) for x in model.inputs] + [("output", x) for x in model.outputs]
+    shapes = (describe_shape(None if x.shape is None else tuple(x.shape)) for _, x in sides)
+    table(("", "", "", ""), ((side, x.name, x.type, shape) for (side, x), shape in zip(sides, shapes, strict=True)))
+    say("Operators: " + ", ".join(f"{op} ({count})" for op, count in model.operators.items()))
+    if model.unrunnable:
+        say(f"It can be placed but not run: Muster has no kernel for {', '.join(model.unrunnable)}.", "yellow")

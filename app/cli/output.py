@@ -1,0 +1,79 @@
+"""Printing. Text from users and devices is never read as markup, and cannot steer the terminal."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.errors import MusterError
+from app.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from app.client import Client
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_PIPE_WIDTH = 200
+
+
+def connect() -> "Client":
+    from app.client import Client
+
+    return Client()
+
+
+@cache
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def say(text: str = "", style: str | None = None, stderr: bool = False) -> None:
+    console(stderr).print(printable(text), style=style, soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
+    """A header that ends in > aligns its column to the right. `empty` is printed if there are no rows."""
+    from rich.table import Table
+
+    grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
+    for header in headers:
+        grid.add_column(header.rstrip(">"), justify="right" if header.endswith(">") else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*("-" if cell is None else printable(cell) for cell in row))
+    if grid.row_count:
+        console().print(grid)
+    elif empty:
+        say(empty)
+
+
+@contextlib.contextmanager
+def working(text: str) -> Iterator[None]:
+    """A spinner on a terminal, and nothing in a log."""
+    from rich.text import Text
+
+    with console(stderr=True).status(Text(printable(text))):
+        yield
+
+
+def report_error(error: MusterError) -> None:
+    several = len(error.faults) > 1
+    where = f" (at {error.faults[0].pointer})" if len(error.faults) == 1 and error.faults[0].pointer else ""
+    say(f"Error: {f'{len(error.faults)} faults.' if several else error.detail}{where}", "bold red", stderr=True)
+    for fault in error.faults if several else ():
+        say(f"  {fault.pointer or '/'}: {fault.detail}", stderr=True)
+    for rejection in error.extra.get("rejected", ()):
+        for reason in rejection["reasons"]:
+            at = f" [{reason['operation']}]" if reason["operation"] else ""
+            say(f"  {rejection['device']}: {reason['detail']}{at}", stderr=True)

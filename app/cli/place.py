@@ -1,0 +1,130 @@
+"""`muster place` and `muster run`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.cli.devices import Selector
+from app.cli.files import name_from, pairs, upload_model
+from app.cli.output import AsJson, connect, print_json, say, table, working
+from app.errors import Invalid
+
+if TYPE_CHECKING:
+    from app.client import Client
+    from app.schemas.models import ModelInfo
+
+Model = Annotated[str, typer.Argument(help="A stored model, or a file, which is then stored under its own name.")]
+Preference = Annotated[str | None, typer.Option(help="FAST_SINGLE_ANSWER, SUSTAINED_SPEED or LOW_POWER.")]
+Relaxed = Annotated[bool, typer.Option("--relaxed", help="float32 may be computed as float16.")]
+Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, as in single=DENORM.")]
+Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
+Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
+RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
+_VALUES_SHOWN = 6
+
+
+def place(
+    context: typer.Context,
+    model: Model,
+    preference: Preference = None,
+    relaxed: Relaxed = False,
+    requires: Requires = None,
+    devices: Devices = None,
+    selector: Selector = None,
+    shapes: Shapes = None,
+    require_worker: RequireWorker = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say where a model should run, how long it will take, and why not elsewhere."""
+    from app.cli.plans import print_placement
+
+    with connect() as client:
+        stored = _stored(client, model)
+        with working("Placing"):
+            placement = client.place(model=stored.name, version=stored.version, **_options(context))
+    return print_json(placement) if as_json else print_placement(placement)
+
+
+def run(
+    context: typer.Context,
+    model: Model,
+    inputs: Annotated[list[str] | None, typer.Option("--input", "-i", help="NAME=FILE.npy, or an .npz.")] = None,
+    random: Annotated[bool, typer.Option("--random", help="Make up the inputs that are not given.")] = False,
+    seed: Annotated[int, typer.Option(min=0, help="For --random.")] = 0,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write an .npz, or an .npy for one.")] = None,
+    preference: Preference = None,
+    relaxed: Relaxed = False,
+    requires: Requires = None,
+    devices: Devices = None,
+    selector: Selector = None,
+    shapes: Shapes = None,
+    require_worker: RequireWorker = False,
+    as_json: AsJson = False,
+) -> None:
+    """Place a model and run it."""
+    from app.cli import arrays
+    from app.cli.plans import print_placement, print_run
+    from app.client import outputs_of
+    from app.graph.tensors import to_values
+
+    options = _options(context)
+    with connect() as client:
+        stored = _stored(client, model)
+        if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
+            raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
+        made_up = arrays.random_inputs(stored, options["shapes"], seed) if random else {}
+        given = made_up | arrays.read_inputs(inputs or (), stored)
+        if stored.inputs and not given:
+            raise Invalid(f"Give --input {stored.inputs[0].name}=FILE.npy, or --random.")
+        with working("Running"):
+            encoding = "data" if as_json and not output else "base64"
+            placement = client.run(given, model=stored.name, version=stored.version, encoding=encoding, **options)
+    assert placement.run is not None
+    if as_json:
+        print_json(placement)
+    else:
+        print_placement(placement)
+        print_run(placement.run)
+    if placement.run.error:
+        raise typer.Exit(1)
+    outputs = outputs_of(placement.run)
+    if output:
+        arrays.write_outputs(output, outputs)
+    if not as_json:
+        say()
+        firsts = {name: to_values(array.ravel()[:_VALUES_SHOWN]) for name, array in outputs.items()}
+        shown = {
+            name: " ".join(f"{x:.5g}" if isinstance(x, float) else str(x) for x in firsts[name]) for name in firsts
+        }
+        table(
+            ("Output", "Type", "Shape", "First values"),
+            ((k, x.dtype, list(x.shape), shown[k]) for k, x in outputs.items()),
+        )
+
+
+def _stored(client: "Client", model: str) -> "ModelInfo":
+    path = Path(model)
+    if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
+        return upload_model(client, name_from(path), path)
+    return client.model(model)
+
+
+def _options(context: typer.Context) -> dict[str, Any]:
+    """The flags that `place` and `run` share, as the API takes them."""
+    flags = context.params
+    needs = pairs([x if "=" in x else f"{x}=" for x in flags["requires"] or ()], "--requires", "single=DENORM")
+    return {
+        **{key: flags[key] for key in ("preference", "relaxed", "selector", "require_worker")},
+        "devices": list(flags["devices"] or ()) or None,
+        "requires": {key: value.replace(",", " ").split() for key, value in needs.items()},
+        "shapes": {key: _shape(value) for key, value in pairs(flags["shapes"], "--shape", "x=1,3,224,224").items()},
+    }
+
+
+def _shape(text: str) -> list[int]:
+    sizes = re.split(r"[\s,xX×]+", text.strip("[]() ")) if text.strip("[]() ") else []  # noqa: RUF001
+    if not all(size.isascii() and size.isdigit() for size in filter(None, sizes)):
+        raise Invalid(f"'{text}' is not a shape. Write it as 1,3,224,224.")
+    return [int(size) for size in sizes if size]

@@ -1,0 +1,73 @@
+"""`muster serve` and `muster demo`."""
+
+import json
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.cli.output import report_error, say
+from app.errors import MusterError
+from app.extras import require
+
+if TYPE_CHECKING:
+    from app.services.hub import Hub
+
+Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
+Port = Annotated[int | None, typer.Option(help="The port to listen on. [default: 8470]")]
+DataDir = Annotated[Path | None, typer.Option(help="Where the store and its files live. [default: ~/.muster]")]
+Workers = Annotated[int | None, typer.Option(help="Local numpy workers. [default: 1]")]
+
+
+def serve(host: Host = None, port: Port = None, data_dir: DataDir = None, workers: Workers = None) -> None:
+    """Migrate the store and serve."""
+    _serve(_announce, host=host, port=port, data_dir=data_dir, workers=workers)
+
+
+def demo(host: Host = None, port: Port = None, data_dir: DataDir = None, workers: Workers = None) -> None:
+    """Serve with an example fleet, and place and run an example."""
+    _serve(_show_example, host=host, port=port, data_dir=data_dir, workers=workers)
+
+
+def _serve(on_ready: Callable[["Hub"], None], **flags: Any) -> None:
+    require("server")
+    from app import server
+    from app.settings import Settings
+
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    server.serve(Settings.load(**flags), on_ready)
+
+
+def _announce(hub: "Hub") -> None:
+    settings = hub.settings
+    say(f"Muster is ready at {settings.local_url}", "bold")
+    if not settings.admin_token and settings.token_file.exists():
+        say(f"Its admin token is in {settings.token_file}. Stop it with Ctrl-C.")
+
+
+def _show_example(hub: "Hub") -> None:
+    from app import demo
+    from app.cli.plans import print_placement, print_run
+    from app.client import Client, outputs_of
+
+    settings = hub.settings
+    try:
+        token = settings.admin_token.get_secret_value() if settings.admin_token else settings.token_file.read_text()
+        with Client(settings.local_url, token) as client:
+            client.register_many(demo.fleet())
+            client.add_model(demo.MODEL, json.dumps(demo.graph()).encode())
+            placement = client.run(demo.inputs(), model=demo.MODEL, selector=demo.SELECTOR)
+        assert placement.run is not None
+        say(f"Placing '{demo.MODEL}' on an example fleet, whose figures are made up.")
+        say()
+        print_placement(placement)
+        print_run(placement.run)
+        print("", demo.picture(outputs_of(placement.run)["iterations"]), "", sep="\n", flush=True)
+        say(f"Remove the examples later with: muster devices remove --selector {demo.SELECTOR}")
+    except MusterError as error:
+        report_error(error)
+    except OSError:
+        say("The example needs MUSTER_ADMIN_TOKEN, as this store's admin token is not in the data folder.", stderr=True)
+    _announce(hub)

@@ -1,0 +1,47 @@
+"""`muster tokens`."""
+
+from typing import Annotated
+
+import typer
+
+from app.cli.output import AsJson, connect, print_json, say, table
+
+cli = typer.Typer(help="Create, list and revoke tokens.", rich_markup_mode=None)
+
+
+@cli.callback(invoke_without_command=True)
+def _default(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_tokens(as_json)
+
+
+@cli.command("list")
+def list_tokens(as_json: AsJson = False) -> None:
+    """List the tokens that are in force."""
+    with connect() as client:
+        tokens = list(client.tokens())
+    if as_json:
+        return print_json(tokens)
+    rows = ((x.name, x.role, x.devices or "*", f"{x.created_at:%Y-%m-%d}") for x in tokens)
+    return table(("Name", "Role", "Devices", "Created"), rows)
+
+
+@cli.command()
+def create(
+    name: str,
+    role: Annotated[str, typer.Option(help="read, run, upload, worker or admin.")],
+    devices: Annotated[str | None, typer.Option(help="The devices that it may change, such as 'ci-*'.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a token and print it. It is shown only this once."""
+    with connect() as client:
+        token = client.create_token(name, role, devices)
+    return print_json(token) if as_json else print(token.token)
+
+
+@cli.command()
+def revoke(name: str) -> None:
+    """Revoke a token."""
+    with connect() as client:
+        client.revoke_token(name)
+    say(f"Revoked {name}.")

@@ -1,0 +1,195 @@
+"""A typed client for Muster's HTTP API. Errors come back as the classes in `app.errors`."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlsplit
+
+import httpx
+import numpy as np
+from pydantic import BaseModel
+from pydantic.alias_generators import to_camel
+
+from app.errors import Fault, Invalid, Unreachable, error_for
+from app.graph import tensors
+from app.graph.ir import Array
+from app.schemas.common import Page
+from app.schemas.devices import DeviceInfo, Revision, RevisionInfo, Upload, WorkerInfo
+from app.schemas.models import ModelInfo
+from app.schemas.placements import Placement, Run
+from app.schemas.tokens import NewToken, TokenInfo
+from app.settings import Settings
+
+T = TypeVar("T", bound=BaseModel)
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_PROBLEM_KEYS = ("type", "title", "status", "code", "detail", "errors")
+
+
+def outputs_of(run: Run) -> dict[str, Array]:
+    """A run's outputs as arrays. Raises the run's own error if it failed."""
+    if run.error:
+        raise error_for(run.error.code, run.error.detail)
+    return {name: tensors.from_json(tensor.model_dump(), None) for name, tensor in (run.outputs or {}).items()}
+
+
+def _local(settings: Settings, name: str) -> str | None:
+    try:
+        return str(getattr(settings, name).read_text()).strip()
+    except OSError:
+        return None
+
+
+def _camel(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {to_camel(key): value for key, value in options.items() if value is not None}
+
+
+def _segment(name: str) -> str:
+    return quote(name, safe="").replace(".", "%2E")
+
+
+class Client:
+    """Without arguments it uses MUSTER_URL and MUSTER_TOKEN, or else the server on this machine.
+
+    Keyword options are the API's keys in snake_case, as in `place(model="m", require_worker=True)`.
+    """
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, transport: httpx.BaseTransport | None = None
+    ) -> None:
+        settings = Settings.load()
+        url = (url or settings.url or _local(settings, "url_file") or settings.local_url).strip().rstrip("/")
+        self.url = url if "://" in url else f"http://{url}"
+        try:
+            on_this_machine = urlsplit(self.url).hostname in _LOOPBACK
+            token = token or (settings.token and settings.token.get_secret_value())
+            if not token and on_this_machine:  # The admin token never leaves this machine unasked.
+                token = (
+                    settings.admin_token.get_secret_value() if settings.admin_token else _local(settings, "token_file")
+                )
+            self._http = httpx.Client(
+                base_url=self.url,
+                headers={"Authorization": f"Bearer {token.strip()}"} if token else None,
+                timeout=httpx.Timeout(660, connect=10),
+                transport=transport,
+                trust_env=not on_this_machine,
+            )
+        except (httpx.InvalidURL, ValueError) as error:
+            raise Invalid(f"MUSTER_URL or MUSTER_TOKEN cannot be used: {type(error).__name__}. Check both.") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Any route, with httpx's options. Raises for an error."""
+        try:
+            response = self._http.request(method, path, **options)
+        except httpx.TransportError as error:
+            raise Unreachable(
+                f"No answer from {self.url} ({str(error) or type(error).__name__}). "
+                "Start the server with `muster serve`, or set MUSTER_URL."
+            ) from None
+        if response.is_success:
+            return response
+        if "problem+json" not in response.headers.get("content-type", ""):
+            raise Unreachable(f"{self.url} answered {response.status_code}, but not as Muster does. Check MUSTER_URL.")
+        problem = response.json()
+        faults = [Fault(fault["pointer"], fault["code"], fault["detail"]) for fault in problem.get("errors", ())]
+        extra = {key: value for key, value in problem.items() if key not in _PROBLEM_KEYS}
+        raise error_for(problem["code"], problem["detail"], faults, **extra)
+
+    def _call(self, answer: type[T], method: str, path: str, **options: Any) -> T:
+        response = self.request(method, path, **options)
+        if "json" not in response.headers.get("content-type", ""):
+            raise Unreachable(f"{self.url} answered, but not as Muster does. Check MUSTER_URL.")
+        return answer.model_validate_json(response.content)
+
+    def _all(self, item: type[T], path: str, **filters: Any) -> Iterator[T]:
+        cursor = None
+        while True:
+            params = _camel({**filters, "limit": 500, "cursor": cursor})
+            page: Page[T] = self._call(Page[item], "GET", path, params=params)  # type: ignore[valid-type]
+            yield from page.items
+            if (cursor := page.next) is None:
+                return
+
+    def devices(self, selector: str | None = None) -> Iterator[DeviceInfo]:
+        return self._all(DeviceInfo, "/v1/devices", selector=selector)
+
+    def device(self, name: str) -> DeviceInfo:
+        return self._call(DeviceInfo, "GET", f"/v1/devices/{_segment(name)}")
+
+    def register(self, name: str, type: str, **fields: Any) -> DeviceInfo:
+        return self._call(DeviceInfo, "PUT", f"/v1/devices/{_segment(name)}", json={"type": type, **_camel(fields)})
+
+    def register_many(self, devices: Iterable[Mapping[str, Any]]) -> list[DeviceInfo]:
+        return self._call(Page[DeviceInfo], "POST", "/v1/devices", json={"devices": list(devices)}).items
+
+    def remove_device(self, name: str) -> None:
+        self.request("DELETE", f"/v1/devices/{_segment(name)}")
+
+    def capabilities(self, name: str, revision: int | None = None) -> Revision:
+        path = f"/v1/devices/{_segment(name)}/capabilities"
+        return self._call(Revision, "GET", path, params=_camel({"revision": revision}))
+
+    def revisions(self, name: str) -> Iterator[RevisionInfo]:
+        return self._all(RevisionInfo, f"/v1/devices/{_segment(name)}/revisions")
+
+    def upload(
+        self, name: str, document: Mapping[str, Any] | bytes, if_revision: int | None = None, **options: Any
+    ) -> Upload:
+        body = {"content": document} if isinstance(document, bytes) else {"json": document}
+        headers = {} if if_revision is None else {"If-Match": f'"{if_revision}"'}
+        path = f"/v1/devices/{_segment(name)}/capabilities"
+        return self._call(Upload, "PUT", path, params=_camel(options), headers=headers, **body)
+
+    def models(self) -> Iterator[ModelInfo]:
+        return self._all(ModelInfo, "/v1/models")
+
+    def model(self, name: str, version: int | None = None) -> ModelInfo:
+        return self._call(ModelInfo, "GET", f"/v1/models/{_segment(name)}", params=_camel({"version": version}))
+
+    def add_model(self, name: str, content: bytes | Iterable[bytes]) -> ModelInfo:
+        return self._call(ModelInfo, "PUT", f"/v1/models/{_segment(name)}", content=content)
+
+    def remove_model(self, name: str) -> None:
+        self.request("DELETE", f"/v1/models/{_segment(name)}")
+
+    def place(self, **request: Any) -> Placement:
+        """Give `model` or `graph`."""
+        return self._call(Placement, "POST", "/v1/placements", json=_camel(request))
+
+    def run(self, inputs: Mapping[str, Any], wait: bool = True, **request: Any) -> Placement:
+        """Places and runs. `outputs_of(placement.run)` gives the arrays."""
+        sent = {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
+        body = {"encoding": "base64", **_camel(request), "inputs": sent}
+        return self._call(
+            Placement, "POST", "/v1/placements", json=body, headers={} if wait else {"Prefer": "respond-async"}
+        )
+
+    def get_run(self, run_id: str) -> Run:
+        return self._call(Run, "GET", f"/v1/runs/{_segment(run_id)}")
+
+    def wait(self, run_id: str) -> Run:
+        """The server ends every run by its deadline, so this ends too."""
+        pause = 0.01
+        while (run := self.get_run(run_id)).finished_at is None:
+            time.sleep(pause := min(pause * 2, 1))
+        return run
+
+    def workers(self) -> Iterator[WorkerInfo]:
+        return self._all(WorkerInfo, "/v1/workers")
+
+    def tokens(self) -> Iterator[TokenInfo]:
+        return self._all(TokenInfo, "/v1/tokens")
+
+    def create_token(self, name: str, role: str, devices: str | None = None) -> NewToken:
+        return self._call(NewToken, "POST", "/v1/tokens", json={"name": name, "role": role, "devices": devices})
+
+    def revoke_token(self, name: str) -> None:
+        self.request("DELETE", f"/v1/tokens/{_segment(name)}")

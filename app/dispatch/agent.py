@@ -1,0 +1,119 @@
+"""A Dask worker that keeps prepared steps and runs them when called."""
+
+import asyncio
+import dataclasses
+import logging
+import os
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from distributed import Worker
+from distributed.protocol.serialize import ToPickle
+
+from app import __version__
+from app.cache import Cache
+from app.dispatch.messages import Assignment, Identity, StepCall, StepReply
+from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooLarge
+from app.graph.work import peak_bytes
+from app.probe.performance import quick_capabilities
+from app.runtime.backend import Prepared
+from app.runtime.backends import open_backend
+from app.runtime.program import checkpoint
+
+log = logging.getLogger(__name__)
+
+# A kernel cannot be interrupted. If one outlasts its run by this long, the process ends and its nanny starts another.
+_STOP_GRACE_SECONDS = 5
+_STEP_OVERHEAD_BYTES = 256 * 1024
+
+
+class Agent(Worker):
+    """Steps are called through Dask's own RPC, which costs a fraction of a scheduled task or an actor call."""
+
+    def __init__(self, *arguments: Any, assignment: Assignment, **options: Any) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent stops us in order.
+        self._backend = open_backend(assignment.backend, assignment.threads, assignment.memory_limit_bytes)
+        self._prepared: Cache[str, tuple[Prepared, int]] = Cache(assignment.prepared_bytes, lambda entry: entry[1])
+        self._compute = ThreadPoolExecutor(1, "compute")
+        self._turn = asyncio.Lock()
+        self._current: StepCall | None = None
+        self._stop: MusterError | None = None
+        hardware = dataclasses.astuple(self._backend.hardware)
+        about = assignment.name, assignment.host, os.getpid(), self._backend.name, assignment.shared, __version__
+        identity = dataclasses.asdict(Identity(*about, *hardware))
+        super().__init__(
+            *arguments,
+            startup_information={"muster": lambda _: identity},
+            metrics={"muster_busy": lambda _: self._turn.locked()},
+            **options,
+        )
+        calls = {"ping": lambda: True, "wait": self._wait, "step": self._step, "stop": self._cancel}
+        self.handlers.update({f"muster_{name}": call for name, call in {**calls, "measure": self._measure}.items()})
+
+    async def _wait(self) -> None:
+        async with self._turn:
+            pass
+
+    async def _measure(self) -> dict[str, Any]:
+        async with self._turn:
+            loop = asyncio.get_running_loop()
+            return (await loop.run_in_executor(self._compute, quick_capabilities, self._backend)).to_json()
+
+    async def _step(self, call: StepCall) -> ToPickle[StepReply]:
+        # Refusing to queue means that a step which kills this process takes no other with it.
+        if self._turn.locked():
+            return ToPickle(StepReply("busy"))
+        if call.graph is None and self._prepared.get(call.key) is None:
+            return ToPickle(StepReply("unprepared"))
+        async with self._turn:
+            loop = asyncio.get_running_loop()
+            self._current, self._stop = call, None
+            timer = loop.call_later(call.seconds_left, self._interrupt, call, DeadlineExceeded("Past the deadline."))
+            try:
+                return ToPickle(await loop.run_in_executor(self._compute, self._run, call))
+            finally:
+                timer.cancel()
+                self._current = None
+
+    def _cancel(self, run_id: str) -> None:
+        if self._current and self._current.run_id == run_id:
+            self._interrupt(self._current, Cancelled("The run was cancelled."))
+
+    def _interrupt(self, call: StepCall, reason: MusterError) -> None:
+        self._stop = reason
+        asyncio.get_running_loop().call_later(_STOP_GRACE_SECONDS, self._exit_if_running, id(call), call.run_id)
+
+    def _exit_if_running(self, call_id: int, run_id: str) -> None:
+        if self._current and (id(self._current), self._current.run_id) == (call_id, run_id):
+            log.error("Run %s does not stop, so this worker restarts.", run_id)
+            os._exit(1)
+
+    def _checkpoint(self) -> None:
+        if self._stop:
+            raise self._stop
+
+    def _run(self, call: StepCall) -> StepReply:
+        checkpoint.set(self._checkpoint)
+        try:
+            prepared = self._load(call)
+            prepared.prepare(call.inputs)
+            start = time.perf_counter()
+            outputs = prepared.run(call.inputs)
+            return StepReply("done", outputs, (time.perf_counter() - start) * 1e6)
+        except MusterError as error:
+            return StepReply("failed", error=(error.code, error.detail))
+        except MemoryError:
+            return StepReply("failed", error=(TooLarge.code, "The worker has too little memory for this run."))
+        except Exception as error:
+            log.exception("Run %s failed.", call.run_id)
+            return StepReply("failed", error=(RunFailed.code, f"The worker failed: {error!r}"))
+
+    def _load(self, call: StepCall) -> Prepared:
+        entry = self._prepared.get(call.key)
+        if entry is None:
+            assert call.graph is not None
+            weight = peak_bytes(call.graph) + _STEP_OVERHEAD_BYTES
+            entry = self._prepared.put(call.key, (self._backend.load(call.graph, call.arithmetic), weight))
+        return entry[0]

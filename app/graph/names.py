@@ -1,0 +1,22 @@
+"""Operator names as users spell them."""
+
+from functools import cache
+
+from app.errors import suggestion
+from app.graph.composites import COMPOSITES
+from app.graph.operators import split_domain, standard_operators
+
+
+@cache
+def _spellings() -> dict[str, str]:
+    return {op.lower(): op for op in [*standard_operators(), *COMPOSITES]} | {"notequal": "muster.NotEqual"}
+
+
+def canonical_operator(name: str) -> str | None:
+    """A known operator in any letter case, a vendor's own as it is, or None."""
+    return _spellings().get(name.lower(), None if split_domain(name)[0] in ("", "muster") else name)
+
+
+def unknown_operator_hint(name: str) -> str:
+    hint = suggestion(name, _spellings().values())
+    return hint or " Use its ONNX name; a vendor's own operator needs its domain, as in 'com.example.MyOp'."

@@ -1,0 +1,114 @@
+"""How much arithmetic and memory traffic an operation takes."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from app.graph.expand import as_seen_by, composite_of, expand
+from app.graph.ir import Graph, Operand, Operation
+from app.graph.operators import attribute
+from app.graph.sketch import NeedsRuntime, Sketch
+from app.graph.types import Layout, OperandType
+
+# The reference CPU: a nominal core, the same for every host, so that ratios compare across a fleet.
+REFERENCE_FLOPS_PER_US = 50_000
+REFERENCE_BYTES_PER_US = 10_000
+REFERENCE_OVERHEAD_US = 1.0
+
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+_TABLE_LOOKUPS = ("Gather", "GatherND", "GatherElements")
+
+
+def reference_us(flops: float, nbytes: float) -> float:
+    return REFERENCE_OVERHEAD_US + flops / REFERENCE_FLOPS_PER_US + nbytes / REFERENCE_BYTES_PER_US
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """Sizes that are not known count as 1."""
+
+    op: str
+    type: OperandType | None
+    # A multiply and an add count as two.
+    flops: int
+    # Of all inputs and outputs, constants included.
+    bytes: int
+    # Of those, the bytes that are really touched: a lookup reads little of its table.
+    touched_bytes: int
+
+    @property
+    def reference_us(self) -> float:
+        return reference_us(self.flops, self.touched_bytes)
+
+
+def work_of(operation: Operation, graph: Graph) -> Work:
+    operands = [graph.operands[name] for name in (*filter(None, operation.inputs), *operation.writes)]
+    nbytes = touched = sum(operand.nbytes for operand in operands)
+    if operation.op in _TABLE_LOOKUPS:
+        touched += min(operands[-1].nbytes - operands[0].nbytes, 0)
+    kind = next((operand.type for operand in operands if operand.type is not None or operand.extension), None)
+    return Work(operation.op, kind, flops_of(operation, graph), nbytes, touched)
+
+
+def flops_of(operation: Operation, graph: Graph) -> int:
+    inputs = [graph.operands[name] if name else None for name in operation.inputs]
+    if composite_of(operation):
+        sketch = Sketch("")
+        try:
+            expand(sketch, operation, [x and as_seen_by(operation, x) for x in inputs])
+        except NeedsRuntime:
+            return 0
+        seen = {x.name: as_seen_by(operation, x) for x in inputs if x}
+        inner = Graph({**seen, **sketch.operands}, tuple(sketch.operations), (), ())
+        return sum(flops_of(part, inner) for part in inner.operations)
+    return _plain_flops(operation, [x for x in inputs if x], graph.operands[operation.writes[0]])
+
+
+def _plain_flops(operation: Operation, inputs: list[Operand], out: Operand) -> int:
+    op, first = operation.op, inputs[0] if inputs else out
+    weights = inputs[3 if op.startswith("QLinear") else 1] if len(inputs) > 1 else out
+    if op in ("Conv", "ConvInteger", "QLinearConv"):
+        return 2 * out.elements * math.prod(weights.sizes[1:])
+    if op == "ConvTranspose":
+        return 2 * first.elements * math.prod(weights.sizes[1:])
+    if op in ("MatMul", "MatMulInteger", "QLinearMatMul", "Gemm") and first.sizes:
+        return 2 * out.elements * first.sizes[0 if attribute(operation, "transA") else -1]
+    if op in ("RNN", "GRU", "LSTM"):
+        return 2 * math.prod(first.sizes[:2]) * (weights.elements + inputs[2].elements)
+    if op == "Attention" and len(weights.sizes) > 1:
+        return 4 * first.elements * weights.sizes[-2]
+    if op == "Einsum":
+        terms = operation.attributes["equation"].split("->")[0].replace(" ", "").split(",")
+        pairs = (zip(term[::-1], x.sizes[::-1], strict=False) for term, x in zip(terms, inputs, strict=False))
+        return 2 * math.prod({label: size for pair in pairs for label, size in pair}.values())
+    if op in _POOLS:
+        return out.elements * math.prod(operation.attributes["kernel_shape"])
+    return out.elements if op in _TABLE_LOOKUPS else max(out.elements, first.elements)
+
+
+def spatial_sizes(operation: Operation, operand: Operand) -> tuple[int, ...]:
+    return operand.sizes[1:-1] if operation.layout is Layout.NHWC else operand.sizes[2:]
+
+
+def channels(operation: Operation, operand: Operand) -> int:
+    return operand.sizes[-1 if operation.layout is Layout.NHWC else 1] if len(operand.sizes) > 1 else 1
+
+
+def constant_bytes(graph: Graph) -> int:
+    read = {name for operation in graph.operations for name in operation.reads} | set(graph.outputs)
+    own = sum(graph.operands[name].nbytes for name in read if graph.operands[name].constant)
+    return own + sum(constant_bytes(inner) for operation in graph.operations for inner in operation.subgraphs.values())
+
+
+def peak_bytes(graph: Graph) -> int:
+    """The weights, plus the most that is live at once when operations run in order."""
+    uses = Counter([*graph.outputs, *(name for operation in graph.operations for name in operation.reads)])
+    peak = live = sum(graph.operands[name].nbytes for name in graph.inputs)
+    for operation in graph.operations:
+        live += sum(graph.operands[name].nbytes for name in operation.writes)
+        peak = max(peak, live)
+        uses.subtract(operation.reads)
+        dead = (graph.operands[name] for name in {*operation.reads, *operation.writes} if not uses[name])
+        live -= sum(operand.nbytes for operand in dead if not operand.constant)
+    largest_setup = max((graph.operands[name].nbytes for x in graph.setup for name in x.writes), default=0)
+    return max(peak + constant_bytes(graph), largest_setup)

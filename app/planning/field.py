@@ -1,0 +1,124 @@
+"""The devices that one request may use, how each would do alone, and why the others are out."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from app.capability.device import ENERGY, TIME, Device, DeviceStatus
+from app.capability.fleet import Fleet
+from app.capability.reasons import Reason, ReasonCode, grouped, mismatch
+from app.errors import Fault, FaultCode, Invalid, pointer
+from app.graph.ir import Array
+from app.planning.options import Options, Preference
+from app.planning.problem import Problem, profile_of
+from app.planning.survey import survey
+from app.planning.workload import Workload
+
+_REASONS_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What is known beside the capability documents."""
+
+    # Devices with a live worker, and how many runs each has in hand.
+    live: Mapping[str, int] = field(default_factory=dict)
+
+
+class Field:
+    def __init__(self, workload: Workload, fleet: Fleet, options: Options, situation: Situation) -> None:
+        self.workload, self.fleet, self.options, self.situation = workload, fleet, options, situation
+        self.survey = survey(workload, fleet, options.relaxed)
+        self.measure = ENERGY if options.preference is Preference.LOW_POWER else TIME
+        # Slots, in the order that breaks ties: as the caller listed them, or else as they were registered.
+        self.selected = self._selected()
+        self.usable = self.selected[self._fit_for_work()[self.selected]]
+
+    def _selected(self) -> Array:
+        fleet, names = self.fleet, self.options.devices
+        matches = fleet.matching(self.options.selector)
+        if names is None:
+            return np.flatnonzero(matches)
+        missing = [(at, name) for at, name in enumerate(names) if fleet.find(name) is None][:10]
+        if missing:
+            details = ((at, f"There is no device '{name}'.{fleet.nearest(name)}") for at, name in missing)
+            raise Invalid.of([Fault(pointer("devices", at), FaultCode.INVALID_VALUE, text) for at, text in details])
+        slots = np.array([fleet.slots[name] for name in dict.fromkeys(names)], np.intp)
+        return slots[matches[slots]]
+
+    def _fit_for_work(self) -> Array:
+        fleet, requires = self.fleet, self.options.requires
+        fit = fleet.column("fit", lambda device: not any(_standing(device)))
+        if requires:
+            key = "requires", tuple((precision, tuple(flags)) for precision, flags in requires.items())
+            fit = fit & fleet.column(key, lambda device: not any(self._missing_flags(device)))
+        if self.options.require_worker:
+            live = np.zeros(len(fit), np.bool_)
+            live[[fleet.slots[name] for name in self.situation.live if name in fleet.slots]] = True
+            fit = fit & live
+        return fit
+
+    @cached_property
+    def alone(self) -> Array:
+        """[slot, TIME or ENERGY], infinite for a device that cannot run the whole graph."""
+        memory = self.fleet.column("memory", lambda x: (x.profile and x.profile.memory_bytes) or np.inf, np.float64)
+        roomy = self.usable[memory[self.usable] >= self.workload.peak_bytes]
+        alone = np.full_like(self.survey.alone, np.inf)
+        alone[roomy] = self.survey.alone[roomy]
+        return alone
+
+    @cached_property
+    def candidates(self) -> Array:
+        """The slots that can run the whole graph, best first."""
+        able = self.usable[np.isfinite(self.alone[self.usable, TIME])]
+        return able[np.lexsort((self.alone[able, TIME], self.alone[able, self.measure]))]
+
+    @cached_property
+    def rejected(self) -> Array:
+        return self.selected[np.isinf(self.alone[self.selected, TIME])]
+
+    def problem(self, slots: list[int]) -> Problem:
+        return Problem(self.workload, [self.fleet[slot] for slot in slots], self.options, self.situation.live)
+
+    def reasons(self, device: Device) -> list[Reason]:
+        found = [*_standing(device), *self._missing_flags(device)]
+        if self.options.require_worker and device.name not in self.situation.live:
+            detail = "It has no live worker. Start one with `muster worker`, or drop requireWorker."
+            found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
+        if device.profile is None:
+            return found
+        if (memory := device.profile.memory_bytes) and memory < (peak := self.workload.peak_bytes):
+            found.append(mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", f"{peak} bytes", memory))
+        return (found + grouped(self.refusals(device)))[:_REASONS_SHOWN]
+
+    def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
+        """Each operation that the device refuses, with each reason."""
+        workload, support, relaxed = self.workload, profile_of(device).support, self.options.relaxed
+        refused = workload.forms(support, relaxed) == 0
+        by_kind = {
+            kind: workload.questions[kind].reasons(support, relaxed) for kind in np.flatnonzero(refused).tolist()
+        }
+        for at in np.flatnonzero(refused[workload.kind_of]).tolist():
+            for reason in by_kind[workload.kind_of[at]]:
+                yield workload.operations[at].name, reason
+
+    def _missing_flags(self, device: Device) -> Iterator[Reason]:
+        for precision, flags in self.options.requires.items() if device.profile else ():
+            stated = profile_of(device).support.floating_point.of(precision)
+            if not stated.supported:
+                has = "none" if stated.supported is False else "not stated it"
+                yield mismatch(ReasonCode.PRECISION_UNSUPPORTED, "The request", f"{precision} precision", has)
+            elif missing := [flag for flag in flags if not stated.has(flag)]:
+                has = ", ".join(stated.flags or ()) or "no flags stated"
+                yield mismatch(ReasonCode.FLAG_MISSING, f"{precision.title()} precision", ", ".join(missing), has)
+
+
+def _standing(device: Device) -> Iterator[Reason]:
+    if device.profile is None:
+        yield Reason(code=ReasonCode.NO_CAPABILITIES, detail="No capabilities have been uploaded for it.")
+    if device.status is DeviceStatus.OFFLINE:
+        yield Reason(code=ReasonCode.OFFLINE, detail="It is offline.")
+    if device.quarantine is not None:
+        yield Reason(code=ReasonCode.QUARANTINED, detail=f"It is quarantined: {device.quarantine}")

@@ -1,0 +1,60 @@
+"""Small graphs for a probe to run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from app.graph import codec
+from app.graph.ir import Array, Graph, Operand, Operation, Quantization
+from app.graph.resolve import resolve
+from app.graph.types import OperandType
+
+
+class Draft:
+    """Collects operations on tensors of one operand type."""
+
+    def __init__(self, kind: OperandType = OperandType.TENSOR_FLOAT32) -> None:
+        self.kind = kind
+        self._operands: dict[str, Operand] = {}
+        self._operations: list[Operation] = []
+        self._inputs: list[str] = []
+        self._rng = np.random.default_rng(0)
+
+    def _add(self, operand: Operand) -> str:
+        name = f"t{len(self._operands)}"
+        self._operands[name] = replace(operand, name=name)
+        return name
+
+    def _typed(self, shape: Sequence[int], scale: float) -> Operand:
+        dtype = np.dtype(self.kind.storage)
+        if not self.kind.is_quantized:
+            return Operand("", dtype, tuple(shape), declared_type=self.kind if self.kind.is_scalar else None)
+        middle = np.iinfo(dtype).max // 2 + 1 if dtype.kind == "u" else 0
+        quantization = Quantization((scale / 256 ** (dtype.itemsize - 1),), (middle,), rounding="even")
+        return Operand("", dtype, tuple(shape), quantization, declared_type=self.kind)
+
+    def input(self, *shape: int) -> str:
+        self._inputs.append(self._add(self._typed(shape, 1 / 32)))
+        return self._inputs[-1]
+
+    def weights(self, *shape: int) -> str:
+        """Random values, small enough that a chain of products neither overflows nor fades to subnormals."""
+        spread = min(1 / np.sqrt(np.prod(shape[1:]) if len(shape) > 2 else shape[0]), 1)
+        real = (self._rng.random(shape, np.float32) - 0.5) * np.float32(3.4 * spread)
+        operand = self._typed(shape, float(spread) / 64)
+        return self._add(replace(operand, data=codec.encode(real, operand), constant=True))
+
+    def constant(self, values: Any, dtype: str = "int64") -> str:
+        data: Array = np.array(values, dtype)
+        return self._add(Operand.of("", data))
+
+    def op(self, op: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
+        """Returns the name of the first output."""
+        names = tuple(self._add(Operand("")) for _ in range(outputs))
+        self._operations.append(Operation(f"{op}_{len(self._operations)}", op, inputs, names, attributes))
+        return names[0]
+
+    def graph(self, *outputs: str) -> Graph:
+        return resolve(Graph(self._operands, tuple(self._operations), tuple(self._inputs), outputs))

@@ -1,0 +1,61 @@
+"""The interface behind which a probe or a worker finds its device, and the numpy implementation."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import threadpoolctl
+
+from app import __version__
+from app.graph.ir import Graph
+from app.runtime.arithmetic import Arithmetic
+from app.runtime.executable import Executable
+from app.runtime.program import Target
+
+
+@dataclass(frozen=True)
+class Hardware:
+    type: str
+    product: str
+    # Everything that changes the device's speed or results.
+    driver_version: str
+
+
+class Prepared(Protocol):
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        """Does whatever a first run on inputs of these shapes would, so that it is not timed."""
+
+    def run(self, inputs: Mapping[str, Any], times_us: dict[str, float] | None = None) -> dict[str, Any]:
+        """Returns once the outputs are in host memory."""
+
+
+class Backend(Protocol):
+    name: str
+    hardware: Hardware
+
+    def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared: ...
+
+
+def cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text(errors="replace").splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.lower().startswith(("model name", "hardware")))
+    return next(names, "") or platform.processor() or platform.machine()
+
+
+class NumpyBackend:
+    name = "numpy"
+
+    def __init__(self, threads: int, memory_limit_bytes: int) -> None:
+        threadpoolctl.threadpool_limits(threads)
+        self._target = Target(np, memory_limit_bytes)
+        blas = [x for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"]
+        libraries = [f"{x['internal_api']} {x['version']} {x.get('architecture') or ''}".strip() for x in blas[:1]]
+        parts = [f"muster {__version__}", f"numpy {np.__version__}", *libraries, f"threads {threads}"]
+        self.hardware = Hardware("CPU", cpu_name(), ", ".join(parts))
+
+    def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared:
+        return Executable(graph, self._target, arithmetic)

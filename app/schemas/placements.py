@@ -1,0 +1,103 @@
+"""Placements and runs."""
+
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from pydantic import Field, WithJsonSchema, model_validator
+
+from app.documents import Answer, Choice, Count, Document, Name
+from app.graph.tensors import MAX_RANK
+from app.planning.answer import Decision
+from app.planning.options import Options
+
+# The graph reader checks it, so that a posted graph and a stored one get the same errors.
+GraphJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "GraphDocument"})]
+Shapes = dict[str, Annotated[list[Count], Field(max_length=MAX_RANK)]]
+
+
+class Encoding(Choice):
+    DATA = "data"
+    BASE64 = "base64"
+
+
+class RunStatus(Choice):
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+
+class GraphChoice(Document):
+    graph: GraphJson | None = None
+    model: Name | None = Field(None, description="A stored model, instead of `graph`")
+    version: Count | None = Field(None, description="Of the model; the latest if left out")
+    shapes: Shapes = Field({}, description="Input name to shape, for a dynamic model without `inputs`")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.graph is None) == (self.model is None):
+            raise ValueError("Give either 'graph' or 'model'")
+        return self
+
+
+class RunOptions(Document):
+    encoding: Encoding = Field(Encoding.DATA, description="Of the outputs")
+    timeout_seconds: float | None = Field(None, gt=0, strict=True, description="At most MUSTER_MAX_RUN_SECONDS")
+
+
+class PlacementRequest(GraphChoice, Options, RunOptions):
+    inputs: dict[str, Any] | None = Field(
+        None, description="Runs the graph. Each is a nested list, {dtype, shape, data} or {dtype, shape, base64}"
+    )
+
+
+class TensorJson(Answer):
+    dtype: str
+    shape: list[int]
+    data: list[Any] | None = Field(None, exclude_if=lambda value: value is None)
+    base64: str | None = Field(None, exclude_if=lambda value: value is None)
+
+
+class RunStep(Answer):
+    device: str
+    worker: str
+    emulated: bool = Field(description="A numpy worker imitated the device, so `us` is not the device's time")
+    us: float = Field(description="Time spent computing on the worker")
+
+
+class RunError(Answer):
+    code: str
+    detail: str
+
+
+class RunResult(Answer):
+    steps: list[RunStep] = []
+    error: RunError | None = None
+
+
+class Run(RunResult):
+    id: str
+    placement: str
+    status: RunStatus
+    model: str | None
+    device: str
+    estimated_us: float | None
+    created_at: datetime
+    finished_at: datetime | None = None
+    outputs: dict[str, TensorJson] | None = Field(None, description="Left out of lists")
+
+
+class PlacementInfo(Answer):
+    id: str
+    created_at: datetime
+    model: str | None
+    version: int | None
+    device: str
+    estimated_us: float | None
+
+
+class Placement(Decision, PlacementInfo):
+    options: dict[str, Any] = Field(description="What was asked for, without the graph and the inputs")
+    reference_kernels: list[str] = Field(description="Operators that run on ONNX's slow reference code")
+    run: Run | None = None

@@ -1,0 +1,32 @@
+"""Who may do what."""
+
+from enum import Enum
+from fnmatch import fnmatchcase
+
+from app.errors import Forbidden
+from app.schemas.tokens import Role, TokenInfo
+
+
+class Right(Enum):
+    """Each is what it allows, and the roles that have it beside admin."""
+
+    READ = "read and plan", (Role.READ, Role.RUN, Role.UPLOAD, Role.WORKER)
+    RUN = "run graphs", (Role.RUN,)
+    STORE_MODELS = "store models", (Role.RUN, Role.UPLOAD)
+    UPLOAD = "change devices", (Role.UPLOAD, Role.WORKER)
+    JOIN = "join the cluster", (Role.WORKER,)
+    ADMINISTER = "administer the server", ()
+
+
+def may(actor: TokenInfo, right: Right, device: str | None = None) -> bool:
+    in_scope = device is None or fnmatchcase(device, actor.devices or "*")
+    return in_scope and (actor.role is Role.ADMIN or actor.role in right.value[1])
+
+
+def require(actor: TokenInfo, right: Right, device: str | None = None) -> None:
+    if not may(actor, right):
+        action, roles = right.value
+        needed = " or ".join([*roles, Role.ADMIN])
+        raise Forbidden(f"The token '{actor.name}' has the role {actor.role}; to {action}, use one with {needed}.")
+    if not may(actor, right, device):
+        raise Forbidden(f"The token '{actor.name}' may change only devices named {actor.devices}, not '{device}'.")

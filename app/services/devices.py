@@ -1,0 +1,90 @@
+"""Registers, lists and removes devices."""
+
+import bisect
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from app.capability.device import Device, DeviceStatus
+from app.errors import Fault, FaultCode, Invalid, pointer
+from app.schemas.common import Page
+from app.schemas.devices import DeviceBatch, DeviceInfo, DeviceUpdate
+from app.schemas.tokens import TokenInfo
+from app.services.access import Right, require
+from app.services.paging import page
+from app.services.registry import Registry
+from app.store import devices
+from app.store.database import Database, tick
+
+
+def columns_of(update: DeviceUpdate) -> dict[str, Any]:
+    values = {name: getattr(update, name) for name in DeviceUpdate.model_fields if name in update.model_fields_set}
+    cleared = {"labels": {}, "status": DeviceStatus.UNKNOWN}
+    return {name: cleared.get(name) if value is None else value for name, value in values.items()}
+
+
+class Devices:
+    def __init__(self, database: Database, registry: Registry, loads: Callable[[], Mapping[str, int]]) -> None:
+        self._database = database
+        self._registry = registry
+        self._loads = loads
+
+    def describe(self, found: Sequence[Device]) -> Sequence[DeviceInfo]:
+        loads = self._loads()
+        return [
+            DeviceInfo(
+                **{key: getattr(x, key) for key in ("name", "type", "vendor", "product", "host", "quarantine")},
+                labels=dict(x.labels or {}),
+                status=DeviceStatus.BUSY if x.status is DeviceStatus.AVAILABLE and loads.get(x.name) else x.status,
+                revision=x.revision,
+                baseline=x.baseline,
+                driver_version=x.profile and x.profile.driver_version,
+                uploaded_at=x.uploaded_at,
+            )
+            for x in found
+        ]
+
+    def get(self, name: str) -> DeviceInfo:
+        return self.describe([self._registry.fleet().get(name)])[0]
+
+    def list(self, selector: str | None, limit: int, cursor: str | None) -> Page[DeviceInfo]:
+        fleet = self._registry.fleet()
+        order = fleet.order("name", lambda device: device.name)
+        slots = order[fleet.matching(selector)[order]]
+        start = bisect.bisect_right(slots, cursor or "", key=lambda slot: fleet[slot].name)
+        return page(self.describe([fleet[slot] for slot in slots[start : start + limit + 1]]), limit, lambda x: x.name)
+
+    def put(self, actor: TokenInfo, name: str, update: DeviceUpdate) -> tuple[DeviceInfo, bool]:
+        """The device, and whether it is new."""
+        require(actor, Right.UPLOAD, name)
+        with self._database.write() as connection:
+            created = devices.register(connection, {name: columns_of(update)}, tick(connection))
+        return self.get(name), bool(created)
+
+    def put_many(self, actor: TokenInfo, batch: DeviceBatch) -> Page[DeviceInfo]:
+        require(actor, Right.UPLOAD)
+        counts = Counter(entry.name for entry in batch.devices)
+        faults = [
+            Fault(
+                pointer("devices", at, "name"), FaultCode.DUPLICATE, f"'{entry.name}' is in the batch more than once."
+            )
+            for at, entry in enumerate(batch.devices)
+            if counts[entry.name] > 1
+        ]
+        if faults:
+            raise Invalid.of(faults)
+        for name in counts:
+            require(actor, Right.UPLOAD, name)
+        documents = {entry.name: entry.capabilities for entry in batch.devices if entry.capabilities}
+        with self._database.write() as connection:
+            version = tick(connection)
+            devices.register(connection, {entry.name: columns_of(entry) for entry in batch.devices}, version)
+            devices.add_revisions(connection, documents, version, {"uploaded_by": actor.name})
+        fleet = self._registry.fleet()
+        return Page(items=[*self.describe([device for name in counts if (device := fleet.find(name))])], next=None)
+
+    def remove(self, actor: TokenInfo, name: str) -> None:
+        require(actor, Right.UPLOAD, name)
+        self._registry.fleet().get(name)
+        with self._database.write() as connection:
+            devices.update(connection, [name], tick(connection), removed=True, revision=None)

@@ -1,0 +1,26 @@
+"""The fleet as this replica holds it in memory, kept in step with the store."""
+
+import threading
+
+from app.capability.fleet import Fleet
+from app.store import devices
+from app.store.database import Database, version
+
+
+class Registry:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._fleet = Fleet()
+        self._lock = threading.Lock()
+
+    def fleet(self) -> Fleet:
+        """Everything committed so far, through any replica. One small query when nothing has changed."""
+        with self._database.read() as connection:
+            if version(connection) == self._fleet.version:
+                return self._fleet
+        with self._lock, self._database.read() as connection:
+            current = version(connection)
+            if current != self._fleet.version:
+                known = self._fleet if current > self._fleet.version else Fleet()  # The store was restored.
+                self._fleet = known.updated(dict(devices.changed_since(connection, known.version)), current)
+            return self._fleet

@@ -1,0 +1,186 @@
+"""Drives this replica's runs, and takes over those of a replica that died. SQL is the truth about each."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from app.dispatch.cluster import Cluster
+from app.errors import DeadlineExceeded, MusterError, NotFound, RunFailed, Unavailable
+from app.graph import tensors
+from app.graph.ir import Array
+from app.schemas.common import Page
+from app.schemas.placements import Encoding, Run, RunError, RunStatus, TensorJson
+from app.services.execution import Execution, Job
+from app.services.paging import page
+from app.settings import Settings
+from app.store import runs
+from app.store.database import Database, new_id, now
+from app.store.files import Files
+from app.store.runs import Held, StoredRun
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+Outcome = tuple[Run, Mapping[str, Array]]
+
+BEAT_SECONDS = 1.0
+_REPLICA_SILENCE_SECONDS = 6
+_PATIENCE_SECONDS = 10
+
+
+def with_outputs(run: Run, outputs: Mapping[str, Array], encoding: Encoding) -> Run:
+    if run.status is not RunStatus.SUCCEEDED:
+        return run
+    encoded = {name: tensors.to_json(array, encoding is Encoding.BASE64) for name, array in outputs.items()}
+    return run.model_copy(update={"outputs": {name: TensorJson.model_construct(**x) for name, x in encoded.items()}})
+
+
+class Runs:
+    def __init__(self, database: Database, files: Files, cluster: Cluster, settings: Settings) -> None:
+        self.replica = new_id()
+        self._database = database
+        self._files = files
+        self._cluster = cluster
+        self._settings = settings
+        self._tasks: dict[str, asyncio.Task[Outcome]] = {}
+        self._beats: dict[str, tuple[int, float]] = {}
+        self._idle_last_beat: set[str] = set()
+
+    @property
+    def unfinished(self) -> int:
+        return len(self._tasks)
+
+    def get(self, run_id: str, encoding: Encoding | None = None) -> Run:
+        stored = self._stored(run_id)
+        outputs = stored.held.arrays(self._files) if stored.run.status is RunStatus.SUCCEEDED else {}
+        return with_outputs(stored.run, outputs, encoding or stored.options.encoding)
+
+    def list(self, limit: int, cursor: str | None = None, **equal: str | None) -> Page[Run]:
+        with self._database.read() as connection:
+            return page(runs.recent(connection, limit + 1, cursor or None, **equal), limit, lambda run: run.id)
+
+    def _stored(self, run_id: str) -> StoredRun:
+        with self._database.read() as connection:
+            stored = runs.find(connection, run_id)
+        if stored is None:
+            raise NotFound(f"There is no run '{run_id}'.")
+        return stored
+
+    def start(self, job: Job) -> None:
+        if job.run.id not in self._tasks:
+            task = self._tasks[job.run.id] = asyncio.create_task(self._drive(job))
+            task.add_done_callback(lambda _: self._tasks.pop(job.run.id))
+
+    async def wait(self, run_id: str) -> Outcome:
+        """For the end of a run, whichever replica drives it. A caller that leaves does not stop the run."""
+        if task := self._tasks.get(run_id):
+            await asyncio.wait([task])
+            if not task.cancelled() and task.exception() is None and task.result()[0].finished_at:
+                return task.result()
+        while (stored := await self._patiently(self._stored, run_id)).run.finished_at is None:
+            await asyncio.sleep(0.2)
+        return stored.run, await asyncio.to_thread(stored.held.arrays, self._files)
+
+    async def _drive(self, job: Job) -> Outcome:
+        started = job.run.status is RunStatus.RUNNING
+
+        async def on_start() -> None:
+            nonlocal started
+            if not started:
+                started = True
+                await asyncio.to_thread(self._mark_running, job.run.id)
+
+        execution = Execution(self._cluster, job, self._settings.max_run_attempts, on_start)
+        outputs: Mapping[str, Array] = {}
+        error: MusterError | None = None
+        try:
+            async with asyncio.timeout(job.deadline - time.time()):
+                outputs = await execution.outputs()
+        except (TimeoutError, DeadlineExceeded):
+            allowed = job.deadline - job.run.created_at.timestamp()
+            error = DeadlineExceeded(f"The run did not end within {allowed:.3g} s. Raise `timeoutSeconds`.")
+        except MusterError as caught:
+            error = caught
+        except Exception as caught:
+            log.exception("Run %s failed.", job.run.id)
+            error = RunFailed(f"The run failed inside the server: {caught!r}")
+        return await self._end(job.run.model_copy(update=dict(execution.result)), outputs, error)
+
+    async def _end(self, run: Run, outputs: Mapping[str, Array], error: MusterError | None) -> Outcome:
+        ending: dict[str, Any] = {"status": RunStatus.SUCCEEDED, "finished_at": now()}
+        if error:
+            ending |= {"status": RunStatus.FAILED, "error": RunError(code=error.code, detail=error.detail)}
+        ended = run.model_copy(update=ending)
+        try:
+            recorded = await self._patiently(self._record, ended, outputs)
+        except Unavailable as outage:
+            # If even the failure cannot be recorded, the row stays ours, and a later heartbeat starts it again.
+            return (run, {}) if error else await self._end(run, {}, outage)
+        return (ended, outputs) if recorded else (run, {})
+
+    async def _patiently(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Waits out a short outage of the store."""
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return await asyncio.to_thread(function, *arguments)
+            except Unavailable:
+                if time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(0.5)
+
+    def _mark_running(self, run_id: str) -> None:
+        try:
+            with self._database.write(durable=False) as connection:
+                runs.mark_running(connection, run_id, self.replica)
+        except Unavailable:
+            log.warning("Run %s goes on, but still shows as queued.", run_id)
+
+    def _record(self, run: Run, outputs: Mapping[str, Array]) -> bool:
+        held = Held.of(outputs, self._files)
+        with self._database.write(durable=False) as connection:
+            return runs.finish(connection, run, held, self.replica)
+
+    async def tend(self, rebuild: Callable[[StoredRun], Job]) -> None:
+        """One heartbeat: stops runs that are no longer ours, and starts those that are and have no task."""
+        driven = set(self._tasks)
+        owned = await asyncio.to_thread(self.beat)
+        for run_id in driven - owned:
+            if task := self._tasks.get(run_id):
+                task.cancel()
+        # A run that was accepted a moment ago has no task yet, so it must be seen idle twice.
+        idle, before = owned - driven - set(self._tasks), self._idle_last_beat
+        self._idle_last_beat = idle
+        for run_id in sorted(idle & before):
+            stored = await asyncio.to_thread(self._stored, run_id)
+            try:
+                if stored.adoptions > self._settings.max_run_attempts:
+                    raise RunFailed(f"{stored.adoptions} servers stopped while they had this run, so it was given up.")
+                if stored.run.finished_at is None:
+                    self.start(await asyncio.to_thread(rebuild, stored))
+            except MusterError as error:
+                await self._end(stored.run, {}, error)
+
+    def beat(self) -> set[str]:
+        """Returns the ids of the unfinished runs that are ours."""
+        with self._database.write(durable=False) as connection:
+            counts, moment = runs.beat(connection, self.replica), time.monotonic()
+            last = self._beats
+            self._beats = {x: last[x] if x in last and last[x][0] == n else (n, moment) for x, n in counts.items()}
+            silent = [x for x, (_, since) in self._beats.items() if moment - since > _REPLICA_SILENCE_SECONDS]
+            runs.retire(connection, silent)
+            runs.adopt_orphans(connection, self.replica)
+            return runs.owned_by(connection, self.replica)
+
+    async def close(self) -> None:
+        """Unfinished runs stay in the store, for another replica or the next start."""
+        tasks = list(self._tasks.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        try:
+            with self._database.write() as connection:
+                runs.retire(connection, [self.replica])
+        except Unavailable:
+            log.warning("The store is away; others will take over this replica's runs once they miss its heartbeat.")

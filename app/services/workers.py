@@ -1,0 +1,68 @@
+"""Registers workers as devices, and keeps those devices' status true."""
+
+import asyncio
+
+from app.capability.device import DeviceStatus
+from app.capability.document import Capabilities
+from app.dispatch.cluster import Cluster, Member
+from app.dispatch.messages import Identity
+from app.schemas.common import Page
+from app.schemas.devices import WorkerInfo
+from app.services.paging import page
+from app.services.registry import Registry
+from app.store import devices
+from app.store.database import Database, tick
+
+
+class Workers:
+    def __init__(self, database: Database, registry: Registry, cluster: Cluster) -> None:
+        self._database = database
+        self._registry = registry
+        self._cluster = cluster
+
+    def list(self, limit: int, cursor: str | None = None) -> Page[WorkerInfo]:
+        loads = self._cluster.loads()
+        found = [
+            WorkerInfo(
+                **{key: getattr(member.identity, key) for key in ("name", "host", "pid", "backend")},
+                device=member.identity.name,
+                address=member.address,
+                status=DeviceStatus.BUSY if loads.get(member.identity.name) else DeviceStatus.AVAILABLE,
+                load=loads.get(member.identity.name, 0),
+            )
+            for member in sorted(self._cluster.members.values(), key=lambda member: member.identity.name)
+            if member.identity.name > (cursor or "")
+        ]
+        return page(found, limit, lambda worker: worker.name)
+
+    async def tend(self) -> None:
+        await self._cluster.refresh(self._admit)
+        await asyncio.to_thread(self._follow_heartbeats)
+
+    async def _admit(self, member: Member) -> None:
+        """A worker measures itself once per driver version, so a restart makes no new revision."""
+        known = (await asyncio.to_thread(self._registry.fleet)).find(member.identity.name)
+        measured = known and known.profile and known.profile.driver_version == member.identity.driver_version
+        same = measured and known and known.product == member.identity.product
+        document = None if same else Capabilities.model_validate(await self._cluster.call(member, "measure"))
+        await asyncio.to_thread(self._register, member.identity, document)
+
+    def _register(self, identity: Identity, document: Capabilities | None) -> None:
+        columns = {"type": identity.type, "product": identity.product[:255], "host": identity.host[:255]}
+        with self._database.write() as connection:
+            version = tick(connection)
+            entry = {**columns, "has_worker": True, "status": DeviceStatus.AVAILABLE}
+            devices.register(connection, {identity.name: entry}, version)
+            if document:
+                devices.add_revisions(connection, {identity.name: document}, version, {"uploaded_by": identity.name})
+
+    def _follow_heartbeats(self) -> None:
+        fleet = self._registry.fleet()
+        with self._database.read() as connection:
+            silent = devices.online_with_workers(connection) - self._cluster.heard
+        # Another replica may have lost sight of a worker for a moment.
+        back = [x for x in self._cluster.loads() if (found := fleet.find(x)) and found.status is DeviceStatus.OFFLINE]
+        for names, status in ((silent, DeviceStatus.OFFLINE), (back, DeviceStatus.AVAILABLE)):
+            if names:
+                with self._database.write() as connection:
+                    devices.update(connection, names, tick(connection), status=status)

@@ -1,0 +1,63 @@
+"""Settings, from MUSTER_* variables and command-line flags."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from app.errors import Invalid
+
+MIB = 2**20
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="MUSTER_", env_ignore_empty=True, frozen=True)
+
+    url: str | None = Field(None, description="The server that the CLI and the client talk to")
+    token: SecretStr | None = Field(None, description="The token that the CLI and the client send")
+
+    host: str = Field("127.0.0.1", description="The address that the server listens on")
+    port: int = Field(8470, ge=1, le=65535, description="The port that the server listens on")
+    data_dir: Path = Field(Path("~/.muster"), description="Holds the SQLite store, model files, keys and local token")
+    workers: int = Field(1, ge=0, le=256, description="Local numpy workers that the server starts")
+    worker_threads: int = Field(1, ge=1, description="Math threads of a worker or a probe")
+    admin_token: SecretStr | None = Field(None, min_length=16, description="The server's first token")
+    database_url: SecretStr | None = Field(None, description="A SQLAlchemy URL; else SQLite in the data folder")
+    files_url: str | None = Field(None, description="An fsspec URL for model and tensor files; else the data folder")
+
+    max_body_bytes: int = Field(256 * MIB, gt=0, description="A request body other than a model, once decompressed")
+    max_model_bytes: int = Field(2048 * MIB, gt=0, description="An ONNX or TFLite file, once decompressed")
+    max_operations: int = Field(100_000, gt=0, description="Operations in a graph")
+    max_run_bytes: int = Field(4096 * MIB, gt=0, description="The weights and live tensors of one run")
+    max_run_seconds: float = Field(600, gt=0, description="From accepting a run to its end")
+    max_run_attempts: int = Field(3, gt=0, description="Workers that may die under one run before it fails")
+    max_queued_runs: int = Field(1000, gt=0, description="Unfinished runs on one replica")
+    prepared_bytes: int = Field(2048 * MIB, gt=0, description="Prepared steps that a worker keeps")
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        """Flags that are None were not given, and leave the variable or the default in force."""
+        try:
+            return cls(**{key: value for key, value in flags.items() if value is not None})
+        except ValidationError as error:
+            found = (f"MUSTER_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors())
+            raise Invalid(" ".join(found)) from None
+
+    @property
+    def token_file(self) -> Path:
+        return self.data_dir / "admin-token"
+
+    @property
+    def url_file(self) -> Path:
+        return self.data_dir / "url"
+
+    @property
+    def local_url(self) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"

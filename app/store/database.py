@@ -1,0 +1,134 @@
+"""Connections, transactions and migrations, on SQLite and PostgreSQL."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from app.errors import Invalid, Unavailable
+from app.extras import require
+from app.store.tables import clock
+
+Connection = sa.Connection
+_MIGRATION_LOCK = 0x6D7573746572
+_WAIT_SECONDS = 30
+_READ_CLOCK = sa.select(clock.c.version)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def id_floor(moment: datetime) -> str:
+    """Ids start with their time, so they sort by age. This sorts before every id made from that moment on."""
+    return f"{max(int(moment.timestamp() * 1e6), 0):014x}"
+
+
+def new_id() -> str:
+    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(5)}"
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = sa.make_url(url)
+        except sa.exc.ArgumentError:
+            raise Invalid("MUSTER_DATABASE_URL is not a URL such as postgresql://user:password@host/name.") from None
+        self.is_sqlite = parsed.get_backend_name() == "sqlite"
+        if self.is_sqlite:
+            self._durable, self._quick = _sqlite(parsed, "FULL"), _sqlite(parsed, "NORMAL")
+        elif parsed.get_backend_name() in ("postgresql", "postgres"):
+            require("postgres")
+            self._durable = self._quick = sa.create_engine(
+                parsed.set(drivername="postgresql+psycopg"),
+                pool_size=10,
+                max_overflow=20,
+                pool_pre_ping=True,
+                connect_args={"connect_timeout": 5},
+            )
+        else:
+            raise Invalid(f"Muster stores in SQLite or PostgreSQL, not in {parsed.get_backend_name()}.")
+        # SQLite has one writer. Its own wait for the lock sleeps and polls; this one wakes at once.
+        self._writer: contextlib.AbstractContextManager[Any] = (
+            threading.RLock() if self.is_sqlite else contextlib.nullcontext()
+        )
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Database":
+        return cls(sa.URL.create("sqlite", database=str(folder / "muster.db")).render_as_string())
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[Connection]:
+        with _outages(), self._quick.connect() as connection:
+            yield connection
+
+    @contextlib.contextmanager
+    def write(self, durable: bool = True) -> Iterator[Connection]:
+        """On SQLite, a write that is not `durable` survives a crash of the process, but maybe not a power cut."""
+        with _outages(), self._writer, (self._durable if durable else self._quick).begin() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def migrate(self) -> None:
+        """Replicas that start together take turns."""
+        with self.write() as connection:
+            if not self.is_sqlite:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            try:
+                command.upgrade(alembic_config(connection), "head")
+            except CommandError as error:
+                raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
+
+    def close(self) -> None:
+        self._durable.dispose()
+        self._quick.dispose()
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(resources.files("app.migrations")).replace("%", "%%"))
+    return config
+
+
+def version(connection: Connection) -> int:
+    return int(connection.execute(_READ_CLOCK).scalar_one())
+
+
+def tick(connection: Connection) -> int:
+    """Call it first in a transaction: it waits for every other writer of devices and models."""
+    advance = clock.update().values(version=clock.c.version + 1).returning(clock.c.version)
+    return int(connection.execute(advance).scalar_one())
+
+
+def _sqlite(url: sa.URL, synchronous: str) -> sa.Engine:
+    if url.database in (None, "", ":memory:"):
+        raise Invalid("MUSTER_DATABASE_URL must name a file: an in-memory store would lose everything.")
+    engine = sa.create_engine(url, pool_size=8, max_overflow=-1, connect_args={"timeout": _WAIT_SECONDS})
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.isolation_level = None  # Transactions begin where `write` says so.
+        for pragma in ("journal_mode=WAL", f"synchronous={synchronous}", "foreign_keys=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+@contextlib.contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
+        cause = str(getattr(error, "orig", None) or "every connection is in use").splitlines()[0]
+        raise Unavailable(f"The store cannot be used right now: {cause}") from error

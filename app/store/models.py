@@ -1,0 +1,41 @@
+"""Names and versions of stored models. Their bytes are files."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.schemas.models import ModelInfo, ModelSummary
+from app.store.database import Connection, now
+from app.store.tables import models
+
+
+def _info(row: sa.Row[Any]) -> ModelInfo:
+    return ModelInfo(name=row.name, version=row.version, digest=row.digest, uploaded_at=row.uploaded_at, **row.summary)
+
+
+def add(connection: Connection, name: str, version: int, digest: str, summary: ModelSummary) -> ModelInfo:
+    values = {"name": name, "version": version, "digest": digest, "uploaded_at": now()}
+    connection.execute(models.insert().values(**values, summary=summary.model_dump(mode="json")))
+    return ModelInfo(**values, **dict(summary))
+
+
+def versions(connection: Connection, name: str, limit: int, before: int | None = None) -> list[ModelInfo]:
+    query = sa.select(models).where(models.c.name == name).order_by(models.c.version.desc()).limit(limit)
+    return list(map(_info, connection.execute(query if before is None else query.where(models.c.version < before))))
+
+
+def find(connection: Connection, name: str, version: int | None = None) -> ModelInfo | None:
+    """The latest, if no version is given."""
+    found = versions(connection, name, 1, None if version is None else min(version, 2**31 - 2) + 1)
+    return found[0] if found and version in (None, found[0].version) else None
+
+
+def latest(connection: Connection, limit: int, after: str = "") -> list[ModelInfo]:
+    other = models.alias()
+    newest = sa.select(sa.func.max(other.c.version)).where(other.c.name == models.c.name).scalar_subquery()
+    query = sa.select(models).where(models.c.version == newest, models.c.name > after)
+    return list(map(_info, connection.execute(query.order_by(models.c.name).limit(limit))))
+
+
+def remove(connection: Connection, name: str) -> bool:
+    return connection.execute(models.delete().where(models.c.name == name)).rowcount > 0

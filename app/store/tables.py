@@ -1,0 +1,202 @@
+"""The tables. A change here needs a migration; a test checks that the two agree."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, Table, UniqueConstraint
+
+from app.capability.device import DeviceStatus, DeviceType
+from app.graph.types import OperandType
+from app.schemas.placements import RunStatus
+from app.schemas.tokens import Role
+
+metadata = sa.MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ck": "ck_%(table_name)s_%(constraint_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+class Moment(sa.TypeDecorator[datetime]):
+    """A time in UTC. SQLite forgets the zone, and PostgreSQL answers in the session's."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+def _required(name: str, *arguments: Any, **options: Any) -> Column[Any]:
+    return Column(name, *arguments, nullable=False, **options)
+
+
+def _one_of(column: str, values: Any) -> CheckConstraint:
+    return CheckConstraint(f"{column} IN ({', '.join(repr(value.value) for value in values)})", name=column)
+
+
+def _ratio(column: str) -> CheckConstraint:
+    """Finite and above zero once rounded to float32. PostgreSQL sorts NaN above everything, so it fails too."""
+    return CheckConstraint(f"{column} > 7.006492321624085e-46 AND {column} < 3.4028235677973366e38", name=column)
+
+
+_DATA_TYPES = [kind for kind in OperandType if kind is not OperandType.SUBGRAPH]
+_NAME, _TEXT, _ID, _DIGEST, _WORD = (sa.String(length) for length in (128, 255, 32, 64, 16))
+_SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_JSON = sa.JSON(none_as_null=True)
+
+# One row. Every write that can change a plan advances it, so a replica sees with one query whether its view is
+# current. Its row lock also puts those writes in one order.
+clock = Table("clock", metadata, Column("id", sa.Integer, primary_key=True), _required("version", sa.BigInteger))
+
+devices = Table(
+    "devices",
+    metadata,
+    Column("id", _SERIAL, primary_key=True),
+    _required("name", _NAME, unique=True),
+    _required("type", _WORD),
+    Column("vendor", _TEXT),
+    Column("product", _TEXT),
+    Column("host", _TEXT),
+    _required("labels", _JSON),
+    _required("status", _WORD),
+    _required("has_worker", sa.Boolean),
+    Column("quarantine", sa.Text),
+    Column("revision", sa.Integer),
+    Column("baseline", sa.Integer),
+    # A removed device keeps its row and history, so that a revision number never means two documents.
+    _required("removed", sa.Boolean),
+    _required("changed", sa.BigInteger, index=True),
+    _one_of("type", DeviceType),
+    _one_of("status", DeviceStatus),
+)
+
+_RELAXED = [f"relaxed_{kind}_{figure}" for kind in ("scalar", "tensor") for figure in ("exec_time", "power_usage")]
+revisions = Table(
+    "revisions",
+    metadata,
+    Column("device_id", ForeignKey("devices.id"), primary_key=True),
+    Column("number", sa.Integer, primary_key=True),
+    _required("digest", _DIGEST),
+    _required("document", _JSON),
+    Column("driver_version", _TEXT),
+    *(Column(name, sa.Double) for name in _RELAXED),
+    _required("uploaded_at", Moment),
+    _required("uploaded_by", _NAME),
+    CheckConstraint("number > 0", name="number"),
+    *map(_ratio, _RELAXED),
+)
+
+
+def _of_revision() -> list[Any]:
+    return [
+        _required("device_id", _SERIAL),
+        _required("revision", sa.Integer),
+        sa.ForeignKeyConstraint(["device_id", "revision"], ["revisions.device_id", "revisions.number"]),
+    ]
+
+
+# The key is the order: a type cannot repeat, and rows have no position that could disagree with it.
+operand_performance = Table(
+    "operand_performance",
+    metadata,
+    *_of_revision(),
+    _required("type", sa.Integer),
+    _required("exec_time", sa.Double),
+    _required("power_usage", sa.Double),
+    sa.PrimaryKeyConstraint("device_id", "revision", "type"),
+    _one_of("type", _DATA_TYPES),
+    _ratio("exec_time"),
+    _ratio("power_usage"),
+)
+
+timings = Table(
+    "timings",
+    metadata,
+    *_of_revision(),
+    _required("position", sa.Integer),
+    _required("op", _TEXT),
+    _required("type", sa.Integer),
+    Column("variant", _TEXT),
+    _required("bytes", sa.BigInteger),
+    Column("flops", sa.BigInteger),
+    _required("us", sa.Double),
+    sa.PrimaryKeyConstraint("device_id", "revision", "position"),
+    _one_of("type", _DATA_TYPES),
+    CheckConstraint("bytes >= 0 AND us >= 0 AND us <= 1e30", name="figures"),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("digest", _DIGEST, primary_key=True),
+    _required("name", _NAME),
+    _required("role", _WORD),
+    Column("devices", _NAME),
+    _required("created_at", Moment),
+    Column("revoked_at", Moment),
+    _one_of("role", Role),
+    Index(
+        None,
+        "name",
+        unique=True,
+        sqlite_where=sa.text("revoked_at IS NULL"),
+        postgresql_where=sa.text("revoked_at IS NULL"),
+    ),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("name", _NAME, primary_key=True),
+    Column("version", sa.Integer, primary_key=True),
+    _required("digest", _DIGEST),
+    _required("summary", _JSON),
+    _required("uploaded_at", Moment),
+    CheckConstraint("version > 0", name="version"),
+)
+
+placements = Table(
+    "placements",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("created_at", Moment),
+    _required("created_by", _NAME),
+    Column("model", _NAME),
+    Column("version", sa.Integer),
+    _required("graph_digest", _DIGEST),
+    _required("device", _NAME),
+    Column("estimated_us", sa.Double),
+    # The whole answer, which names the revision of each device that it uses.
+    _required("answer", sa.Text),
+    Column("idempotency_key", _DIGEST),
+    Column("request_digest", _DIGEST),
+    UniqueConstraint("idempotency_key"),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("placement_id", ForeignKey("placements.id"), index=True),
+    _required("status", _WORD),
+    # The replica that drives it; null once it has ended.
+    Column("owner", _ID, index=True),
+    _required("adoptions", sa.Integer),
+    _required("options", _JSON),
+    _required("created_at", Moment),
+    _required("deadline", Moment),
+    Column("finished_at", Moment),
+    # The inputs until it ends, and then the outputs. Large ones are files, named here by digest.
+    Column("tensors", sa.LargeBinary),
+    Column("tensors_digest", _DIGEST),
+    Column("result", _JSON),
+    _one_of("status", RunStatus),
+)
+
+replicas = Table("replicas", metadata, Column("id", _ID, primary_key=True), _required("beats", sa.BigInteger))

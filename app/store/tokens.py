@@ -1,0 +1,45 @@
+"""Tokens. They are long and random, so a plain SHA-256 is as safe to store as a slow hash."""
+
+import hashlib
+
+import sqlalchemy as sa
+
+from app.schemas.tokens import TokenInfo, TokenRequest
+from app.store.database import Connection, now
+from app.store.tables import tokens
+
+_ACTIVE = sa.select(*(tokens.c[name] for name in TokenInfo.model_fields)).where(tokens.c.revoked_at.is_(None))
+
+
+def digest_of(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def add(connection: Connection, request: TokenRequest, secret: str) -> TokenInfo:
+    info = TokenInfo(**dict(request), created_at=now())
+    connection.execute(tokens.insert().values(**dict(info), digest=digest_of(secret)))
+    return info
+
+
+def find(connection: Connection, digest: str) -> TokenInfo | None:
+    row = connection.execute(_ACTIVE.where(tokens.c.digest == digest)).mappings().first()
+    return row and TokenInfo(**row)
+
+
+def named(connection: Connection, name: str) -> TokenInfo | None:
+    row = connection.execute(_ACTIVE.where(tokens.c.name == name)).mappings().first()
+    return row and TokenInfo(**row)
+
+
+def was_issued(connection: Connection, secret: str) -> bool:
+    return connection.scalar(sa.select(tokens.c.name).where(tokens.c.digest == digest_of(secret))) is not None
+
+
+def listed(connection: Connection, limit: int, after: str) -> list[TokenInfo]:
+    query = _ACTIVE.where(tokens.c.name > after).order_by(tokens.c.name).limit(limit)
+    return [TokenInfo(**row) for row in connection.execute(query).mappings()]
+
+
+def revoke(connection: Connection, name: str) -> bool:
+    query = tokens.update().where(tokens.c.name == name, tokens.c.revoked_at.is_(None))
+    return connection.execute(query.values(revoked_at=now())).rowcount > 0
