@@ -61,7 +61,7 @@ class Client:
         self.url = url if "://" in url else f"http://{url}"
         try:
             on_this_machine = urlsplit(self.url).hostname in _LOOPBACK
-            token = token or (settings.token and settings.token.get_secret_value())
+            token = token or (settings.token.get_secret_value() if settings.token else None)
             if not token and on_this_machine:  # The admin token never leaves this machine unasked.
                 token = (
                     settings.admin_token.get_secret_value() if settings.admin_token else _local(settings, "token_file")

@@ -38,7 +38,7 @@ async def authenticate(request: Request, secret: str | None) -> TokenInfo:
 async def caller(
     request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> TokenInfo:
-    return await authenticate(request, given and given.credentials.strip())
+    return await authenticate(request, given.credentials.strip() if given else None)
 
 
 async def chunks(request: Request, limit_bytes: int, setting: str) -> AsyncIterator[bytes]:

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 
 from app.capability.curves import Curve, Timings
-from app.capability.document import FLT_MAX, Capabilities, Source, Sources, as_float32
+from app.capability.document import FLT_MAX, Capabilities, PerformanceInfo, Source, Sources, as_float32
 from app.capability.support import Support
 from app.documents import Choice
 from app.graph.ir import Array
@@ -72,7 +73,8 @@ class Profile:
             "while": document.while_performance,
         }
         table = np.full((len(ROWS), 2), FLT_MAX)
-        for key, info in [*stated.items(), *others.items()]:
+        rows: dict[Any, PerformanceInfo | None] = {**stated, **others}
+        for key, info in rows.items():
             if info is not None:
                 table[ROWS[key]] = [
                     x if as_float32(x) < FLT_MAX else FLT_MAX for x in (info.exec_time, info.power_usage)

@@ -29,7 +29,7 @@ def _clause(text: str) -> Callable[[Labels], bool]:
     if match is None or (match["absent"] and (match["sign"] or match["word"])):
         raise Invalid.at(
             "/selector",
-            f"'{text}' is not a selector clause. Use key=value, key!=value, key in (a,b), key notin (a,b), key or !key.",
+            f"'{text}' is not a selector clause. Use key=value, key!=value, key in (a,b), notin, key or !key.",
         )
     key = match["key"]
     if not (match["sign"] or match["word"]):

@@ -49,8 +49,13 @@ class Agent(Worker):
             metrics={"muster_busy": lambda _: self._turn.locked()},
             **options,
         )
-        calls = {"ping": lambda: True, "wait": self._wait, "step": self._step, "stop": self._cancel}
-        self.handlers.update({f"muster_{name}": call for name, call in {**calls, "measure": self._measure}.items()})
+        self.handlers.update(
+            muster_ping=lambda: True,
+            muster_wait=self._wait,
+            muster_step=self._step,
+            muster_stop=self._cancel,
+            muster_measure=self._measure,
+        )
 
     async def _wait(self) -> None:
         async with self._turn:

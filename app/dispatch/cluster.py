@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from distributed.comm import Comm
+from distributed.comm.core import Comm
 from distributed.core import ConnectionPool, send_recv
 from distributed.protocol.serialize import ToPickle
 

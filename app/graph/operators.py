@@ -96,11 +96,12 @@ def node_proto(operation: Operation, schema: onnx.defs.OpSchema) -> onnx.NodePro
             if key in (spec.name for spec in schema.inputs):
                 hint = f" In opset {operation.opset}, '{key}' is an input: give it as a constant operand."
             raise ValueError(f"it has no attribute '{key}'.{hint}")
-        node.attribute.append(_attribute_proto(key, value, int(specs[key].type)))
+        node.attribute.append(_attribute_proto(key, value, specs[key].type))
     return node
 
 
-def _attribute_proto(key: str, value: Any, kind: Any) -> onnx.AttributeProto:
+def _attribute_proto(key: str, value: Any, declared: Any) -> onnx.AttributeProto:
+    kind = declared.value
     try:
         if kind == onnx.AttributeProto.FLOAT:
             value = float(value)

@@ -47,7 +47,7 @@ def plan(field: Field, problem: Problem, priced: Priced, search: Search) -> Plan
     weights = workload.reference_us[workload.kind_of]
     work: Counter[int] = Counter()
     for step in priced.steps:
-        work[step.device] += weights[list(step.operations)].sum()  # type: ignore[assignment]
+        work[step.device] += weights[list(step.operations)].sum()
     used = [devices[at] for at, _ in work.most_common()]
     timed = _figure(field, priced.us) is not None
 

@@ -139,7 +139,7 @@ class Compiler:
             results = kernel.emit(node.builder, node)
         except Declined:
             return None
-        listed = list(results) if isinstance(results, list | tuple) else [results]
+        listed: list[Any] = list(results) if isinstance(results, list | tuple) else [results]
         for operand, value in zip(node.outputs, listed, strict=False):
             if operand.name and (value.shape, value.dtype) != (operand.shape, carrier(operand.dtype)):
                 raise ValueError(f"its result is {value.dtype}{list(value.shape)}, not {operand.describe()}")
@@ -177,7 +177,7 @@ class Compiler:
                 block = self._arena.block_of(x)
                 last_use = self._uses[name] == node.operation.inputs.count(name)
                 if block and block.holders == 1 and last_use and is_dense(x) and getattr(x.flags, "writeable", True):
-                    return x  # type: ignore[no-any-return]
+                    return x
         return None
 
     def _place_in_concat(self, node: Node, like: Array) -> Array | None:

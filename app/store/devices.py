@@ -13,9 +13,12 @@ from app.schemas.devices import Revision, RevisionInfo
 from app.store.database import Connection, now
 from app.store.tables import devices, operand_performance, revisions, timings
 
-_FRESH = {
+_FRESH: dict[str, Any] = {
     **dict.fromkeys(("vendor", "product", "host", "quarantine", "revision", "baseline")),
-    "labels": {}, "status": DeviceStatus.UNKNOWN, "has_worker": False, "removed": False,
+    "labels": {},
+    "status": DeviceStatus.UNKNOWN,
+    "has_worker": False,
+    "removed": False,
 }
 _CURRENT = sa.and_(revisions.c.device_id == devices.c.id, revisions.c.number == devices.c.revision)
 _HISTORY = revisions.join(devices, revisions.c.device_id == devices.c.id)
@@ -119,7 +122,7 @@ def revision(connection: Connection, name: str, number: int | None = None) -> Re
     wanted = revisions.c.number == (devices.c.revision if number is None else number)
     query = sa.select(*_ABOUT, revisions.c.document.label("capabilities")).select_from(_HISTORY)
     row = connection.execute(query.where(devices.c.name == name, wanted)).mappings().first()
-    return row and Revision(**row)
+    return Revision(**row) if row else None
 
 
 def history(connection: Connection, name: str, limit: int, before: int | None = None) -> list[RevisionInfo]:

@@ -66,6 +66,7 @@ class Files:
     """A local folder by default. With object storage, the local folder is a cache of it."""
 
     def __init__(self, url: str | None, data_dir: Path) -> None:
+        self._root: str
         remote, self._root = fsspec.url_to_fs(url) if url else (None, str(data_dir / "files"))
         self._remote = None if isinstance(remote, LocalFileSystem) else remote
         self._folder = data_dir / "cache" if self._remote else Path(self._root)

@@ -9,7 +9,7 @@ from app.store.database import Connection, now
 from app.store.tables import models
 
 
-def _info(row: sa.Row[Any]) -> ModelInfo:
+def _info(row: sa.Row[*tuple[Any, ...]]) -> ModelInfo:
     return ModelInfo(name=row.name, version=row.version, digest=row.digest, uploaded_at=row.uploaded_at, **row.summary)
 
 

@@ -26,7 +26,7 @@ def add(connection: Connection, stored: StoredPlacement, created_by: str) -> Non
 
 def find(connection: Connection, placement_id: str) -> StoredPlacement | None:
     row = connection.execute(sa.select(placements).where(placements.c.id == placement_id)).first()
-    return row and StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest)
+    return StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest) if row else None
 
 
 def recent(connection: Connection, limit: int, before: str | None, model: str | None = None) -> list[PlacementInfo]:

@@ -70,7 +70,7 @@ def finish(connection: Connection, run: Run, outputs: Held, owner: str) -> bool:
     return connection.execute(_OWNED, {"run": run.id, "replica": owner, **values}).rowcount == 1
 
 
-def _run(row: sa.Row[Any]) -> Run:
+def _run(row: sa.Row[*tuple[Any, ...]]) -> Run:
     about = {name: getattr(row, name) for name in ("id", "status", "created_at", "finished_at", "model", "device")}
     return Run(**about, placement=row.placement_id, estimated_us=row.estimated_us, **(row.result or {}))
 

@@ -23,12 +23,12 @@ def add(connection: Connection, request: TokenRequest, secret: str) -> TokenInfo
 
 def find(connection: Connection, digest: str) -> TokenInfo | None:
     row = connection.execute(_ACTIVE.where(tokens.c.digest == digest)).mappings().first()
-    return row and TokenInfo(**row)
+    return TokenInfo(**row) if row else None
 
 
 def named(connection: Connection, name: str) -> TokenInfo | None:
     row = connection.execute(_ACTIVE.where(tokens.c.name == name)).mappings().first()
-    return row and TokenInfo(**row)
+    return TokenInfo(**row) if row else None
 
 
 def was_issued(connection: Connection, secret: str) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def convolve(b: Builder, x: Array, filters: Array, window: Window, groups: int) 
     if groups > 1 and filters.shape[-2] == 1:
         _depthwise(b, x, filters, window, borders, out)
     elif math.prod(window.kernel) == 1 and not any(map(any, borders)):
-        pixels = _patches(b, x, window)[(..., *[0] * len(window.kernel), slice(None))]
+        pixels = _patches(b, x, window)
         _grouped_product(b, b.reshape(pixels, (-1, groups, filters.shape[-2])), _matrices(b, filters, groups), out)
     elif groups == 1 and x.shape[-1] <= _FEW_CHANNELS:
         _by_planes(b, x, filters, window, borders, out)
@@ -144,7 +145,7 @@ def _depthwise(
     rows = np.moveaxis(patches, rank, -2)
     if window.strides[-1] > 1 and width > 1 and channels < _LONG_ROW:
         rows = np.moveaxis(_patches(b, x, _along_last_axis(window, x.shape[1:-2])), rank, -2)
-        rows = b.contiguous(rows)[(slice(None), *[slice(None)] * (rank - 1), *[0] * (rank - 1))]
+        rows = b.contiguous(rows).squeeze(tuple(range(rank, 2 * rank - 1)))
         steps = [stride * step for stride, step in zip(rows.strides[1:rank], window.strides, strict=False)]
         reaches = [stride * step for stride, step in zip(rows.strides[1:rank], window.dilations, strict=False)]
         shape = (len(x), *window.outputs[:-1], *window.kernel, width, channels)
@@ -198,7 +199,7 @@ def _scattered(b: Builder, x: Array, filters: Array, window: Window, groups: int
     else:
         b.copy(out, 0)
         for tap in itertools.product(*map(range, window.kernel)):
-            at = (..., *tap, slice(None), slice(None))
+            at: Any = (..., *tap, slice(None), slice(None))
             b.apply(b.xp.add, targets[at], products[at], out=targets[at])
     for axis, ((before, _), size) in enumerate(zip(window.pads, sizes, strict=True), 1):
         out = along(out, axis, slice(before, before + size))

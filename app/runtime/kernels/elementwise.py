@@ -5,12 +5,33 @@ from app.runtime.builder import Builder
 from app.runtime.node import Declined, Node, kernel
 
 _UFUNCS = {
-    "Add": "add", "Sub": "subtract", "Mul": "multiply", "Neg": "negative", "Abs": "absolute", "Sign": "sign",
-    "Sqrt": "sqrt", "Exp": "exp", "Log": "log", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Tanh": "tanh",
-    "Floor": "floor", "Ceil": "ceil", "Round": "rint", "Reciprocal": "reciprocal", "IsNaN": "isnan",
-    "Equal": "equal", "Greater": "greater", "GreaterOrEqual": "greater_equal",
-    "Less": "less", "LessOrEqual": "less_equal",
-    "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor", "Not": "logical_not",
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Abs": "absolute",
+    "Sign": "sign",
+    "Sqrt": "sqrt",
+    "Exp": "exp",
+    "Log": "log",
+    "Sin": "sin",
+    "Cos": "cos",
+    "Tan": "tan",
+    "Tanh": "tanh",
+    "Floor": "floor",
+    "Ceil": "ceil",
+    "Round": "rint",
+    "Reciprocal": "reciprocal",
+    "IsNaN": "isnan",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "Not": "logical_not",
 }
 _VARIADIC = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
 
@@ -34,7 +55,7 @@ def divide(b: Builder, node: Node) -> Array:
 def variadic(b: Builder, node: Node) -> Array:
     total, *others = node.inputs
     if not others:
-        return total  # type: ignore[no-any-return]
+        return total
     out = node.result(*node.inputs) if len(others) == 1 else node.result()
     for other in others:
         total = b.apply(getattr(b.xp, _VARIADIC[node.operation.op]), total, other, out=out)
@@ -59,7 +80,7 @@ def clip(b: Builder, node: Node) -> Array:
     x = node.inputs[0]
     low, high = (node.attribute(key) if (y := node.input(at)) is None else y for at, key in ((1, "min"), (2, "max")))
     if low is None and high is None:
-        return x  # type: ignore[no-any-return]
+        return x
     if low is None or high is None:
         function, bound = (b.xp.minimum, high) if low is None else (b.xp.maximum, low)
         return b.apply(function, x, bound, out=node.result(x))

@@ -111,7 +111,7 @@ def concat(b: Builder, node: Node) -> Array:
 @kernel("DepthToSpace")
 def depth_to_space(b: Builder, node: Node) -> Array:
     x, size = node.inputs[0], node.attribute("blocksize")
-    n, channels, height, width = node.shape[0], node.shape[1], *x.shape[2:]
+    (n, channels), (height, width) = node.shape[:2], x.shape[2:]
     if node.attribute("mode", "DCR") == "DCR":
         blocks = b.reshape(x, (n, size, size, channels, height, width)).transpose(0, 3, 4, 1, 5, 2)
     else:

@@ -1,5 +1,7 @@
 """Nearest and linear resizing, one axis at a time, from tables worked out at compile time."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from app.graph.ir import Array
@@ -7,7 +9,7 @@ from app.runtime.builder import Builder
 from app.runtime.node import Declined, Node, kernel
 from app.runtime.views import memory_order
 
-_NEAREST = {
+_NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,

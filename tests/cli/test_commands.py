@@ -1,0 +1,56 @@
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+
+from app.api import examples
+from tests.support.documents import capabilities
+from tests.support.processes import Server, eventually, free_port
+
+
+def test_upload_list_show_and_remove(sqlite_server, name, tmp_path):
+    cli, file = sqlite_server.cli, tmp_path / "device.json"
+    file.write_text(json.dumps(capabilities(driverVersion="[bold]1\x1b[2J")), encoding="utf-16")
+    assert cli("upload", name, file, "--type", "gpu", "--label", f"{name}=1").returncode == 0
+    assert json.loads(cli("devices", "--selector", name, "--json").stdout)[0]["type"] == "GPU"
+    assert "[bold]1\\x1b[2J" in cli("devices", "show", name).stdout
+    assert cli("devices", "remove", name).stdout == f"Removed {name}.\n"
+
+
+def test_exit_statuses(sqlite_server, name):
+    refused = sqlite_server.cli("upload", name, "-", stdin=json.dumps(capabilities(0)))
+    assert (refused.returncode, "execTime" in refused.stderr) == (2, True)
+    assert sqlite_server.http.get(f"/v1/devices/{name}").status_code == 404
+    assert sqlite_server.cli("devices", url=f"http://127.0.0.1:{free_port()}").returncode == 3
+
+
+def test_run_reads_and_writes_numpy_files(sqlite_server, name, tmp_path):
+    (tmp_path / f"{name}.json").write_text(json.dumps(examples.GRAPH))
+    np.save(tmp_path / "x.npy", [-5.0, 0, 5])
+    arguments = ["--input", f"x={tmp_path}/x.npy", "-o", tmp_path / "out.npz", "--require-worker"]
+    assert "Best: local-0" in sqlite_server.cli("run", tmp_path / f"{name}.json", *arguments).stdout
+    assert np.load(tmp_path / "out.npz")["y"].tolist() == [0, 1, 6]
+    assert "SUCCEEDED" in sqlite_server.cli("run", name, "--random").stdout
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, app.cli.main; print({'numpy', 'pydantic', 'httpx', 'onnx'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_the_demo_needs_no_setup_and_ctrl_c_leaves_nothing_behind(tmp_path):
+    with Server(tmp_path, "demo", admin_token=None) as demo:
+        eventually(lambda: "Muster is ready" in demo.log)
+        assert "Best: example-phone" in demo.log
+        assert "@@@@@@@@" in demo.log
+        assert (tmp_path / "data/admin-token").stat().st_mode & 0o777 == 0o600
+        assert "example-phone-npu" in demo.cli("devices", url=None, token=None).stdout
+        children = demo.process.children(recursive=True)
+        for process in [demo.process, *children]:
+            process.send_signal(signal.SIGINT)
+        demo.process.wait(30)
+        eventually(lambda: not any(x.is_running() and x.status() != psutil.STATUS_ZOMBIE for x in children))
+        assert "Traceback" not in demo.log

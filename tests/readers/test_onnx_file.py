@@ -1,0 +1,78 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from onnx.helper import make_node
+
+from app.errors import InvalidGraph, MusterError, UnknownFormat
+from app.readers.external import gathered
+from tests.support.documents import onnx_model, resolved, run
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def dense():
+    weights = np.arange(3 * 4096, dtype=np.float32).reshape(3, -1)
+    return onnx_model([make_node("MatMul", ["x", "w"], ["y"])], {"x": X}, ["y"], {"w": weights}), X @ weights
+
+
+def test_large_weights_are_views_of_the_file():
+    model, expected = dense()
+    model.graph.input.append(helper.make_tensor_value_info("w", TensorProto.FLOAT, [3, 4096]))
+    content = model.SerializeToString()
+    graph = resolved(content)
+    assert (graph.inputs, graph.operations[0].name) == (("x",), "MatMul_0")
+    assert np.shares_memory(graph.operands["w"].data, np.frombuffer(content, np.uint8))
+    assert np.array_equal(run(content, x=X)["y"], expected)
+
+
+def test_external_data_is_never_opened_but_can_be_gathered(tmp_path):
+    model, expected = dense()
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights.bin")
+    with pytest.raises(InvalidGraph, match="opens no paths"):
+        resolved((tmp_path / "m.onnx").read_bytes())
+    assert np.array_equal(run(gathered(tmp_path / "m.onnx"), x=X)["y"], expected)
+
+
+def test_shape_arithmetic_folds_once_sizes_are_known():
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Constant", [], ["order"], value_ints=[1, 0]),
+        make_node("Gather", ["shape", "order"], ["swapped"]),
+        make_node("Reshape", ["x", "swapped"], ["y"], name="turn"),
+    ]
+    model = onnx_model(nodes, {"x": X}, ["y"])
+    for dim in model.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = "?"
+    assert [x.name for x in resolved(model, {"x": [2, 3]}).operations] == ["turn"]
+    assert np.array_equal(run(model, x=X)["y"], X.reshape(3, 2))
+
+
+def test_a_loop_whose_state_grows():
+    value = helper.make_empty_tensor_value_info
+    nodes = [make_node("Concat", ["state", "x"], ["longer"], axis=0), make_node("Identity", ["go"], ["again"])]
+    body = helper.make_graph(
+        nodes, "body", [*map(value, ["i", "go", "state"])], [*map(value, ["again", "longer", "i"])]
+    )
+    inputs = {"x": X, "n": np.array(3)}
+    outputs = run(
+        onnx_model([make_node("Loop", ["n", "", "x"], ["y", "trips"], body=body)], inputs, ["y", "trips"]), **inputs
+    )
+    assert np.array_equal(outputs["y"], np.tile(X, (4, 1)))
+    assert outputs["trips"].tolist() == [0, 1, 2]
+
+
+def test_old_meanings_are_refused_and_old_softmax_flattens():
+    with pytest.raises(InvalidGraph, match="version_converter"):
+        resolved(onnx_model([make_node("Add", ["x", "x"], ["y"])], {"x": X}, ["y"], opset=6))
+    y = run(onnx_model([make_node("Softmax", ["x"], ["y"], axis=0)], {"x": X}, ["y"], opset=11), x=X)["y"]
+    assert y.sum() == pytest.approx(1)
+
+
+def test_a_file_cut_anywhere_is_refused_cleanly():
+    content = dense()[0].SerializeToString()
+    for length in [*range(60), *range(60, len(content) - 30, 997)]:
+        with pytest.raises(MusterError):
+            resolved(content[:length])
+    with pytest.raises(UnknownFormat, match="git lfs pull"):
+        resolved(b"version https://git-lfs.github.com/spec/v1\n")
