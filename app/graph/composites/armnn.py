@@ -1,0 +1,1 @@
+"""Arm NN's layers that no ONNX operator expresses."""

@@ -1,0 +1,1 @@
+"""The quantized `com.microsoft` operators."""

@@ -1,0 +1,1 @@
+"""TFLite's operators that no single ONNX operator expresses."""

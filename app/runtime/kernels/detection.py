@@ -1,0 +1,1 @@
+"""TFLite's post-processing for box detectors."""

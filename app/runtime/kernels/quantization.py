@@ -1,0 +1,1 @@
+"""ONNX's own quantizing operators, which take their scales as inputs."""
