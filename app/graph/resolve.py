@@ -11,6 +11,7 @@ from app.graph.expand import as_seen_by, expand, is_known, is_plain
 from app.graph.fold import fold
 from app.graph.infer import infer
 from app.graph.ir import Graph, Operand, Operation, Shape, describe_shape
+from app.graph.quantized import fuse_quantized
 from app.graph.sketch import NeedsRuntime, Sketch
 from app.graph.structure import pruned
 from app.graph.tensors import MAX_RANK
@@ -24,7 +25,8 @@ _CHOOSE_THEIR_TYPE = ("DequantizeLinear", "Cast", "CastLike")
 def resolve(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """The graph for inputs of these shapes. A resolved graph can be resolved again, for more shapes."""
     bound = {name: _bound(graph, name, shape) for name, shape in (shapes or {}).items()}
-    return _Resolver().graph(graph, bound, {})
+    # Subgraphs are left raw here: each is resolved as a graph of its own when it runs.
+    return fuse_quantized(_Resolver().graph(graph, bound, {}))
 
 
 def _bound(graph: Graph, name: str, shape: Sequence[int]) -> Operand:
