@@ -31,6 +31,10 @@ def infer(operation: Operation, inputs: Inputs) -> list[Operand]:
     elif operation.op == "Range":
         # Exporters write its bounds as lists of one element, and every runtime accepts that.
         inputs = [_as_scalar(x) if x and x.shape == (1,) else x for x in inputs]
+    elif operation.op == "Pad" and len(inputs) > 3 and (axes := inputs[3]) and axes.dtype == np.int32:
+        # The schema allows these axes, but its inference reads only int64.
+        data = None if axes.data is None else axes.data.astype(np.int64)
+        inputs = [*inputs[:3], replace(axes, dtype=np.dtype("int64"), data=data), *inputs[4:]]
     key = (
         operation.op,
         operation.opset,
@@ -85,6 +89,9 @@ def _infer(operation: Operation, inputs: Inputs) -> list[Operand]:
     first = inputs[0] if inputs else None
     if first and not schema.has_type_and_shape_inference_function and outputs[0].dtype is None:
         outputs[0] = replace(outputs[0], dtype=first.dtype)
+    if first and operation.op == "Dropout" and operation.opset < 10:
+        # Its mask, like the input in those opsets, is left without a type.
+        outputs[1:] = [Operand(mask.name, first.dtype, first.shape) for mask in outputs[1:]]
     _check_result(operation, inputs, outputs[0], inferred.get("o0"))
     return outputs
 

@@ -1,6 +1,9 @@
 """Which operators exist, and the bridge between our records and ONNX's schemas, protos and reference code."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -138,6 +141,9 @@ def reference(operation: Operation, inputs: Sequence[Operand | None]) -> Callabl
     """ONNX's reference code for one operation: values in (None where left out), values out."""
     from onnx.reference import ReferenceEvaluator  # Slow to import, and many graphs never need it.
 
+    if operation.op == "Hardmax" and operation.opset < 13:
+        return _on_rows(operation, inputs)
+    operation = _as_implemented(operation)
     schema = schema_of(operation.op, operation.opset)
     assert schema is not None
     node = node_proto(operation, schema)
@@ -155,3 +161,49 @@ def reference(operation: Operation, inputs: Sequence[Operand | None]) -> Callabl
         return [next(results) if name else None for name in operation.outputs]
 
     return call
+
+
+def _as_implemented(operation: Operation) -> Operation:
+    """The same operation in a form that the reference code has, and reads as it was meant."""
+    op, opset, attributes = operation.op, operation.opset, operation.attributes
+    if op == "Scatter":
+        return replace(operation, op="ScatterElements", opset=11)
+    if op == "RoiAlign" and opset < 16:
+        # The reference code would apply the later default, which shifts by half a pixel.
+        stated = {**attributes, "coordinate_transformation_mode": "output_half_pixel"}
+        return replace(operation, opset=16, attributes=stated)
+    return replace(operation, opset=_implemented_opset(op, opset))
+
+
+@lru_cache(maxsize=4096)
+def _implemented_opset(op: str, opset: int) -> int:
+    """This opset, or if the reference code begins later, the first that only adds to the operator."""
+    from onnx.reference import ReferenceEvaluator
+    from onnx.reference.op_run import RuntimeContextError
+    from onnx.reference.ops import load_op
+
+    def signature(version: int) -> set[tuple[Any, ...]]:
+        schema = schema_of(op, version)
+        if schema is None:
+            return set()
+        defaults = {(name, spec.default_value.SerializeToString()) for name, spec in schema.attributes.items()}
+        return defaults | {(index, spec.name) for index, spec in enumerate(schema.inputs)}
+
+    schema = schema_of(op, opset)
+    if schema is None or schema.domain:
+        return opset
+    for later in range(opset, NEWEST_OPSET + 1):
+        if not signature(opset) <= signature(later):
+            break
+        with suppress(RuntimeError):
+            with suppress(RuntimeContextError):  # A function of the input types, which only the evaluator knows.
+                load_op("", op, later, evaluator_cls=ReferenceEvaluator)
+            return later
+    return opset
+
+
+def _on_rows(operation: Operation, inputs: Sequence[Operand | None]) -> Callable[..., list[Any]]:
+    """Before opset 13 the tensor was flattened into a matrix at the axis, which the reference code overlooks."""
+    axis, untyped = attribute(operation, "axis"), [x and replace(x, shape=None) for x in inputs]
+    along_rows = reference(replace(operation, opset=13, attributes={"axis": -1}), untyped)
+    return lambda x: [along_rows(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])))[0].reshape(x.shape)]

@@ -1,10 +1,15 @@
 """The geometry of a sliding window, for convolutions and poolings."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.graph.ir import Operation
 from app.graph.operators import attribute
+
+# With fewer channels the transforms cost more than they save; with fewer tiles, reading the larger weights does.
+_WINOGRAD_MIN_CHANNELS = 32
+_WINOGRAD_MIN_TILES = 36
 
 
 @dataclass(frozen=True)
@@ -44,3 +49,13 @@ class Window:
         """The padding that the windows really touch."""
         axes = zip(self.pads, self.reach, inputs, strict=True)
         return [(before, max(far - before - size, 0)) for (before, _), far, size in axes]
+
+
+def winograd_tile(window: Window, channels: int, filters: int) -> int | None:
+    """The side of the output tile for an ungrouped convolution, or None where the direct method is better."""
+    plain = window.kernel == (3, 3) and window.strides == window.dilations == (1, 1)
+    if plain and min(channels, filters) >= _WINOGRAD_MIN_CHANNELS:
+        for tile in (4, 2):
+            if math.prod(math.ceil(size / tile) for size in window.outputs) >= _WINOGRAD_MIN_TILES:
+                return tile
+    return None

@@ -135,6 +135,10 @@ class Compiler:
             return [self._slot(node.builder, operand) for operand in node.outputs]
         if node.inputs and node.inputs[0] is not None and not node.inputs[0].size and operation.op != "Concat":
             return None
+        if wanted and operation.op not in operators.RANDOM:
+            # A kernel can give a constant that the graph does not know as one, such as Dropout's mask. Steps on it
+            # happen at once, and the kernel's later steps in place must not then be repeated in each run.
+            node.builder = node.builder.on(*node.inputs)
         try:
             results = kernel.emit(node.builder, node)
         except Declined:
@@ -173,9 +177,11 @@ class Compiler:
         if slot is not None:
             return slot
         for name, x in zip(node.operation.inputs, node.inputs, strict=True):
-            if any(x is other for other in reusable) and (x.shape, x.dtype) == (node.shape, node.dtype):
+            # A value may also be another input, which the kernel reads after it has begun to write.
+            offered = sum(x is other for other in reusable) == node.operation.inputs.count(name)
+            if offered and (x.shape, x.dtype) == (node.shape, node.dtype):
                 block = self._arena.block_of(x)
-                last_use = self._uses[name] == node.operation.inputs.count(name)
+                last_use = self._uses[name] == node.operation.reads.count(name)
                 if block and block.holders == 1 and last_use and is_dense(x) and getattr(x.flags, "writeable", True):
                     return x
         return None

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from app.graph.ir import Array
-from app.graph.window import Window
+from app.graph.window import Window, winograd_tile
 from app.runtime.builder import Builder
 from app.runtime.kernels.movement import padded
 from app.runtime.kernels.products import centred, exact_float, with_affine
+from app.runtime.kernels.winograd import winograd
 from app.runtime.node import Node, kernel
 from app.runtime.views import along, channels_first, channels_last, reshaped
 
@@ -35,7 +36,7 @@ def conv_integer(b: Builder, node: Node) -> Array:
     window = Window.of(node.operation, weights.shape[:-2], x.shape[2:], node.shape[2:])
     dtype = exact_float(b, weights, weights_zero, tuple(range(weights.ndim - 1)))
     x, weights = centred(b, x, x_zero, dtype), centred(b, weights, weights_zero, dtype)
-    return b.cast(channels_first(convolve(b, x, weights, window, node.attribute("group"))), np.int32)
+    return b.cast(channels_first(convolve(b, x, weights, window, node.attribute("group"), exact=True)), np.int32)
 
 
 def _filters_last(weights: Array) -> Array:
@@ -46,12 +47,18 @@ def _biased(b: Builder, out: Array, bias: Array | None) -> Array:
     return channels_first(out if bias is None else b.apply(b.xp.add, out, bias, out=out))
 
 
-def convolve(b: Builder, x: Array, filters: Array, window: Window, groups: int) -> Array:
-    """`x` is [batch, channels, *space] and `filters` [*kernel, channels per group, filters]. Gives channels last."""
+def convolve(b: Builder, x: Array, filters: Array, window: Window, groups: int, exact: bool = False) -> Array:
+    """`x` is [batch, channels, *space] and `filters` [*kernel, channels per group, filters]. Gives channels last.
+
+    With `exact`, whole numbers give whole numbers, which rules out Winograd's method.
+    """
     x = channels_last(x)
     out = b.empty((x.shape[0], *window.outputs, filters.shape[-1]), x.dtype)
     borders = [(0, 0), *window.borders(x.shape[1:-1]), (0, 0)]
-    if groups > 1 and filters.shape[-2] == 1:
+    transformable = b.on_cpu and groups == 1 and not exact and x.dtype == np.float32 and b.is_constant(filters)
+    if transformable and (tile := winograd_tile(window, *filters.shape[-2:])) and np.isfinite(filters).all():
+        winograd(b, x, filters, window, tile, out)
+    elif groups > 1 and filters.shape[-2] == 1:
         _depthwise(b, x, filters, window, borders, out)
     elif math.prod(window.kernel) == 1 and not any(map(any, borders)):
         pixels = _patches(b, x, window)

@@ -136,12 +136,16 @@ def pad(b: Builder, node: Node) -> Array:
     widths = [(0, 0)] * x.ndim
     for at, axis in enumerate(node.parameter("axes", 3) or range(x.ndim)):
         before, after = amounts[at], amounts[at + len(amounts) // 2]
-        x = along(x, axis % x.ndim, slice(max(-before, 0), x.shape[axis] + min(after, 0)))
+        x = along(x, axis % x.ndim, slice(max(-before, 0), min(after, 0) or None))
         widths[axis] = max(before, 0), max(after, 0)
     if mode == "constant":
         value = node.input(2)
         fill = node.attribute("value", 0) if value is None or not value.size else value.reshape(())
+        if not x.size:
+            return b.copy(b.empty(node.shape, node.dtype), fill)
         return padded(b, x, widths, fill, memory_order(x)) if any(map(any, widths)) else x
+    if not x.size:
+        raise ValueError(f"the negative pads leave nothing to repeat in the mode '{mode}'")
     for axis, width in enumerate(widths):
         if any(width):
             x = b.take(x, np.pad(np.arange(x.shape[axis]), width, mode), axis)

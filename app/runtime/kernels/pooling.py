@@ -49,6 +49,14 @@ def max_pool(b: Builder, node: Node) -> Array:
     return _pooled(b, node.inputs[0], _window(node), b.xp.maximum, lowest)
 
 
+@kernel("LpPool")
+def lp_pool(b: Builder, node: Node) -> Array:
+    """The reference code shifts the windows in ceil mode."""
+    powers, p = b.apply(b.xp.absolute, node.inputs[0]), node.attribute("p")
+    total = _pooled(b, b.apply(b.xp.power, powers, p, out=powers), _window(node), b.xp.add, 0)
+    return b.apply(b.xp.power, total, 1 / p, out=total)
+
+
 @kernel("AveragePool")
 def average_pool(b: Builder, node: Node) -> Array:
     x, window = node.inputs[0], _window(node)

@@ -46,12 +46,16 @@ def gemm(b: Builder, node: Node) -> Array:
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
     if x.dtype.kind != "f" and (alpha, beta) != (1, 1):
         raise Declined
-    x, y = x.T if node.attribute("transA") else x, y.T if node.attribute("transB") else y
+    x = x.swapaxes(-1, -2) if node.attribute("transA") and x.ndim > 1 else x
+    y = y.T if node.attribute("transB") else y
     y = y if alpha == 1 else b.apply(b.xp.multiply, y, alpha)
     bias = None if bias is None or beta == 0 else bias if beta == 1 else b.apply(b.xp.multiply, bias, beta)
-    y, bias = with_affine(b, node, 1, y, bias)
-    out = b.matmul(x, y)
-    return out if bias is None else b.apply(b.xp.add, out, bias, out=out)
+    y, bias = with_affine(b, node, len(node.shape) - 1, y, bias)
+    out = product(b, x, y).reshape(node.shape)
+    if bias is None:
+        return out
+    # A product of two constants is computed once, so a run must not add to it in place.
+    return b.apply(b.xp.add, out, bias, out=b.empty_like(out) if b.is_constant(out) else out)
 
 
 def centred(b: Builder, x: Array, zero_point: Array | None, dtype: np.dtype[np.floating]) -> Array:

@@ -48,7 +48,7 @@ def _coordinates(transform: str, size: int, count: int, scale: float) -> Array:
     """Where each output element lies in the input."""
     index = np.arange(count, dtype=np.float64)
     if transform == "align_corners":
-        at = index * (size - 1) / (scale * size - 1) if count > 1 else index
+        at = index * (size - 1) / (count - 1) if count > 1 else index
     elif transform == "asymmetric":
         at = index / scale
     elif transform == "tf_half_pixel_for_nn":
