@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from app.errors import MissingExtra
 
 _MODULES = {
-    "server": ("fastapi", "uvicorn", "sqlalchemy", "alembic", "fsspec", "distributed", "cryptography", "tflite"),
+    "server": ("fastapi", "uvicorn", "sqlalchemy", "alembic", "fsspec", "distributed", "cryptography"),
     "worker": ("distributed", "cryptography"),
     "postgres": ("psycopg",),
     "cupy": ("cupy",),

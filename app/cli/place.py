@@ -8,7 +8,7 @@ import typer
 
 from app.cli.devices import Selector
 from app.cli.files import name_from, pairs, upload_model
-from app.cli.output import AsJson, connect, print_json, say, table, working
+from app.cli.output import AsJson, connect, print_json, working
 from app.errors import Invalid
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, a
 Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
 RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
-_VALUES_SHOWN = 6
 
 
 def place(
@@ -54,6 +53,8 @@ def run(
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs that are not given.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="For --random.")] = 0,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write an .npz, or an .npy for one.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Compare with a full-precision run; exit 1 if off.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Time each operation.")] = False,
     preference: Preference = None,
     relaxed: Relaxed = False,
     requires: Requires = None,
@@ -65,11 +66,10 @@ def run(
 ) -> None:
     """Place a model and run it."""
     from app.cli import arrays
-    from app.cli.plans import print_placement, print_run
+    from app.cli.plans import print_outputs, print_placement, print_run
     from app.client import outputs_of
-    from app.graph.tensors import to_values
 
-    options = _options(context)
+    options = _options(context) | {"verify": verify, "profile": profile}
     with connect() as client:
         stored = _stored(client, model)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
@@ -93,15 +93,9 @@ def run(
     if output:
         arrays.write_outputs(output, outputs)
     if not as_json:
-        say()
-        firsts = {name: to_values(array.ravel()[:_VALUES_SHOWN]) for name, array in outputs.items()}
-        shown = {
-            name: " ".join(f"{x:.5g}" if isinstance(x, float) else str(x) for x in firsts[name]) for name in firsts
-        }
-        table(
-            ("Output", "Type", "Shape", "First values"),
-            ((k, x.dtype, list(x.shape), shown[k]) for k, x in outputs.items()),
-        )
+        print_outputs(outputs)
+    if placement.run.accuracy and not placement.run.accuracy.passed:
+        raise typer.Exit(1)
 
 
 def _stored(client: "Client", model: str) -> "ModelInfo":

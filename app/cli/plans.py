@@ -1,12 +1,17 @@
 """Prints placements and runs: the answer first, then the reasons."""
 
+from collections.abc import Mapping
+
 from app.capability.reasons import Reason
 from app.cli.output import say, table
+from app.graph.ir import Array
+from app.graph.tensors import to_values
 from app.schemas.placements import Placement, Run
 from app.units import counted, duration
 
 _ROWS_SHOWN = 12
 _REASONS_SHOWN = 3
+_VALUES_SHOWN = 6
 
 
 def _where(reason: Reason) -> str:
@@ -46,3 +51,26 @@ def print_run(run: Run) -> None:
     manner = {True: "emulated: not the device's own time", False: "measured"}
     rows = ((x.device, x.worker, duration(x.us), manner[x.emulated]) for x in run.steps[:_ROWS_SHOWN])
     table(("Device", "Worker", "Time>", ""), rows)
+    if run.profile:
+        say()
+        say("Slowest operations", "bold")
+        slowest = sorted(run.profile, key=lambda time: -time.us)[:_ROWS_SHOWN]
+        table(("Operation", "Operator", "Time>"), ((x.operation, x.op, duration(x.us)) for x in slowest))
+    if run.accuracy:
+        say()
+        passed = run.accuracy.passed
+        say(f"Accuracy: {'within' if passed else 'outside'} tolerance", "bold" if passed else "bold red")
+        errors = ((x, None if x.max_error is None else f"{x.max_error:.3g}") for x in run.accuracy.outputs)
+        table(("Output", "Off>", "Of>", "Largest error>"), ((x.name, x.mismatched, x.elements, y) for x, y in errors))
+        for finding in run.accuracy.findings:
+            say(f"First {finding.kind}: {finding.operation} ({finding.op}). {finding.detail}")
+
+
+def print_outputs(outputs: Mapping[str, Array]) -> None:
+    def first_values(array: Array) -> str:
+        values = to_values(array.ravel()[:_VALUES_SHOWN])
+        return " ".join(f"{value:.5g}" if isinstance(value, float) else str(value) for value in values)
+
+    say()
+    rows = ((name, array.dtype, list(array.shape), first_values(array)) for name, array in outputs.items())
+    table(("Output", "Type", "Shape", "First values"), rows)

@@ -18,6 +18,7 @@ from app.dispatch.messages import Assignment, Identity, StepCall, StepReply
 from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooLarge
 from app.graph.work import peak_bytes
 from app.probe.performance import quick_capabilities
+from app.runtime.accuracy import verify
 from app.runtime.backend import Prepared
 from app.runtime.backends import open_backend
 from app.runtime.program import checkpoint
@@ -36,6 +37,7 @@ class Agent(Worker):
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent stops us in order.
         self._backend = open_backend(assignment.backend, assignment.threads, assignment.memory_limit_bytes)
         self._prepared: Cache[str, tuple[Prepared, int]] = Cache(assignment.prepared_bytes, lambda entry: entry[1])
+        self._memory_limit_bytes = assignment.memory_limit_bytes
         self._compute = ThreadPoolExecutor(1, "compute")
         self._turn = asyncio.Lock()
         self._current: StepCall | None = None
@@ -102,11 +104,15 @@ class Agent(Worker):
     def _run(self, call: StepCall) -> StepReply:
         checkpoint.set(self._checkpoint)
         try:
+            if call.verify is not None and call.graph is not None:
+                report = verify(call.graph, call.inputs, call.verify, call.arithmetic or {}, self._memory_limit_bytes)
+                return StepReply("done", accuracy=report)
             prepared = self._load(call)
+            times_us: dict[str, float] = {}
             prepared.prepare(call.inputs)
             start = time.perf_counter()
-            outputs = prepared.run(call.inputs)
-            return StepReply("done", outputs, (time.perf_counter() - start) * 1e6)
+            outputs = prepared.run(call.inputs, times_us if call.profile else None)
+            return StepReply("done", outputs, (time.perf_counter() - start) * 1e6, times_us)
         except MusterError as error:
             return StepReply("failed", error=(error.code, error.detail))
         except MemoryError:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from app.graph.ir import Graph
 from app.runtime.arithmetic import Arithmetic
+from app.runtime.findings import Accuracy
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class StepCall:
     seconds_left: float
     graph: Graph | None = None
     arithmetic: Mapping[str, Arithmetic] | None = None
+    profile: bool = False
+    # Given these outputs of a finished run, the worker checks them against a full-precision run of the graph.
+    verify: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -54,5 +58,7 @@ class StepReply:
     status: Literal["done", "failed", "unprepared", "busy"]
     outputs: Mapping[str, Any] = field(default_factory=dict)
     us: float = 0.0
+    operation_us: Mapping[str, float] = field(default_factory=dict)
+    accuracy: Accuracy | None = None
     # The error's code and detail.
     error: tuple[str, str] = ("", "")

@@ -49,6 +49,8 @@ class Operand:
     constant: bool = False
     # Set where storage and quantization alone would give another type: scalars, symmetric and OEM types.
     declared_type: OperandType | None = None
+    # For an input with dynamic sizes, the shape to assume when a request gives none.
+    usual_shape: tuple[int, ...] | None = None
     # An NNAPI-style extension type, as "name:id".
     extension: str | None = None
     # The serialized ONNX type of a sequence, map or optional value.

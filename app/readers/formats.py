@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from app.errors import UnknownFormat
 from app.graph.ir import Graph
-from app.readers import json_graph, onnx_file
+from app.readers import json_graph, onnx_file, tflite_file
 
 DEFAULT_MAX_OPERATIONS = 100_000
 
@@ -18,6 +18,7 @@ class Format:
 
 
 FORMATS = (
+    Format("tflite", tflite_file.recognises, tflite_file.read),
     Format("onnx", onnx_file.recognises, onnx_file.read),
     Format("json", json_graph.recognises, json_graph.read),
 )

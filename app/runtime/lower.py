@@ -149,7 +149,8 @@ class _Lowering:
     def _is_linear(self, operation: Operation, first: Operand, out: Operand) -> bool:
         per_tensor = all(x.quantization and x.quantization.axis is None for x in (first, out))
         weights = [self._graph.operands[name] for name in operation.reads[1:]]
-        linear = operation.op in _LINEAR and operation.activation is None and len(operation.inputs) <= 3
+        activated = operation.activation or operation.attributes.get("activation")
+        linear = operation.op in _LINEAR and not activated and len(operation.inputs) <= 3
         return linear and per_tensor and all(x.constant for x in weights)
 
     def _scaled_inputs(self, operation: Operation, first: Operand, out: Operand) -> list[Operand | None]:

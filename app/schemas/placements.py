@@ -5,10 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
 
-from app.documents import Answer, Choice, Count, Document, Name
+from app.documents import Answer, Choice, Count, Document, Flag, Name
 from app.graph.tensors import MAX_RANK
 from app.planning.answer import Decision
 from app.planning.options import Options
+from app.runtime.findings import Accuracy
 
 # The graph reader checks it, so that a posted graph and a stored one get the same errors.
 GraphJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "GraphDocument"})]
@@ -43,6 +44,8 @@ class GraphChoice(Document):
 
 class RunOptions(Document):
     encoding: Encoding = Field(Encoding.DATA, description="Of the outputs")
+    verify: Flag = Field(False, description="Compare the outputs with a full-precision run")
+    profile: Flag = Field(False, description="Time each operation")
     timeout_seconds: float | None = Field(None, gt=0, strict=True, description="At most MUSTER_MAX_RUN_SECONDS")
 
 
@@ -71,9 +74,19 @@ class RunError(Answer):
     detail: str
 
 
+class OperationTime(Answer):
+    operation: str
+    op: str
+    device: str
+    emulated: bool
+    us: float = Field(description="0 for a view, and for an operation that was folded into its neighbour")
+
+
 class RunResult(Answer):
     steps: list[RunStep] = []
     error: RunError | None = None
+    accuracy: Accuracy | None = None
+    profile: list[OperationTime] | None = None
 
 
 class Run(RunResult):

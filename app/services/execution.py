@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from app.dispatch.cluster import Cluster, Unreached
-from app.dispatch.messages import StepCall
+from app.dispatch.messages import StepCall, StepReply
 from app.errors import WorkerLost, error_for
 from app.graph.ir import Array
-from app.schemas.placements import Placement, Run, RunOptions, RunResult, RunStep
+from app.runtime.findings import Accuracy
+from app.schemas.placements import OperationTime, Placement, Run, RunOptions, RunResult, RunStep
 from app.services.graphs import Shaped
 from app.services.stages import Stage
 
@@ -36,29 +38,57 @@ class Execution:
         self._losses = 0
         self._values = dict(job.inputs)
         self._steps: list[RunStep] = []
+        self._times: list[OperationTime] = []
+        self._accuracy: Accuracy | None = None
 
     @property
     def result(self) -> RunResult:
         """What has happened so far."""
-        return RunResult(steps=self._steps)
+        profile = self._times if self._job.options.profile else None
+        return RunResult(steps=self._steps, accuracy=self._accuracy, profile=profile)
 
     async def outputs(self) -> dict[str, Array]:
         for stage in self._job.stages:
             await self._run(stage)
-        return {name: self._values[name] for name in self._job.shaped.graph.outputs}
+        outputs = {name: self._values[name] for name in self._job.shaped.graph.outputs}
+        if self._job.options.verify:
+            await self._verify(outputs)
+        return outputs
 
     async def _run(self, stage: Stage) -> None:
-        job, inputs = self._job, {name: self._values[name] for name in stage.graph.inputs}
+        inputs = {name: self._values[name] for name in stage.graph.inputs}
+        call = StepCall(
+            self._job.run.id, stage.key, inputs, 0, stage.graph, stage.arithmetic, self._job.options.profile
+        )
+        worker, reply = await self._call(stage.worker, call)
+        self._values |= reply.outputs
+        where: dict[str, Any] = {"device": stage.device, "emulated": stage.emulated}
+        self._steps.append(RunStep(**where, worker=worker, us=round(reply.us, 1)))
+        self._times += [
+            OperationTime(**where, operation=x.name, op=x.op, us=round(reply.operation_us[x.name], 1))
+            for x in stage.graph.operations
+            if x.name in reply.operation_us
+        ]
+
+    async def _verify(self, outputs: Mapping[str, Array]) -> None:
+        job = self._job
+        arithmetic = {name: each for stage in job.stages for name, each in (stage.arithmetic or {}).items()}
+        call = StepCall(job.run.id, "", job.inputs, 0, job.shaped.graph, arithmetic, verify=outputs)
+        # Every worker has numpy, so a lone GPU worker can check itself.
+        device = None if self._cluster.has_worker(None) else job.stages[0].worker
+        self._accuracy = (await self._call(device, call))[1].accuracy
+
+    async def _call(self, device: str | None, call: StepCall) -> tuple[str, StepReply]:
+        """The worker's name and its reply. A call whose worker dies is made again, a bounded number of times."""
         while True:
-            async with self._cluster.lease(stage.worker) as member:
+            async with self._cluster.lease(device) as member:
                 await self._on_start()
-                call = StepCall(
-                    job.run.id, stage.key, inputs, job.deadline - time.time(), stage.graph, stage.arithmetic
-                )
                 try:
                     if self._losses:  # A connection to a worker that was dead already must not count as another.
                         await self._cluster.ping(member)
-                    reply = await self._cluster.step(member, call)
+                    reply = await self._cluster.step(
+                        member, replace(call, seconds_left=self._job.deadline - time.time())
+                    )
                 except Unreached:
                     continue
                 except OSError:
@@ -71,9 +101,4 @@ class Execution:
                     ) from None
             if reply.status == "failed":
                 raise error_for(*reply.error)
-            self._values |= reply.outputs
-            worker = member.identity.name
-            self._steps.append(
-                RunStep(device=stage.device, worker=worker, emulated=stage.emulated, us=round(reply.us, 1))
-            )
-            return
+            return member.identity.name, reply

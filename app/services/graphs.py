@@ -78,6 +78,7 @@ class Graphs:
 
     def with_shapes(self, base: Shaped, shapes: Mapping[str, Sequence[int]]) -> Shaped:
         operands, inputs = base.graph.operands, base.graph.inputs
+        shapes = {**{name: usual for name in inputs if (usual := operands[name].usual_shape)}, **shapes}
         new = {x: list(shape) for x, shape in shapes.items() if x not in inputs or operands[x].shape != tuple(shape)}
         if not new:
             return base

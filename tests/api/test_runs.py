@@ -90,3 +90,21 @@ def test_a_failed_run_names_its_operation(sqlite_server):
     run = sqlite_server.client.run({"x": [1, 2], "i": [5]}, graph=lookup, require_worker=True).run
     assert (run.status, run.error.code) == ("FAILED", "RUN_FAILED")
     assert "'y'" in run.error.detail
+
+
+@pytest.mark.parametrize(
+    ("x", "passed", "findings"),
+    [
+        ([1, 2], True, []),
+        ([300, 2], False, [("overflow", "square"), ("tolerance", "square")]),
+        ([1e-5, 2], True, [("flush", "square")]),
+    ],
+)
+def test_verify_names_the_first_operation_in_trouble(sqlite_server, name, x, passed, findings):
+    sqlite_server.add(name, capabilities())
+    model = graph("size=Abs(x) square=Mul(size,size) y=Sqrt(square)", shape=[2])
+    run = sqlite_server.client.run({"x": x}, graph=model, devices=[name], relaxed=True, verify=True, profile=True).run
+    assert (run.accuracy.passed, [(x.kind, x.operation) for x in run.accuracy.findings]) == (passed, findings)
+    assert [(x.operation, x.emulated, x.us > 0) for x in run.profile] == [
+        (x, True, True) for x in ("size", "square", "y")
+    ]

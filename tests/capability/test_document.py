@@ -85,8 +85,17 @@ def test_json_that_cannot_be_kept_whole_is_refused(text):
 @pytest.mark.parametrize(
     ("selector", "matches"),
     {
-        "": True, "lab=a": True, "lab == b": False, "lab!=b": True, "rack!=1": True, "lab": True, "!lab": False,
-        "lab in (a, b),tier notin (1)": True, "lab in (b)": False, "rack notin (1)": True, "lab=a,rack": False,
+        "": True,
+        "lab=a": True,
+        "lab == b": False,
+        "lab!=b": True,
+        "rack!=1": True,
+        "lab": True,
+        "!lab": False,
+        "lab in (a, b),tier notin (1)": True,
+        "lab in (b)": False,
+        "rack notin (1)": True,
+        "lab=a,rack": False,
     }.items(),
 )
 def test_selectors(selector, matches):

@@ -8,8 +8,12 @@ from app.graph.types import OperandType
 from tests.support.documents import Q8, graph, resolved, run, tensor
 
 COMPARISONS = {
-    "Equal": operator.eq, "NotEqual": operator.ne, "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge, "Less": operator.lt, "LessOrEqual": operator.le,
+    "Equal": operator.eq,
+    "NotEqual": operator.ne,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
 }
 
 
@@ -50,3 +54,10 @@ def test_quantizing_rounds_halves_away_from_zero_and_saturates():
         "y=QuantizeLinear(x)", shape=[6], y=tensor(6, type="TENSOR_QUANT8_ASYMM_SIGNED", scale=1, zeroPoint=1)
     )
     assert run(model, x=np.float32([2.5, -2.5, 0.49999997, -0.5, 999, -999]))["y"].tolist() == [4, -2, 1, 0, 127, -128]
+
+
+def test_a_scale_does_not_fold_through_a_fused_activation():
+    quantized = tensor(1, 1, type=Q8, scale=0.01, zeroPoint=0)
+    operations = [("y", "com.microsoft.FusedGemm", "x,w", {"activation": "Tanh"})]
+    model = graph(operations, x=quantized, y=quantized, w=quantized | {"data": [100]})
+    assert run(model, x=np.uint8([[100]]))["y"].item() == round(np.tanh(1) / 0.01)
