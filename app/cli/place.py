@@ -69,7 +69,7 @@ def run(
     from app.cli.plans import print_outputs, print_placement, print_run
     from app.client import outputs_of
 
-    options = _options(context) | {"verify": verify, "profile": profile}
+    options: dict[str, Any] = _options(context) | {"verify": verify, "profile": profile}
     with connect() as client:
         stored = _stored(client, model)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:

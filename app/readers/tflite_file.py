@@ -24,7 +24,7 @@ _CUSTOM = tflite.BuiltinOperator.CUSTOM
 
 
 def recognises(content: memoryview) -> bool:
-    return content[4:8] == b"TFL3"
+    return bytes(content[4:8]) == b"TFL3"
 
 
 def read(content: memoryview, max_operations: int) -> Graph:
