@@ -16,7 +16,7 @@ from app.graph.ir import Array
 from app.schemas.common import Page
 from app.schemas.devices import DeviceInfo, Revision, RevisionInfo, Upload, WorkerInfo
 from app.schemas.models import ModelInfo
-from app.schemas.placements import Placement, Run
+from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
 from app.settings import Settings
 
@@ -163,6 +163,12 @@ class Client:
     def place(self, **request: Any) -> Placement:
         """Give `model` or `graph`."""
         return self._call(Placement, "POST", "/v1/placements", json=_camel(request))
+
+    def rank(self, cursor: str | None = None, **request: Any) -> Ranking:
+        return self._call(Ranking, "POST", "/v1/rankings", json=_camel(request), params=_camel({"cursor": cursor}))
+
+    def support(self, device: str, **request: Any) -> SupportReport:
+        return self._call(SupportReport, "POST", f"/v1/devices/{_segment(device)}/support", json=_camel(request))
 
     def run(self, inputs: Mapping[str, Any], wait: bool = True, **request: Any) -> Placement:
         """Places and runs. `outputs_of(placement.run)` gives the arrays."""

@@ -9,7 +9,18 @@ from app.api import examples
 from app.api.problems import documented
 from app.api.requests import Body, Caller, Cursor, Limit, PathName, QueryName, Services, accepts, reply
 from app.schemas.common import Page
-from app.schemas.placements import Encoding, Placement, PlacementInfo, PlacementRequest, Run, RunStatus
+from app.schemas.placements import (
+    Encoding,
+    Placement,
+    PlacementInfo,
+    PlacementRequest,
+    PlanRequest,
+    Ranking,
+    Run,
+    RunStatus,
+    SupportReport,
+    SupportRequest,
+)
 from app.services.runs import with_outputs
 from app.text import parse_json
 
@@ -37,6 +48,22 @@ async def place(hub: Services, actor: Caller, body: Body, prefer: Annotated[str,
     return await asyncio.to_thread(
         lambda: reply(placement.model_copy(update={"run": with_outputs(run, outputs, job.options.encoding)}))
     )
+
+
+@router.post("/rankings", responses=documented(400, 413), openapi_extra=accepts(PlanRequest, place=examples.PLACE))
+def rank_hosts(hub: Services, body: Body, cursor: Cursor = None) -> Ranking:
+    """Every host by its best plan, `limit` at a time. Hosts that cannot run the graph come last, with the cause."""
+    return hub.planner.rank(PlanRequest.parse(parse_json(body)), cursor)
+
+
+@router.post(
+    "/devices/{name}/support",
+    responses=documented(400, 413),
+    openapi_extra=accepts(SupportRequest, graph={"graph": examples.GRAPH}),
+)
+def check_support(hub: Services, name: PathName, body: Body) -> SupportReport:
+    """Whether this device runs each operation of a graph, and every reason why not."""
+    return hub.planner.support(name, SupportRequest.parse(parse_json(body)))
 
 
 @router.get("/placements")

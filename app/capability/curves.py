@@ -35,6 +35,9 @@ class Timings:
             series[row.op, row.type].append((row.bytes, row.us))
         self._curves = {key: Curve(points) for key, points in series.items()}
 
+    def curve(self, op: str, kind: OperandType | None) -> Curve | None:
+        return None if kind is None else self._curves.get((op, kind))
+
     def us(self, work: Work, kind: OperandType | None) -> float | None:
-        curve = self._curves.get((work.op, kind)) if kind is not None else None
+        curve = self.curve(work.op, kind)
         return None if curve is None else curve.at(work.bytes)

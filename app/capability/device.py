@@ -56,6 +56,7 @@ class Profile:
     layout: Layout | None
     permutes: bool
     has_sub_tensors: bool
+    updatable: bool
     memory_bytes: int | None
     driver_version: str | None
     performance_source: Source
@@ -92,6 +93,7 @@ class Profile:
             document.layout,
             bool(document.supports_permutation),
             bool(document.supports_sub_tensor_alloc),
+            bool(document.updatable),
             document.memory.total_bytes if document.memory else None,
             document.driver_version,
             *(source or Source.DECLARED for source in (sources.performance, sources.timings, sources.transfers)),

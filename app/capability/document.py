@@ -2,10 +2,11 @@
 
 import struct
 from collections.abc import Callable, Hashable, Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
+from app.capability.profiles import PROFILES
 from app.capability.rules import OperatorName, Rule
 from app.documents import Amount, Choice, Count, Document, Finding, Flag, Name, Text, refuse, validate_with
 from app.errors import FaultCode
@@ -158,6 +159,10 @@ class Capabilities(Document):
     layout: Layout | None = None
     supports_permutation: Flag | None = None
     supports_sub_tensor_alloc: Flag | None = None
+    updatable: Flag | None = Field(None, description="Wins NNAPI's ties against drivers that are not")
+    profile: Literal["armnn-cl", "armnn-cl-direct"] | None = Field(
+        None, exclude=True, description="Rules that are copied into `operations`, where a null then drops one"
+    )
     operations: dict[OperatorName, Rule] | None = Field(
         None, max_length=MAX_ROWS, description="Left out: assumed to run everything"
     )
@@ -168,6 +173,19 @@ class Capabilities(Document):
     memory: Memory | None = None
     sources: Sources | None = None
     details: dict[Text, Text] | None = Field(None, max_length=200, description="Other facts, shown but not used")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_profile(cls, value: Any) -> Any:
+        """The rules are copied, so that a stored revision never changes with a later release's profile."""
+        if not isinstance(value, dict) or str(value.get("profile")).lower() not in PROFILES:
+            return value
+        name, own = value["profile"].lower(), value.get("operations") or {}
+        if not isinstance(own, dict):
+            return value
+        replaced = set(map(canonical_operator, own))
+        rules = {op: rule for op, rule in PROFILES[name].items() if op not in replaced} | own
+        return {**value, "profile": name, "operations": {op: rule for op, rule in rules.items() if rule is not None}}
 
     @field_validator("operand_performance", mode="wrap")
     @classmethod

@@ -12,7 +12,7 @@ from app.capability.document import Capabilities, FloatingPoint
 from app.capability.facts import facts_of
 from app.capability.reasons import Reason, ReasonCode, mismatch
 from app.capability.rules import Allowed, Rule, TensorRule
-from app.graph.expand import is_known
+from app.graph.expand import composite_of, is_known
 from app.graph.ir import Graph, Operand, Operation, describe_shape
 from app.graph.operators import attribute
 from app.graph.types import OperandType
@@ -157,13 +157,13 @@ class Question:
 
     def _broken(self, rule: Rule, form: Form) -> Iterator[Reason]:
         operation, op = self.operation, self.operation.op
-        if rule.wrong and not rule.any_of:
+        if rule.wrong:
             yield Reason(code=ReasonCode.KNOWN_WRONG, detail=f"{op} gives wrong results: {rule.wrong}", op=op)
         yield from self._broken_tensors(rule, form)
         if not (rule.min_opset or 0) <= operation.opset <= (rule.max_opset or operation.opset):
             span = f"opsets {rule.min_opset or 1} to {rule.max_opset or 'the newest'}"
             yield mismatch(ReasonCode.OPSET_UNSUPPORTED, op, f"opset {operation.opset}", span, op)
-        tests = [(key, attribute(operation, key), allowed) for key, allowed in (rule.attributes or {}).items()]
+        tests = [(key, self._attribute(key), allowed) for key, allowed in (rule.attributes or {}).items()]
         tests += [(key, self._facts.get(key), allowed) for key, allowed in (rule.facts or {}).items()]
         for key, value, allowed in tests:
             if value is not None and not _passes(value, allowed):
@@ -174,6 +174,11 @@ class Question:
                 nearest = " ".join(reason.detail for reason in min(failures, key=len))
                 detail = f"{op} meets none of {len(failures)} alternatives. The nearest fails on {nearest}"
                 yield Reason(code=ReasonCode.NO_ALTERNATIVE, detail=detail, op=op)
+
+    def _attribute(self, key: str) -> Any:
+        composite = composite_of(self.operation)
+        defaults = composite.expansion.__kwdefaults__ if composite else None
+        return attribute(self.operation, key, (defaults or {}).get(key))
 
     def _broken_tensors(self, rule: Rule, form: Form) -> Iterator[Reason]:
         op, first = self.operation.op, self._tensors[0][0]

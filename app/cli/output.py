@@ -77,3 +77,5 @@ def report_error(error: MusterError) -> None:
         for reason in rejection["reasons"]:
             at = f" [{reason['operation']}]" if reason["operation"] else ""
             say(f"  {rejection['device']}: {reason['detail']}{at}", stderr=True)
+    for advice in error.extra.get("advice", ()):
+        say(f"  Advice: {advice['detail']}", stderr=True)

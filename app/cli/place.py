@@ -22,6 +22,13 @@ Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, a
 Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
 RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
+Strategy = Annotated[str | None, typer.Option(help="auto, single, nnapi or heft.")]
+Executor = Annotated[str | None, typer.Option(help="linear, dataflow or parallel.")]
+AcrossHosts = Annotated[bool, typer.Option("--across-hosts", help="A plan may use several hosts.")]
+Pin = Annotated[list[str] | None, typer.Option(help="OPERATION=DEVICE or OPERATOR=DEVICE. May be repeated.")]
+Exclude = Annotated[list[str] | None, typer.Option(help="OPERATION=DEVICE,DEVICE: keep it off these.")]
+MaxSteps = Annotated[int | None, typer.Option(help="The most steps that a plan may have.")]
+Deadline = Annotated[float | None, typer.Option(help="Only plans estimated to end within this many microseconds.")]
 
 
 def place(
@@ -34,6 +41,13 @@ def place(
     selector: Selector = None,
     shapes: Shapes = None,
     require_worker: RequireWorker = False,
+    strategy: Strategy = None,
+    executor: Executor = None,
+    across_hosts: AcrossHosts = False,
+    pin: Pin = None,
+    exclude: Exclude = None,
+    max_steps: MaxSteps = None,
+    deadline_us: Deadline = None,
     as_json: AsJson = False,
 ) -> None:
     """Say where a model should run, how long it will take, and why not elsewhere."""
@@ -42,8 +56,10 @@ def place(
     with connect() as client:
         stored = _stored(client, model)
         with working("Placing"):
-            placement = client.place(model=stored.name, version=stored.version, **_options(context))
-    return print_json(placement) if as_json else print_placement(placement)
+            request = {"model": stored.name, "version": stored.version, **_options(context)}
+            placement = client.place(**request, advice=True)
+            ranking = None if as_json else client.rank(**request)
+    return print_json(placement) if as_json else print_placement(placement, ranking)
 
 
 def run(
@@ -54,6 +70,7 @@ def run(
     seed: Annotated[int, typer.Option(min=0, help="For --random.")] = 0,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write an .npz, or an .npy for one.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Compare with a full-precision run; exit 1 if off.")] = False,
+    fallback: Annotated[bool, typer.Option(help="Run a step that fails on a numpy worker instead.")] = True,
     profile: Annotated[bool, typer.Option("--profile", help="Time each operation.")] = False,
     preference: Preference = None,
     relaxed: Relaxed = False,
@@ -62,6 +79,13 @@ def run(
     selector: Selector = None,
     shapes: Shapes = None,
     require_worker: RequireWorker = False,
+    strategy: Strategy = None,
+    executor: Executor = None,
+    across_hosts: AcrossHosts = False,
+    pin: Pin = None,
+    exclude: Exclude = None,
+    max_steps: MaxSteps = None,
+    deadline_us: Deadline = None,
     as_json: AsJson = False,
 ) -> None:
     """Place a model and run it."""
@@ -69,7 +93,7 @@ def run(
     from app.cli.plans import print_outputs, print_placement, print_run
     from app.client import outputs_of
 
-    options: dict[str, Any] = _options(context) | {"verify": verify, "profile": profile}
+    options: dict[str, Any] = _options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
     with connect() as client:
         stored = _stored(client, model)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
@@ -110,7 +134,10 @@ def _options(context: typer.Context) -> dict[str, Any]:
     flags = context.params
     needs = pairs([x if "=" in x else f"{x}=" for x in flags["requires"] or ()], "--requires", "single=DENORM")
     return {
-        **{key: flags[key] for key in ("preference", "relaxed", "selector", "require_worker")},
+        **{key: flags[key] for key in ("preference", "relaxed", "selector", "require_worker", "strategy")},
+        **{key: flags[key] for key in ("executor", "across_hosts", "max_steps", "deadline_us")},
+        "pin": pairs(flags["pin"], "--pin", "Conv=npu"),
+        "exclude": {key: value.split(",") for key, value in pairs(flags["exclude"], "--exclude", "Pad=npu").items()},
         "devices": list(flags["devices"] or ()) or None,
         "requires": {key: value.replace(",", " ").split() for key, value in needs.items()},
         "shapes": {key: _shape(value) for key, value in pairs(flags["shapes"], "--shape", "x=1,3,224,224").items()},

@@ -6,7 +6,7 @@ from app.capability.reasons import Reason
 from app.cli.output import say, table
 from app.graph.ir import Array
 from app.graph.tensors import to_values
-from app.schemas.placements import Placement, Run
+from app.schemas.placements import Placement, Ranking, Run
 from app.units import counted, duration
 
 _ROWS_SHOWN = 12
@@ -19,7 +19,7 @@ def _where(reason: Reason) -> str:
     return f"{reason.operation}{more}" if reason.operation else ""
 
 
-def print_placement(placement: Placement) -> None:
+def print_placement(placement: Placement, ranking: Ranking | None = None) -> None:
     devices = " + ".join(placement.shares)
     time = (
         "no estimate" if placement.estimated_us is None else f"{duration(placement.estimated_us)} ({placement.source})"
@@ -27,6 +27,47 @@ def print_placement(placement: Placement) -> None:
     say(f"Best: {devices}, {time}", "bold green")
     for note in placement.notes:
         say(f"  {note}", "dim")
+    if len(placement.steps) > 1:
+        _print_steps(placement)
+    if placement.advice:
+        say()
+        say("Advice", "bold")
+        for advice in placement.advice:
+            say(f"  {advice.detail}")
+    if ranking and ranking.total > 1:
+        _print_hosts(ranking)
+    _print_devices(placement)
+
+
+def _print_steps(placement: Placement) -> None:
+    say()
+    between = duration(sum(move.estimated_us for move in placement.movements))
+    proof = {"exact": "no plan is cheaper", "bounded": "the best of a bounded search", "rule": "by rule"}
+    say(f"{len(placement.steps)} steps, with {between} between them; {proof[placement.search]}", "bold")
+    rows = [
+        (
+            x.device,
+            duration(x.estimated_us),
+            len(x.operations),
+            " .. ".join(dict.fromkeys(x.operations[:1] + x.operations[-1:])),
+        )
+        for x in placement.steps[:_ROWS_SHOWN]
+    ]
+    table(("Device", "Time>", "Operations>", ""), rows)
+
+
+def _print_hosts(ranking: Ranking) -> None:
+    say()
+    say(counted(ranking.total, "host"), "bold")
+    rows = []
+    for entry in ranking.items:
+        shares = ", ".join(f"{device} {share:.0%}" for device, share in entry.shares.items())
+        blocker = entry.blockers[0].detail if entry.blockers else "No plan meets the request."
+        rows.append((entry.host, duration(entry.estimated_us) if entry.device else "cannot", shares or blocker))
+    table(("Host", "Time>", "Share of the work"), rows)
+
+
+def _print_devices(placement: Placement) -> None:
     if placement.candidates:
         say()
         say(f"{counted(placement.candidates_total, 'device')} can run it alone", "bold")
@@ -48,6 +89,11 @@ def print_run(run: Run) -> None:
     say(f"Run {run.id}: {run.status}", "bold red" if run.error else "bold")
     if run.error:
         say(f"  {run.error.detail}")
+    for fallback in run.fallbacks:
+        say(
+            f"  Fallback: the {fallback.scope} ran again, as {fallback.device} failed. {fallback.cause.detail}",
+            "yellow",
+        )
     manner = {True: "emulated: not the device's own time", False: "measured"}
     rows = ((x.device, x.worker, duration(x.us), manner[x.emulated]) for x in run.steps[:_ROWS_SHOWN])
     table(("Device", "Worker", "Time>", ""), rows)

@@ -130,6 +130,9 @@ class Cluster:
     def has_idle(self, device: str | None) -> bool:
         return any(member.serves(device) and not member.leased for member in self.members.values())
 
+    def is_shared(self, device: str | None) -> bool:
+        return device is not None and any(x.serves(device) and x.identity.shared for x in self.members.values())
+
     def has_worker(self, device: str | None) -> bool:
         return any(member.serves(device) for member in self.members.values())
 

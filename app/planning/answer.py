@@ -67,3 +67,28 @@ class Decision(Plan):
     candidates_total: int
     rejected: list[Rejection] = Field(description="Devices that cannot")
     rejected_total: int
+
+
+class Advice(Answer):
+    kind: str = Field(description="shapes, relaxed, acrossHosts or operator")
+    detail: str
+    estimated_us: float | None = Field(description="Of the plan that following it would give")
+    saved_us: float | None
+    op: str | None = None
+    operations: list[str] = []
+
+
+class HostPlan(Estimated):
+    host: str | None
+    device: str | None = Field(None, description="null if the host cannot run the graph")
+    shares: dict[str, float] = {}
+    steps: int = 0
+    blockers: list[Reason] = []
+
+
+class OperationSupport(Answer):
+    operation: str
+    op: str
+    supported: bool
+    computed_as: str | None = Field(description="Set if it is widened to float32 or narrowed to float16")
+    reasons: list[Reason]

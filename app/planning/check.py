@@ -13,6 +13,8 @@ from app.planning.options import Executor
 from app.planning.problem import Problem, Steps
 from app.planning.workload import Tensor, conversion_us, held_as
 
+LAYOUT_FAULT = "a tensor must change layout, and no device on the host can permute"
+
 
 class InvalidPlan(Exception):
     pass
@@ -40,8 +42,6 @@ class Priced:
     # Per step: its own time, its start and its end.
     spans: list[tuple[float, float, float]] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
-    # The time was measured on this very model, and not added up.
-    measured: bool = False
 
 
 def price(problem: Problem, steps: Steps) -> Priced:
@@ -96,26 +96,27 @@ class _Timeline:
         self._converted: set[tuple[int, int]] = set()
 
     def run(self) -> Priced:
+        for number, step in enumerate(self._priced.steps):
+            self._step(number, *step)
+        if self._priced.us == math.inf:
+            raise InvalidPlan(LAYOUT_FAULT)
+        return self._priced
+
+    def _step(self, number: int, device: int, operations: tuple[int, ...]) -> None:
+        """A step starts once all its inputs are there, and gives its outputs when it ends."""
         problem, priced, workload = self._problem, self._priced, self._problem.workload
-        for number, (device, operations) in enumerate(priced.steps):
-            own_us, began = problem.launches[device], None
-            priced.energy += own_us
-            for at in operations:
-                ready = max([self._arrival(tensor, device) for tensor in workload.reads[at]], default=0.0)
-                if began is None:
-                    began = self._work(device, own_us, ready)
-                self._convert(at, device, ready, workload.reads[at])
-                us, energy = self._cost(at, device, number)
-                self._work(device, us, ready)
-                own_us += us
-                priced.energy += energy
-                for tensor in workload.writes[at]:
-                    self._deliver(tensor, at, device)
-            began = self._work(device, own_us, 0.0) if began is None else began
-            priced.spans.append((own_us, began, self._clocks[device]))
-        if priced.us == math.inf:
-            raise InvalidPlan("a tensor must change layout, and no device on the host can permute")
-        return priced
+        ready = max([self._arrival(tensor, device) for at in operations for tensor in workload.reads[at]], default=0.0)
+        own_us = problem.launches[device]
+        began = self._work(device, own_us, ready)
+        costs = [self._cost(at, device, number) for at in operations]
+        for at in operations if problem.converts else ():
+            self._convert(at, device)
+        self._work(device, sum(us for us, _ in costs), ready)
+        priced.energy += own_us + sum(energy for _, energy in costs)
+        priced.spans.append((own_us + sum(us for us, _ in costs), began, self._clocks[device]))
+        for at in operations:
+            for tensor in workload.writes[at]:
+                self._deliver(tensor, at, device)
 
     def _cost(self, at: int, device: int, step: int) -> tuple[float, float]:
         problem, workload = self._problem, self._problem.workload
@@ -139,8 +140,8 @@ class _Timeline:
         move.start_us = ready if self._parallel else priced.us
         priced.us = max(priced.us, move.start_us + move.us)
         priced.energy += move.us
-        if move.on is not None:
-            priced.busy_us[move.on] += move.us
+        # In a pipeline, a device spends time on what it receives.
+        priced.busy_us[next(at for at in (move.on, move.target, move.source) if at is not None)] += move.us
         priced.moves.append(move)
         return move.start_us + move.us
 
@@ -168,10 +169,10 @@ class _Timeline:
         if us := problem.host_transfer_us(tensor.bytes, device):
             yield Move("transfer", tensor, source, target, None, us, problem.profiles[device].transfers_source)
 
-    def _convert(self, at: int, device: int, ready: float, tensors: list[int]) -> None:
+    def _convert(self, at: int, device: int) -> None:
         """Only where the form changes, so that conversions between two widened operations cancel."""
         problem = self._problem
-        for index in tensors if problem.converts else ():
+        for index in problem.workload.reads[at]:
             tensor, producer = self._tensors[index], self._tensors[index].producer
             made = (
                 1 if producer is None else problem.forms[producer][self._priced.steps[self._step_of[producer]].device]
@@ -181,11 +182,11 @@ class _Timeline:
                 and (index, device) not in self._converted
             ):
                 self._converted.add((index, device))
-                self._conversion(tensor, device, ready)
+                self._conversion(tensor, device)
 
-    def _conversion(self, tensor: Tensor, device: int, ready: float) -> None:
+    def _conversion(self, tensor: Tensor, device: int) -> None:
         us = conversion_us(tensor, self._problem.profiles[device])
-        start = self._work(device, us, ready)
+        start = self._work(device, us, 0.0)
         self._priced.energy += us
         self._priced.moves.append(Move("conversion", tensor, device, device, device, us, Source.ESTIMATED, start))
 
@@ -194,6 +195,6 @@ class _Timeline:
         self._made_at[index] = self._clocks[device]
         if tensor.is_output:
             if held_as(tensor, problem.forms[at][device]) != tensor.operand.type:
-                self._conversion(tensor, device, 0.0)
+                self._conversion(tensor, device)
             for move in self._moves(index, device, None):
                 self._move(move, self._clocks[device])

@@ -9,8 +9,9 @@ import numpy as np
 from app.capability.device import ENERGY, TIME, Device, DeviceStatus
 from app.capability.fleet import Fleet
 from app.capability.reasons import Reason, ReasonCode, grouped, mismatch
-from app.errors import Fault, FaultCode, Invalid, pointer
+from app.errors import Invalid, pointer, suggestion
 from app.graph.ir import Array
+from app.graph.names import canonical_operator
 from app.planning.options import Options, Preference
 from app.planning.problem import Problem, profile_of
 from app.planning.survey import survey
@@ -26,6 +27,10 @@ class Situation:
     # Devices with a live worker, and how many runs each has in hand.
     live: Mapping[str, int] = field(default_factory=dict)
 
+    def without_measurements(self) -> "Situation":
+        """For a graph other than the one that was measured."""
+        return Situation(self.live)
+
 
 class Field:
     def __init__(self, workload: Workload, fleet: Fleet, options: Options, situation: Situation) -> None:
@@ -35,17 +40,41 @@ class Field:
         # Slots, in the order that breaks ties: as the caller listed them, or else as they were registered.
         self.selected = self._selected()
         self.usable = self.selected[self._fit_for_work()[self.selected]]
+        self._pins = [(self._operations("pin", key), self._slot(name, "pin", key)) for key, name in options.pin.items()]
+        self._exclusions = [
+            (self._operations("exclude", key), self._slot(name, "exclude", key))
+            for key, names in options.exclude.items()
+            for name in names
+        ]
+        self.pinned_slots = sorted({slot for _, slot in self._pins})
+
+    def _slot(self, name: str, *where: str | int) -> int:
+        if self.fleet.find(name) is None:
+            raise Invalid.at(pointer(*where), f"There is no device '{name}'.{self.fleet.nearest(name)}")
+        return self.fleet.slots[name]
+
+    def _operations(self, option: str, key: str) -> list[int]:
+        """The operation with this name, or else all those of this operator."""
+        workload, op = self.workload, canonical_operator(key)
+        if key in workload.index:
+            return [workload.index[key]]
+        found = [at for at, operation in enumerate(workload.operations) if op in (operation.op, operation.definition)]
+        if not found:
+            hint = suggestion(key, [*workload.index, *(work.op for work in workload.works)][-2000:])
+            raise Invalid.at(pointer(option, key), f"The graph has no operation or operator '{key}'.{hint}")
+        return found
+
+    def _barred(self, slot: int) -> list[int]:
+        """The operations that the caller keeps off this device."""
+        kept_off = [at for operations, other in self._pins if other != slot for at in operations]
+        return kept_off + [at for operations, other in self._exclusions if other == slot for at in operations]
 
     def _selected(self) -> Array:
         fleet, names = self.fleet, self.options.devices
         matches = fleet.matching(self.options.selector)
         if names is None:
             return np.flatnonzero(matches)
-        missing = [(at, name) for at, name in enumerate(names) if fleet.find(name) is None][:10]
-        if missing:
-            details = ((at, f"There is no device '{name}'.{fleet.nearest(name)}") for at, name in missing)
-            raise Invalid.of([Fault(pointer("devices", at), FaultCode.INVALID_VALUE, text) for at, text in details])
-        slots = np.array([fleet.slots[name] for name in dict.fromkeys(names)], np.intp)
+        slots = np.array([*dict.fromkeys(self._slot(name, "devices", at) for at, name in enumerate(names))], np.intp)
         return slots[matches[slots]]
 
     def _fit_for_work(self) -> Array:
@@ -66,7 +95,10 @@ class Field:
         memory = self.fleet.column("memory", lambda x: (x.profile and x.profile.memory_bytes) or np.inf, np.float64)
         roomy = self.usable[memory[self.usable] >= self.workload.peak_bytes]
         alone = np.full_like(self.survey.alone, np.inf)
+        for pinned in self.pinned_slots:
+            roomy = roomy[roomy == pinned]
         alone[roomy] = self.survey.alone[roomy]
+        alone[[slot for _, slot in self._exclusions]] = np.inf
         return alone
 
     @cached_property
@@ -80,7 +112,10 @@ class Field:
         return self.selected[np.isinf(self.alone[self.selected, TIME])]
 
     def problem(self, slots: list[int]) -> Problem:
-        return Problem(self.workload, [self.fleet[slot] for slot in slots], self.options, self.situation.live)
+        barred = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
+        for at, slot in enumerate(slots):
+            barred[at, self._barred(slot)] = True
+        return Problem(self.workload, [self.fleet[slot] for slot in slots], self.options, self.situation.live, barred)
 
     def reasons(self, device: Device) -> list[Reason]:
         found = [*_standing(device), *self._missing_flags(device)]
@@ -91,6 +126,9 @@ class Field:
             return found
         if (memory := device.profile.memory_bytes) and memory < (peak := self.workload.peak_bytes):
             found.append(mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", f"{peak} bytes", memory))
+        by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
+        barred = sorted(set(self._barred(self.fleet.slots[device.name])))
+        found += grouped((self.workload.operations[at].name, by_request) for at in barred)
         return (found + grouped(self.refusals(device)))[:_REASONS_SHOWN]
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:

@@ -92,6 +92,15 @@ class Problem:
     def feasible(self) -> bool:
         return bool(np.isfinite(self.time_table).any(axis=1).all())
 
+    def optimistic(self) -> tuple[list[list[float]], list[list[float]]]:
+        """Times and energies, with each Concat and Split that could be a view taken to be one."""
+        viewers = [at for at, profile in enumerate(self.profiles) if profile.has_sub_tensors]
+        if not viewers:
+            return self.times, self.energies
+        views = self.workload.can_be_view[self.workload.kind_of][:, None] & np.isin(range(len(self.devices)), viewers)
+        free = views & np.isfinite(self.time_table)
+        return np.where(free, 0, self.times).tolist(), np.where(free, 0, self.energies).tolist()
+
     def crossing(self, tensor: int, source: int, target: int) -> Crossing:
         """Infinite where the layouts differ and nothing on the host can permute."""
         found = self.workload.tensors[tensor]

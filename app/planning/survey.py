@@ -23,7 +23,7 @@ class Survey:
     stamps: Array
     # [slot, TIME or ENERGY] for the whole graph on that device alone; infinite where it refuses an operation.
     alone: Array
-    # [slot, TIME or ENERGY, group]. The sum over groups of the best figure among some devices is a lower bound for
+    # [TIME or ENERGY, slot, group]. The sum over groups of the best figure among some devices is a lower bound for
     # any plan on them. Kinds are pooled into groups so that this stays small for any graph.
     floors: Array
 
@@ -48,7 +48,7 @@ class _Surveyor:
         self._weights = np.bincount(groups, workload.reference_us * workload.counts)
         self._edge_bytes = [t.bytes for t in workload.tensors if t.producer is None and t.consumers]
         self._edge_bytes += [t.bytes for t in workload.tensors if t.producer is not None and t.is_output]
-        self._last = Survey(np.zeros(0, np.int64), np.zeros((0, 2)), np.zeros((0, 2, len(self._starts)), np.float32))
+        self._last = Survey(np.zeros(0, np.int64), np.zeros((0, 2)), np.zeros((2, 0, len(self._starts)), np.float32))
 
     def of(self, fleet: Fleet) -> Survey:
         with self._lock:
@@ -56,13 +56,14 @@ class _Surveyor:
             if last.stamps is fleet.stamps:
                 return last
             count, stale = len(fleet.devices), fleet.changed_since(last.stamps)
-            alone, floors = _resized(last.alone, count), _resized(last.floors, count)
-            alone[stale] = floors[stale] = np.inf
+            alone, floors = _resized(last.alone, count), _resized(last.floors, count, axis=1)
+            alone[stale] = floors[:, stale] = np.inf
             slots = [slot for slot in stale.tolist() if (device := fleet.devices[slot]) and device.profile]
             size = max(_CELLS_PER_BATCH // max(len(self._workload.works), 1), 1)
             for start in range(0, len(slots), size):
                 batch = slots[start : start + size]
-                alone[batch], floors[batch] = self._price(fleet, batch)
+                alone[batch], found = self._price(fleet, batch)
+                floors[:, batch] = found.swapaxes(0, 1)
             self._last = Survey(fleet.stamps, alone, floors)
             return self._last
 
@@ -98,7 +99,7 @@ class _Surveyor:
         return sum(conversion_us(tensor, profile) for tensor in self._converted[forms.tobytes()])
 
 
-def _resized(array: Array, count: int) -> Array:
-    resized = np.empty((count, *array.shape[1:]), array.dtype)
-    resized[: len(array)] = array[:count]
+def _resized(array: Array, count: int, axis: int = 0) -> Array:
+    resized = np.empty((*array.shape[:axis], count, *array.shape[axis + 1 :]), array.dtype)
+    resized.swapaxes(0, axis)[: array.shape[axis]] = array.swapaxes(0, axis)[:count]
     return resized

@@ -1,5 +1,6 @@
 """A resolved graph, analysed once for any number of placements."""
 
+import copy
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,12 @@ class Workload:
                 self.reads[consumer].append(at)
             if tensor.producer is not None:
                 self.writes[tensor.producer].append(at)
+        producers = [dict.fromkeys(self.tensors[tensor].producer for tensor in reads) for reads in self.reads]
+        self.predecessors = [[at for at in found if at is not None] for found in producers]
+        self.successors: list[list[int]] = [[] for _ in self.operations]
+        for at, before in enumerate(self.predecessors):
+            for producer in before:
+                self.successors[producer].append(at)
         kinds: dict[Hashable, int] = {}
         signatures = (self._signature(operation) for operation in self.operations)
         self.kind_of = np.array([kinds.setdefault(signature, len(kinds)) for signature in signatures], np.intp)
@@ -61,9 +68,19 @@ class Workload:
         for kind, inner in self.inner.items():
             self.reference_us[kind] = sum(each.total_reference_us for each in inner) / len(inner)
         self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
+        self._start_afresh(None)
+
+    def _start_afresh(self, pardoned: str | None) -> None:
+        self._pardoned = pardoned
         self._forms: Cache[tuple[Support, bool], Array] = Cache(_FORMS_KEPT_BYTES, lambda forms: forms.nbytes + 300)
         # What planners worked out for this workload and some fleet.
         self.memo: Cache[Hashable, Any] = Cache(4)
+
+    def pardoning(self, op: str) -> "Workload":
+        """The same workload in a world where no device refuses this operator."""
+        other = copy.copy(self)
+        other._start_afresh(op)
+        return other
 
     def _tensors(self) -> list[Tensor]:
         graph, outputs = self.graph, set(self.graph.outputs)
@@ -110,9 +127,12 @@ class Workload:
 
     def forms(self, support: Support, relaxed: bool) -> Array:
         """How a device takes each kind."""
-        return self._forms.obtain(
-            (support, relaxed), lambda: np.array([q.form_on(support, relaxed) for q in self.questions], np.int8)
-        )
+
+        def ask() -> Array:
+            forms = [q.form_on(support, relaxed) or q.operation.op == self._pardoned for q in self.questions]
+            return np.array(forms, np.int8)
+
+        return self._forms.obtain((support, relaxed), ask)
 
     @cached_property
     def _rows(self) -> Array:

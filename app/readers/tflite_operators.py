@@ -80,11 +80,25 @@ def _fully_connected(option: Option) -> dict[str, Any]:
 _SAME_MEANING = {
     **{name: name.title() for name in "ADD SUB MUL DIV POW NEG ABS SQRT EXP LOG SIN COS TANH SIGN".split()},  # noqa: SIM905
     **{name: name.title() for name in "FLOOR CEIL ROUND RELU ELU EQUAL GREATER LESS".split()},  # noqa: SIM905
-    "GREATER_EQUAL": "GreaterOrEqual", "LESS_EQUAL": "LessOrEqual", "NOT_EQUAL": "muster.NotEqual",
-    "LOGICAL_AND": "And", "LOGICAL_OR": "Or", "LOGICAL_NOT": "Not", "BITWISE_XOR": "BitwiseXor",
-    "MAXIMUM": "Max", "MINIMUM": "Min", "LOGISTIC": "Sigmoid", "HARD_SWISH": "HardSwish", "PRELU": "PRelu",
-    "LOG_SOFTMAX": "LogSoftmax", "SELECT_V2": "Where", "ADD_N": "Sum", "RANGE": "Range", "DENSIFY": "Identity",
-    "QUANTIZE": "QuantizeLinear", "DEQUANTIZE": "DequantizeLinear",
+    "GREATER_EQUAL": "GreaterOrEqual",
+    "LESS_EQUAL": "LessOrEqual",
+    "NOT_EQUAL": "muster.NotEqual",
+    "LOGICAL_AND": "And",
+    "LOGICAL_OR": "Or",
+    "LOGICAL_NOT": "Not",
+    "BITWISE_XOR": "BitwiseXor",
+    "MAXIMUM": "Max",
+    "MINIMUM": "Min",
+    "LOGISTIC": "Sigmoid",
+    "HARD_SWISH": "HardSwish",
+    "PRELU": "PRelu",
+    "LOG_SOFTMAX": "LogSoftmax",
+    "SELECT_V2": "Where",
+    "ADD_N": "Sum",
+    "RANGE": "Range",
+    "DENSIFY": "Identity",
+    "QUANTIZE": "QuantizeLinear",
+    "DEQUANTIZE": "DequantizeLinear",
 }
 _COMPOSITES = (
     *("RSQRT", "SQUARE", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD", "SELECT", "L2_NORMALIZATION", "ZEROS_LIKE"),

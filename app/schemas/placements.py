@@ -1,15 +1,16 @@
 """Placements and runs."""
 
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
 
 from app.documents import Answer, Choice, Count, Document, Flag, Name
 from app.graph.tensors import MAX_RANK
-from app.planning.answer import Decision
+from app.planning.answer import Advice, Decision, HostPlan, OperationSupport
 from app.planning.options import Options
 from app.runtime.findings import Accuracy
+from app.schemas.common import Page
 
 # The graph reader checks it, so that a posted graph and a stored one get the same errors.
 GraphJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "GraphDocument"})]
@@ -46,10 +47,32 @@ class RunOptions(Document):
     encoding: Encoding = Field(Encoding.DATA, description="Of the outputs")
     verify: Flag = Field(False, description="Compare the outputs with a full-precision run")
     profile: Flag = Field(False, description="Time each operation")
+    fallback: Flag = Field(True, description="If a step fails, try it on a numpy worker, and then the whole graph")
     timeout_seconds: float | None = Field(None, gt=0, strict=True, description="At most MUSTER_MAX_RUN_SECONDS")
 
 
-class PlacementRequest(GraphChoice, Options, RunOptions):
+class PlanRequest(GraphChoice, Options):
+    def options(self) -> Options:
+        return Options.model_construct(**{name: getattr(self, name) for name in Options.model_fields})
+
+
+class SupportRequest(GraphChoice):
+    relaxed: Flag = False
+
+
+class SupportReport(Answer):
+    device: str
+    revision: int
+    supported: bool
+    operations: list[OperationSupport]
+
+
+class Ranking(Page[HostPlan]):
+    total: int
+
+
+class PlacementRequest(PlanRequest, RunOptions):
+    advice: Flag = Field(False, description="Say what would make it faster; this plans several more times")
     inputs: dict[str, Any] | None = Field(
         None, description="Runs the graph. Each is a nested list, {dtype, shape, data} or {dtype, shape, base64}"
     )
@@ -82,9 +105,16 @@ class OperationTime(Answer):
     us: float = Field(description="0 for a view, and for an operation that was folded into its neighbour")
 
 
+class Fallback(Answer):
+    scope: Literal["step", "graph"] = Field(description="What was run again, on a shared numpy worker")
+    device: str = Field(description="Where it had failed")
+    cause: RunError
+
+
 class RunResult(Answer):
     steps: list[RunStep] = []
     error: RunError | None = None
+    fallbacks: list[Fallback] = []
     accuracy: Accuracy | None = None
     profile: list[OperationTime] | None = None
 
@@ -113,4 +143,5 @@ class PlacementInfo(Answer):
 class Placement(Decision, PlacementInfo):
     options: dict[str, Any] = Field(description="What was asked for, without the graph and the inputs")
     reference_kernels: list[str] = Field(description="Operators that run on ONNX's slow reference code")
+    advice: list[Advice] | None = Field(None, description="Most time saved first; null unless asked for")
     run: Run | None = None

@@ -1,16 +1,17 @@
 """Takes one run through its stages on the workers."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from app.dispatch.cluster import Cluster, Unreached
 from app.dispatch.messages import StepCall, StepReply
-from app.errors import WorkerLost, error_for
+from app.errors import Cancelled, DeadlineExceeded, MusterError, WorkerLost, error_for
 from app.graph.ir import Array
 from app.runtime.findings import Accuracy
-from app.schemas.placements import OperationTime, Placement, Run, RunOptions, RunResult, RunStep
+from app.schemas.placements import Fallback, OperationTime, Placement, Run, RunError, RunOptions, RunResult, RunStep
 from app.services.graphs import Shaped
 from app.services.stages import Stage
 
@@ -29,6 +30,11 @@ class Job:
     deadline: float
 
 
+class _StepFailed(Exception):
+    def __init__(self, stage: Stage, error: MusterError) -> None:
+        self.stage, self.error = stage, error
+
+
 class Execution:
     def __init__(self, cluster: Cluster, job: Job, max_attempts: int, on_start: Callable[[], Awaitable[None]]) -> None:
         self._cluster = cluster
@@ -39,30 +45,82 @@ class Execution:
         self._values = dict(job.inputs)
         self._steps: list[RunStep] = []
         self._times: list[OperationTime] = []
+        self._fallbacks: list[Fallback] = []
         self._accuracy: Accuracy | None = None
 
     @property
     def result(self) -> RunResult:
         """What has happened so far."""
         profile = self._times if self._job.options.profile else None
-        return RunResult(steps=self._steps, accuracy=self._accuracy, profile=profile)
+        return RunResult(steps=self._steps, fallbacks=self._fallbacks, accuracy=self._accuracy, profile=profile)
 
     async def outputs(self) -> dict[str, Array]:
-        for stage in self._job.stages:
-            await self._run(stage)
-        outputs = {name: self._values[name] for name in self._job.shaped.graph.outputs}
-        if self._job.options.verify:
+        job = self._job
+        try:
+            await (self._side_by_side() if job.placement.options["executor"] == "parallel" else self._one_by_one())
+        except _StepFailed as failure:
+            if len(job.stages) == 1 or not self._may_fall_back():
+                raise failure.error from None
+            self._note_fallback("graph", failure.stage, failure.error)
+            await self._run(Stage.of(job.shaped, job.shaped.graph, None, None))
+        outputs = {name: self._values[name] for name in job.shaped.graph.outputs}
+        if job.options.verify:
             await self._verify(outputs)
         return outputs
 
+    async def _one_by_one(self) -> None:
+        for stage in self._job.stages:
+            await self._run_or_retry(stage)
+
+    async def _side_by_side(self) -> None:
+        """Each stage starts when the stages that it reads from have ended."""
+        makers: dict[str, asyncio.Task[None]] = {}
+
+        async def after(needed: set[asyncio.Task[None]], stage: Stage) -> None:
+            for task in needed:
+                await task
+            await self._run_or_retry(stage)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for stage in self._job.stages:
+                    task = group.create_task(after({makers[x] for x in stage.graph.inputs if x in makers}, stage))
+                    makers |= dict.fromkeys(stage.graph.outputs, task)
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+
+    async def _run_or_retry(self, stage: Stage) -> None:
+        """NNAPI's rule, with a shared numpy worker as the CPU: a step that fails is run there, unless it just was."""
+        try:
+            return await self._run(stage)
+        except (DeadlineExceeded, Cancelled):
+            raise
+        except MusterError as caught:
+            error = caught
+        was_on_cpu = not isinstance(error, WorkerLost) and self._cluster.is_shared(stage.worker)
+        if self._may_fall_back() and not was_on_cpu:
+            self._note_fallback("step", stage, error)
+            try:
+                return await self._run(Stage.of(self._job.shaped, stage.graph, None, None))
+            except (DeadlineExceeded, Cancelled):
+                raise
+            except MusterError as caught:
+                error = caught
+        raise _StepFailed(stage, error)
+
+    def _may_fall_back(self) -> bool:
+        return self._job.options.fallback and self._losses < self._max_attempts and self._cluster.has_worker(None)
+
+    def _note_fallback(self, scope: Literal["step", "graph"], stage: Stage, error: MusterError) -> None:
+        cause = RunError(code=error.code, detail=error.detail)
+        self._fallbacks.append(Fallback(scope=scope, device=stage.device or "", cause=cause))
+
     async def _run(self, stage: Stage) -> None:
-        inputs = {name: self._values[name] for name in stage.graph.inputs}
-        call = StepCall(
-            self._job.run.id, stage.key, inputs, 0, stage.graph, stage.arithmetic, self._job.options.profile
-        )
+        job, inputs = self._job, {name: self._values[name] for name in stage.graph.inputs}
+        call = StepCall(job.run.id, stage.key, inputs, 0, stage.graph, stage.arithmetic, job.options.profile)
         worker, reply = await self._call(stage.worker, call)
         self._values |= reply.outputs
-        where: dict[str, Any] = {"device": stage.device, "emulated": stage.emulated}
+        where: dict[str, Any] = {"device": stage.device or worker, "emulated": stage.emulated}
         self._steps.append(RunStep(**where, worker=worker, us=round(reply.us, 1)))
         self._times += [
             OperationTime(**where, operation=x.name, op=x.op, us=round(reply.operation_us[x.name], 1))
@@ -93,6 +151,8 @@ class Execution:
                     continue
                 except OSError:
                     self._losses += 1
+                    if device and self._may_fall_back():
+                        raise WorkerLost(f"The worker of {device} died under this step.") from None
                     if self._losses < self._max_attempts:
                         continue
                     raise WorkerLost(

@@ -9,6 +9,7 @@ from app.services.devices import Devices
 from app.services.graphs import Graphs
 from app.services.models import Models
 from app.services.placements import Placements
+from app.services.planner import Planner
 from app.services.registry import Registry
 from app.services.runs import Runs
 from app.services.tokens import Tokens
@@ -31,10 +32,11 @@ class Hub:
         self.capabilities = CapabilityRevisions(database, self.registry)
         self.graphs = Graphs(files, settings.max_operations)
         self.models = Models(database, files, self.graphs, settings.max_body_bytes)
+        self.planner = Planner(self.registry, self.graphs, self.models, cluster.loads)
         self.runs = Runs(database, files, cluster, settings)
         self.workers = Workers(database, self.registry, cluster)
         self.placements = Placements(
-            database, files, self.registry, self.graphs, self.models, self.runs, cluster, settings
+            database, files, self.registry, self.graphs, self.planner, self.runs, cluster, settings
         )
 
     def absent_workers(self) -> list[str]:

@@ -1,27 +1,20 @@
 """Places graphs, records the answers, and accepts runs."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from app.capability.fleet import Fleet
 from app.dispatch.cluster import Cluster
-from app.errors import Fault, InvalidGraph, NotFound, Unavailable
+from app.errors import NotFound, Unavailable
 from app.graph.ir import Array
-from app.planning.field import Situation
-from app.planning.options import Options
-from app.planning.place import place
 from app.schemas.common import Page
-from app.schemas.models import ModelInfo
-from app.schemas.placements import GraphChoice, Placement, PlacementInfo, PlacementRequest, Run, RunOptions, RunStatus
+from app.schemas.placements import Placement, PlacementInfo, PlacementRequest, Run, RunOptions, RunStatus
 from app.schemas.tokens import TokenInfo
 from app.services.access import Right, require
 from app.services.execution import Job
 from app.services.graphs import Graphs, Shaped
-from app.services.inputs import check_can_run, decode_inputs
-from app.services.models import Models
+from app.services.inputs import check_can_run
 from app.services.paging import page
+from app.services.planner import Planner
 from app.services.registry import Registry
 from app.services.runs import Runs
 from app.services.stages import Stage, stages_of
@@ -40,13 +33,13 @@ class Placements:
         files: Files,
         registry: Registry,
         graphs: Graphs,
-        models: Models,
+        planner: Planner,
         runs: Runs,
         cluster: Cluster,
         settings: Settings,
     ) -> None:
         self._database, self._files, self._settings = database, files, settings
-        self._registry, self._graphs, self._models = registry, graphs, models
+        self._registry, self._graphs, self._planner = registry, graphs, planner
         self._runs, self._cluster = runs, cluster
 
     def get(self, placement_id: str) -> Placement:
@@ -65,37 +58,26 @@ class Placements:
             raise NotFound(f"There is no placement '{placement_id}'.")
         return stored
 
-    def graph_of(self, choice: GraphChoice, fleet: Fleet) -> tuple[Shaped, ModelInfo | None]:
-        if choice.model is not None:
-            model = self._models.as_of(fleet.version, choice.model, choice.version)
-            return self._graphs.load(model.digest), model
-        content = json.dumps(choice.graph).encode()
-        try:
-            shaped = self._graphs.read(hashlib.sha256(content).hexdigest(), content)
-        except InvalidGraph as error:
-            raise InvalidGraph.of([Fault("/graph" + x.pointer, x.code, x.detail) for x in error.faults]) from None
-        self._files.put(content)
-        return shaped, None
-
     def place(self, actor: TokenInfo, request: PlacementRequest) -> tuple[Placement, Job | None]:
         """With inputs, the run is in the store by the time this returns; the caller starts it."""
         require(actor, Right.READ if request.inputs is None else Right.RUN)
-        fleet, live = self._registry.fleet(), self._cluster.loads()
-        shaped, model = self.graph_of(request, fleet)
-        inputs = None if request.inputs is None else decode_inputs(shaped.graph, request.inputs)
-        shaped = self._graphs.with_shapes(shaped, {**request.shapes, **{k: v.shape for k, v in (inputs or {}).items()}})
+        subject = self._planner.subject(request, request.inputs)
+        shaped, inputs, fleet, live = subject.shaped, subject.inputs, subject.fleet, subject.situation.live
         if inputs is not None:
             check_can_run(shaped, self._settings.max_run_bytes)
             self._check_capacity(live)
-        options = Options.model_construct(**{name: getattr(request, name) for name in Options.model_fields})
+        decision, advice = self._planner.decide(subject, request.options(), request.advice)
+        if subject.posted:
+            self._files.put(subject.posted)
         placement = Placement(
-            **dict(place(shaped.workload, fleet, options, Situation(live))),
+            **dict(decision),
             id=new_id(),
             created_at=now(),
-            model=model and model.name,
-            version=model and model.version,
-            options=options.to_json() | {"shapes": shaped.shapes},
+            model=subject.model and subject.model.name,
+            version=subject.model and subject.model.version,
+            options=request.options().to_json() | {"shapes": shaped.shapes},
             reference_kernels=shaped.operators_with("reference"),
+            advice=advice,
         )
         job = stored = None
         if inputs is not None:
@@ -136,7 +118,7 @@ class Placements:
         options = RunOptions.model_construct(**{name: getattr(asked, name) for name in RunOptions.model_fields})
         longest = self._settings.max_run_seconds
         deadline = run.created_at + timedelta(seconds=min(options.timeout_seconds or longest, longest))
-        live = sorted({stage.device for stage in stages if not stage.emulated})
+        live = sorted({stage.worker for stage in stages if stage.worker})
         stored = StoredRun(run, options, live, deadline, Held.of(inputs, self._files))
         return Job(run, placement, options, shaped, stages, inputs, deadline.timestamp()), stored
 

@@ -17,7 +17,8 @@ from app.services.graphs import Shaped
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    device: str
+    # None in a fallback: any shared worker, as itself.
+    device: str | None
     graph: Graph
     # Names the prepared form on a worker.
     key: str
@@ -25,7 +26,7 @@ class Stage:
     arithmetic: Mapping[str, Arithmetic] | None
 
     @classmethod
-    def of(cls, shaped: Shaped, graph: Graph, device: str, imitated: Arithmetic | None) -> "Stage":
+    def of(cls, shaped: Shaped, graph: Graph, device: str | None, imitated: Arithmetic | None) -> "Stage":
         names = [operation.name for operation in graph.operations]
         manner = imitated and (imitated.relaxed, sorted(imitated.flushes))
         key = hashlib.sha256(repr((shaped.key, names, graph.outputs, manner)).encode()).hexdigest()

@@ -1,0 +1,99 @@
+"""Answers planning questions about a posted or stored graph. Stores nothing."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from app.capability.fleet import Fleet
+from app.capability.support import Form
+from app.errors import Fault, InvalidGraph, NoDevice, NotFound
+from app.graph.ir import Array
+from app.planning.advice import advise
+from app.planning.answer import Advice, Decision, OperationSupport
+from app.planning.field import Field, Situation
+from app.planning.options import Options
+from app.planning.place import place
+from app.planning.ranking import rank_hosts
+from app.schemas.models import ModelInfo
+from app.schemas.placements import GraphChoice, PlanRequest, Ranking, SupportReport, SupportRequest
+from app.services.graphs import Graphs, Shaped
+from app.services.inputs import decode_inputs
+from app.services.models import Models
+from app.services.paging import number_in
+from app.services.registry import Registry
+
+_COMPUTED_AS = {Form.WIDENED: "float32", Form.NARROWED: "float16"}
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A graph at its shapes, and the state of the fleet in which it is planned."""
+
+    shaped: Shaped
+    model: ModelInfo | None
+    # The text of a graph that came in the request.
+    posted: bytes | None
+    inputs: Mapping[str, Array] | None
+    fleet: Fleet
+    situation: Situation
+
+
+class Planner:
+    def __init__(
+        self, registry: Registry, graphs: Graphs, models: Models, loads: Callable[[], Mapping[str, int]]
+    ) -> None:
+        self._registry, self._graphs, self._models, self._loads = registry, graphs, models, loads
+
+    def subject(self, choice: GraphChoice, given: Mapping[str, Any] | None = None) -> Subject:
+        fleet, model, posted = self._registry.fleet(), None, None
+        if choice.model is not None:
+            model = self._models.as_of(fleet.version, choice.model, choice.version)
+            base = self._graphs.load(model.digest)
+        else:
+            posted = json.dumps(choice.graph).encode()
+            try:
+                base = self._graphs.read(hashlib.sha256(posted).hexdigest(), posted)
+            except InvalidGraph as error:
+                raise InvalidGraph.of([Fault("/graph" + x.pointer, x.code, x.detail) for x in error.faults]) from None
+        inputs = None if given is None else decode_inputs(base.graph, given)
+        shapes = {**choice.shapes, **{name: array.shape for name, array in (inputs or {}).items()}}
+        return Subject(self._graphs.with_shapes(base, shapes), model, posted, inputs, fleet, Situation(self._loads()))
+
+    def decide(self, subject: Subject, options: Options, with_advice: bool) -> tuple[Decision, list[Advice] | None]:
+        question = subject.shaped.workload, subject.fleet, options, subject.situation
+        try:
+            decision = place(*question)
+        except NoDevice as refusal:
+            if with_advice:
+                refusal.extra["advice"] = [advice.model_dump(mode="json") for advice in advise(*question, None)]
+            raise
+        return decision, advise(*question, decision) if with_advice else None
+
+    def rank(self, request: PlanRequest, cursor: str | None = None) -> Ranking:
+        subject, start = self.subject(request), number_in(cursor) or 0
+        options = request.options().model_copy(update={"across_hosts": False})
+        end = start + max(request.limit, 1)
+        found, total = rank_hosts(Field(subject.shaped.workload, subject.fleet, options, subject.situation), end)
+        return Ranking(items=found[start:], next=str(end) if end < total else None, total=total)
+
+    def support(self, name: str, request: SupportRequest) -> SupportReport:
+        subject = self.subject(request)
+        device, workload = subject.fleet.get(name), subject.shaped.workload
+        if device.profile is None or device.revision is None:
+            raise NotFound(f"'{name}' has no capabilities yet. Send them with `muster upload {name} FILE`.")
+        support = device.profile.support
+        forms = workload.forms(support, request.relaxed).tolist()
+        reasons = [question.reasons(support, request.relaxed) for question in workload.questions]
+        operations = [
+            OperationSupport(
+                operation=operation.name,
+                op=operation.op,
+                supported=forms[kind] > 0,
+                computed_as=_COMPUTED_AS.get(forms[kind]),
+                reasons=[reason.model_copy(update={"operation": operation.name}) for reason in reasons[kind]],
+            )
+            for operation, kind in zip(workload.operations, workload.kind_of.tolist(), strict=True)
+        ]
+        return SupportReport(device=name, revision=device.revision, supported=all(forms), operations=operations)
