@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import socket
 import sys
@@ -116,6 +117,9 @@ def serve(settings: Settings, on_ready: Callable[[Hub], None]) -> None:
     settings.url_file.write_text(settings.local_url + "\n")
     # Planning is plain Python. Handing the interpreter over often keeps other requests quick meanwhile.
     sys.setswitchinterval(0.001)
+    # A large graph is a million small objects, which the collector would otherwise walk again and again.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=75)
     _Server(config, lambda: _when_ready(app.state.hub, on_ready)).run([listener])
 
