@@ -75,10 +75,11 @@ async def _start(settings: Settings, database: Database, files: Files, stack: co
     cluster = Cluster(scheduler.address, credentials)
     await cluster.start()
     stack.push_async_callback(cluster.close)
-    names = [f"local-{number}" for number in range(settings.workers)]
+    names = {f"local-{number}": "numpy" for number in range(settings.workers)}
+    names |= {"local-" + x.lower().replace(":", "-"): x for x in settings.extra_workers.replace(",", " ").split()}
     limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
-    for name in names:
-        assignment = Assignment(name, socket.gethostname(), "numpy", *limits, shared=True)
+    for name, backend in names.items():
+        assignment = Assignment(name, socket.gethostname(), backend, *limits, shared=backend == "numpy")
         worker = launch.new_worker(cluster.scheduler, credentials, assignment, settings.data_dir / "scratch")
         stack.push_async_callback(worker.close)
         stack.callback(asyncio.ensure_future(worker.start()).cancel)

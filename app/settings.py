@@ -21,10 +21,13 @@ class Settings(BaseSettings):
     port: int = Field(8470, ge=1, le=65535, description="The port that the server listens on")
     data_dir: Path = Field(Path("~/.muster"), description="Holds the SQLite store, model files, keys and local token")
     workers: int = Field(1, ge=0, le=256, description="Local numpy workers that the server starts")
+    extra_workers: str = Field("", description="Back ends, such as cupy, that each get one more local worker")
     worker_threads: int = Field(1, ge=1, description="Math threads of a worker or a probe")
     admin_token: SecretStr | None = Field(None, min_length=16, description="The server's first token")
     database_url: SecretStr | None = Field(None, description="A SQLAlchemy URL; else SQLite in the data folder")
     files_url: str | None = Field(None, description="An fsspec URL for model and tensor files; else the data folder")
+
+    slowdown_threshold: float = Field(0.15, ge=0, description="The share by which a figure may grow, beyond its spread")
 
     max_body_bytes: int = Field(256 * MIB, gt=0, description="A request body other than a model, once decompressed")
     max_model_bytes: int = Field(2048 * MIB, gt=0, description="An ONNX or TFLite file, once decompressed")

@@ -1,13 +1,17 @@
 """Time as a function of size, from a few measured points."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from app.capability.document import Timing
+from app.graph.ir import Array
 from app.graph.types import OperandType
 from app.graph.work import Work
+
+_LEAST_US = 0.05
 
 
 class Curve:
@@ -28,16 +32,59 @@ class Curve:
         return float(times[-1] * size / sizes[-1])
 
 
+class Surface:
+    """Time from arithmetic and bytes together: a linear fit, corrected by how it misses the nearest measurements."""
+
+    __slots__ = ("_points", "_weights")
+
+    def __init__(self, points: Sequence[tuple[float, float, float]]) -> None:
+        """Each point is (flops, bytes, us)."""
+        self._points = np.array(points, np.float32)
+        self._weights: Array | None = None
+
+    def at(self, flops: float, nbytes: float) -> float:
+        points = self._points.astype(np.float64)
+        terms, times = np.c_[np.ones(len(points)), points[:, :2]], np.maximum(points[:, 2], _LEAST_US)
+        if self._weights is None:
+            self._weights = _fit(terms / times[:, None])
+        distances = np.square(np.log1p(points[:, :2]) - np.log1p([float(flops), float(nbytes)])).sum(axis=1)
+        if (exact := distances < 1e-12).any():
+            return float(points[exact, 2].mean())
+        nearness = 1 / (distances + 0.2) ** 2
+        miss = np.log(times / np.maximum(terms @ self._weights, _LEAST_US)) @ nearness / (nearness.sum() + 0.3)
+        return float(self._weights @ [1, float(flops), float(nbytes)] * np.exp(miss))
+
+
+def _fit(terms: Array) -> Array:
+    """Non-negative weights that bring each row nearest to 1. With three terms, every subset can be tried."""
+    best, least, scales = np.zeros(3), np.inf, np.maximum(terms.max(axis=0), 1e-30)
+    for used in filter(any, itertools.product((False, True), repeat=3)):
+        weights = np.zeros(3)
+        weights[list(used)] = np.linalg.lstsq((terms / scales)[:, list(used)], np.ones(len(terms)))[0]
+        error = np.square(terms / scales @ weights - 1).sum()
+        if weights.min() >= 0 and error < least - 1e-9:
+            best, least = weights / scales, error
+    return best
+
+
 class Timings:
     def __init__(self, rows: Sequence[Timing]) -> None:
         series = defaultdict(list)
         for row in rows:
-            series[row.op, row.type].append((row.bytes, row.us))
-        self._curves = {key: Curve(points) for key, points in series.items()}
+            series[row.op, row.type, row.variant].append(row)
+        self._series: dict[tuple[str, OperandType | None, str | None], Curve | Surface] = {
+            key: Surface([(row.flops or 0, row.bytes, row.us) for row in found])
+            if len(found) > 2 and all(row.flops is not None for row in found)
+            else Curve((row.bytes, row.us) for row in found)
+            for key, found in series.items()
+        }
 
-    def curve(self, op: str, kind: OperandType | None) -> Curve | None:
-        return None if kind is None else self._curves.get((op, kind))
+    def series(self, work: Work, kind: OperandType | None) -> Curve | Surface | None:
+        """Rows that name no variant serve every variant."""
+        return self._series.get((work.op, kind, work.variant)) or self._series.get((work.op, kind, None))
 
     def us(self, work: Work, kind: OperandType | None) -> float | None:
-        curve = self.curve(work.op, kind)
-        return None if curve is None else curve.at(work.bytes)
+        series = self.series(work, kind)
+        if isinstance(series, Surface):
+            return series.at(work.flops, work.touched_bytes)
+        return None if series is None else series.at(work.bytes)

@@ -5,7 +5,7 @@ from typing import Any
 from app.graph.ir import Graph, Operation
 from app.graph.operators import attribute
 from app.graph.window import Window
-from app.graph.work import channels, spatial_sizes
+from app.graph.variants import channels, spatial_sizes
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
 

@@ -75,4 +75,5 @@ class Rule(TensorRule):
     static_shapes: Flag | None = None
     any_of: list["Rule"] | None = Field(None, min_length=1, max_length=64, description="One of these must hold too")
     wrong: Sentence | None = Field(None, description="The device accepts the operator but computes it wrongly")
+    verified: Flag | None = Field(None, description="A probe ran the operator and got the reference's result")
     kernel: Literal["tuned", "reference"] | None = Field(None, description="What a probe found behind the operator")

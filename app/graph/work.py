@@ -8,7 +8,8 @@ from app.graph.expand import as_seen_by, composite_of, expand
 from app.graph.ir import Graph, Operand, Operation
 from app.graph.operators import attribute
 from app.graph.sketch import NeedsRuntime, Sketch
-from app.graph.types import Layout, OperandType
+from app.graph.types import OperandType
+from app.graph.variants import variant_of
 
 # The reference CPU: a nominal core, the same for every host, so that ratios compare across a fleet.
 REFERENCE_FLOPS_PER_US = 50_000
@@ -35,6 +36,7 @@ class Work:
     bytes: int
     # Of those, the bytes that are really touched: a lookup reads little of its table.
     touched_bytes: int
+    variant: str | None
 
     @property
     def reference_us(self) -> float:
@@ -47,7 +49,7 @@ def work_of(operation: Operation, graph: Graph) -> Work:
     if operation.op in _TABLE_LOOKUPS:
         touched += min(operands[-1].nbytes - operands[0].nbytes, 0)
     kind = next((operand.type for operand in operands if operand.type is not None or operand.extension), None)
-    return Work(operation.op, kind, flops_of(operation, graph), nbytes, touched)
+    return Work(operation.op, kind, flops_of(operation, graph), nbytes, touched, variant_of(operation, graph))
 
 
 def flops_of(operation: Operation, graph: Graph) -> int:
@@ -84,14 +86,6 @@ def _plain_flops(operation: Operation, inputs: list[Operand], out: Operand) -> i
     if op in _POOLS:
         return out.elements * math.prod(operation.attributes["kernel_shape"])
     return out.elements if op in _TABLE_LOOKUPS else max(out.elements, first.elements)
-
-
-def spatial_sizes(operation: Operation, operand: Operand) -> tuple[int, ...]:
-    return operand.sizes[1:-1] if operation.layout is Layout.NHWC else operand.sizes[2:]
-
-
-def channels(operation: Operation, operand: Operand) -> int:
-    return operand.sizes[-1 if operation.layout is Layout.NHWC else 1] if len(operand.sizes) > 1 else 1
 
 
 def constant_bytes(graph: Graph) -> int:

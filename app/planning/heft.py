@@ -5,6 +5,7 @@ import heapq
 import math
 from functools import cache
 
+from app.capability.curves import Curve
 from app.capability.device import DeviceType
 from app.planning.exec_time import UNSUPPORTED, exec_time
 from app.planning.options import Executor
@@ -36,8 +37,11 @@ class Heft:
 
     def _record(self, kind: int, backend: int) -> int | None:
         work, timings = self._workload.works[kind], self._problem.profiles[backend].timings
-        curve = timings.curve(work.op, work.type) if timings else None
-        return None if curve is None else min(exec_time(curve, work.bytes), UNSUPPORTED - 1)
+        series = timings.series(work, work.type) if timings else None
+        if series is None:
+            return None
+        us = exec_time(series, work.bytes) if isinstance(series, Curve) else round(series.at(work.flops, work.bytes))
+        return min(us, UNSUPPORTED - 1)
 
     def _row(self, at: int, records: list[int | None]) -> list[int]:
         """Without a record ONE gives a back end up. Here the document's ratio stands in, except when profiling."""

@@ -15,6 +15,7 @@ from app.capability.support import RETYPED, Form, Question, Support
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.types import OperandType
+from app.graph.variants import variant_of
 from app.graph.work import Work, peak_bytes, reference_us, work_of
 
 # The price of an operation whose type has no row. Far above any real time, yet small enough that float64 still sees
@@ -103,7 +104,7 @@ class Workload:
             (operation.op, operation.definition, operation.opset, operation.layout, operation.activation),
             frozen(operation.attributes),
             tuple(x and (x.dtype, x.declared_type, x.extension, x.shape, x.constant, _scale(x)) for x in operands),
-            (len(operation.inputs), self._can_be_view(operation)),
+            (len(operation.inputs), self._can_be_view(operation), variant_of(operation, self.graph)),
         )
 
     def _can_be_view(self, operation: Operation) -> bool:

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from app.graph import codec
+from app.graph.infer import infer
 from app.graph.ir import Array, Graph, Operand, Operation, Quantization
 from app.graph.resolve import resolve
 from app.graph.types import OperandType
+
+_F32 = np.dtype("float32")
 
 
 class Draft:
@@ -20,11 +23,14 @@ class Draft:
         self._operands: dict[str, Operand] = {}
         self._operations: list[Operation] = []
         self._inputs: list[str] = []
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._parameters: set[str] = set()
         self._rng = np.random.default_rng(0)
 
     def _add(self, operand: Operand) -> str:
         name = f"t{len(self._operands)}"
         self._operands[name] = replace(operand, name=name)
+        self._shapes[name] = operand.sizes
         return name
 
     def _typed(self, shape: Sequence[int], scale: float) -> Operand:
@@ -46,14 +52,26 @@ class Draft:
         operand = self._typed(shape, float(spread) / 64)
         return self._add(replace(operand, data=codec.encode(real, operand), constant=True))
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self._shapes[name]
+
     def constant(self, values: Any, dtype: str = "int64") -> str:
         data: Array = np.array(values, dtype)
-        return self._add(Operand.of("", data))
+        name = self._add(Operand.of("", data))
+        self._parameters.add(name)
+        return name
 
     def op(self, op: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
         """Returns the name of the first output."""
         names = tuple(self._add(Operand("")) for _ in range(outputs))
         self._operations.append(Operation(f"{op}_{len(self._operations)}", op, inputs, names, attributes))
+        # Only shapes matter here, so float32 stands in for a type that the operator's schema may not list.
+        given = [self._operands[name] if name else None for name in inputs]
+        stand_ins = [
+            x and (x if x.name in self._parameters else Operand(x.name, _F32, self._shapes[x.name])) for x in given
+        ]
+        if self.kind.storage != "bool":
+            self._shapes |= {x.name: x.sizes for x in infer(self._operations[-1], stand_ins)}
         return names[0]
 
     def graph(self, *outputs: str) -> Graph:

@@ -1,10 +1,13 @@
 """NNAPI's PerformanceInfo: one ratio per operand type, from a small mix of typical work."""
 
+import contextlib
 import time
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from app.capability.document import Capabilities, OperandPerformance, PerformanceInfo, Source, Sources
+from app.capability.rules import Rule
 from app.errors import MusterError
 from app.graph.ir import Graph
 from app.graph.samples import random_inputs
@@ -32,30 +35,55 @@ def typical_work(kind: OperandType) -> Graph:
     return draft.graph(draft.op("Add", draft.op("Conv", y, draft.weights(32, 96, 1, 1)), x))
 
 
-def _performance(backend: Backend, kind: OperandType) -> PerformanceInfo | None:
-    graph = typical_work(kind)
-    inputs, samples = random_inputs(graph, np.random.default_rng(0)), []
-    try:
-        prepared = backend.load(graph)
-        for _ in range(_REPEATS + 1):
-            start = time.perf_counter()
-            prepared.run(inputs)
-            samples.append((time.perf_counter() - start) * 1e6)
-    except MusterError:
-        return None
-    ratio = float(np.median(samples[1:])) / sum(work_of(x, graph).reference_us for x in graph.operations)
-    return PerformanceInfo(exec_time=round(ratio, 4), power_usage=round(ratio, 4))
+def reference_time_us(graph: Graph) -> float:
+    return sum(work_of(operation, graph).reference_us for operation in graph.operations)
 
 
-def quick_capabilities(backend: Backend) -> Capabilities:
-    """What a worker measures on itself as it starts. Energy is taken to follow time."""
-    rows = {kind: info for kind in MEASURED_TYPES if (info := _performance(backend, kind))}
+class Bench:
+    """A graph that is loaded once and then timed again and again."""
+
+    def __init__(self, backend: Backend, graph: Graph) -> None:
+        self._prepared, self._inputs = backend.load(graph), random_inputs(graph, np.random.default_rng(0))
+        self.us()
+
+    def us(self, times_us: dict[str, float] | None = None) -> float:
+        start = time.perf_counter()
+        self._prepared.run(self._inputs, times_us)
+        return (time.perf_counter() - start) * 1e6
+
+
+def summary(samples: Sequence[float]) -> tuple[float, float]:
+    """The median, and half the range of all but the wildest samples as a share of it."""
+    low, middle, high = np.quantile(samples, [0.05, 0.5, 0.95])
+    return float(f"{middle:.4g}"), round(float((high - low) / 2 / middle), 3) if middle else 0.0
+
+
+def performance_info(ratios: Sequence[float], energy_per_time: float = 1.0) -> PerformanceInfo:
+    ratio, spread = summary(ratios)
+    return PerformanceInfo(exec_time=ratio, power_usage=float(f"{ratio * energy_per_time:.4g}"), spread=spread)
+
+
+def document_of(backend: Backend, rows: Mapping[OperandType, PerformanceInfo]) -> Capabilities:
+    """No back end here narrows float32 when it may, so the relaxed figures are the strict ones."""
     return Capabilities(
-        driver_version=backend.hardware.driver_version,
-        operand_performance=[OperandPerformance(type=kind, info=info) for kind, info in rows.items()],
+        driver_version=backend.hardware.driver_version[:255],
+        operand_performance=[OperandPerformance(type=kind, info=info) for kind, info in sorted(rows.items())],
         relaxed_scalar=rows.get(OperandType.FLOAT32),
         relaxed_tensor=rows.get(OperandType.TENSOR_FLOAT32),
         floating_point=floating_point(backend),
         supports_permutation=True,
         sources=Sources(performance=Source.MEASURED, energy=Source.ESTIMATED),
+        details={"type": backend.hardware.type, "product": backend.hardware.product[:255], "backend": backend.name},
     )
+
+
+def quick_capabilities(backend: Backend) -> Capabilities:
+    """What a worker measures on itself as it starts. Energy is taken to follow time."""
+    rows = {}
+    for kind in MEASURED_TYPES:
+        with contextlib.suppress(MusterError):
+            bench, reference_us = Bench(backend, graph := typical_work(kind)), reference_time_us(graph)
+            rows[kind] = performance_info([bench.us() / reference_us for _ in range(_REPEATS)])
+    offered = backend.operators()
+    rules = offered and {op: Rule.model_validate({"kernel": kind}) for op, kind in offered.items()}
+    return document_of(backend, rows).model_copy(update={"operations": rules})

@@ -10,10 +10,14 @@ import numpy as np
 import threadpoolctl
 
 from app import __version__
-from app.graph.ir import Graph
+from app.graph.composites import COMPOSITES
+from app.graph.ir import Graph, Operation
+from app.graph.operators import standard_operators
 from app.runtime.arithmetic import Arithmetic
-from app.runtime.executable import Executable
+from app.runtime.executable import Executable, kernel_kind
 from app.runtime.program import Target
+
+_RAPL = Path("/sys/class/powercap/intel-rapl:0/energy_uj")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class Backend(Protocol):
 
     def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared: ...
 
+    def operators(self) -> Mapping[str, str | None] | None:
+        """Each operator on offer with its kind of kernel, or None if only trying them can tell."""
+
+    def joules(self) -> float | None:
+        """A rising count of the energy used, where the hardware has one that can be read."""
+
 
 def cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
@@ -59,3 +69,13 @@ class NumpyBackend:
 
     def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared:
         return Executable(graph, self._target, arithmetic)
+
+    def operators(self) -> Mapping[str, str | None]:
+        names = {*standard_operators(), *(composite.counts_as for composite in COMPOSITES.values())}
+        return {op: kernel_kind(Operation("", op, (), ())) for op in sorted(names)}
+
+    def joules(self) -> float | None:
+        try:
+            return int(_RAPL.read_text()) / 1e6
+        except (OSError, ValueError):
+            return None

@@ -1,0 +1,53 @@
+"""`muster probe`."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.files import using
+from app.cli.output import console, say
+
+if TYPE_CHECKING:
+    from app.capability.document import Capabilities
+
+Backend = Annotated[str, typer.Option(help="numpy, cupy or onnxruntime:PROVIDER.")]
+Seconds = Annotated[float, typer.Option(min=1, help="How long to measure. At least three rounds are always run.")]
+USUAL_SECONDS = 45
+
+
+def measure(backend: str, seconds: float) -> "Capabilities":
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    from app.probe.survey import probe
+    from app.runtime.backends import open_backend
+    from app.settings import Settings
+
+    opener = partial(open_backend, backend, Settings.load().worker_threads)
+    with Progress(BarColumn(), TimeElapsedColumn(), "{task.description}", console=console(True), transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+        return probe(opener, seconds, lambda stage, done: bar.update(task, description=stage, completed=done))
+
+
+def probe(
+    backend: Backend = "numpy",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="[default: standard output]")] = None,
+    seconds: Seconds = USUAL_SECONDS,
+) -> None:
+    """Measure this machine and write a capability document."""
+    if output:
+        with using(output):
+            output.touch()  # Better to fail now than after measuring.
+    document = measure(backend, seconds)
+    text = json.dumps(document.to_json(), indent=1) + "\n"
+    if output is None:
+        print(text, end="")
+        return
+    with using(output):
+        output.write_text(text)
+    rules = (document.operations or {}).values()
+    counts = f"{sum(bool(x.verified) for x in rules)} operators verified, {sum(bool(x.wrong) for x in rules)} wrong"
+    say(f"Wrote {output}: {counts}, {len(document.timings or ())} timings.", stderr=True)
+    say(f"Send it with: muster upload NAME {output}", stderr=True)

@@ -1,0 +1,80 @@
+"""Verifies operators against the results in ONNX's own node tests."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.capability.rules import Rule
+from app.errors import MusterError, WorkerLost
+from app.graph.ir import Array
+from app.graph.operators import CONTROL_FLOW, RANDOM
+from app.graph.resolve import resolve
+from app.graph.tensors import DTYPES
+from app.probe.sandbox import Sandbox
+from app.readers.formats import read
+from app.runtime.backend import Backend
+
+_CASES_PER_OPERATOR = 3
+# Loose enough for a device that computes float32 with fewer bits; mantissaBits reports that.
+_TOLERANCE = 2e-2
+
+
+@dataclass(frozen=True)
+class Case:
+    model: bytes
+    inputs: list[Array]
+    outputs: list[Array]
+
+
+def cases() -> dict[str, list[Case]]:
+    """For each operator, its simplest tests: those with the fewest attributes."""
+    from onnx.backend.test.loader import load_model_tests  # Importing it builds every test, which takes seconds.
+
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        tests = [test for test in load_model_tests(kind="node") if test.model and test.data_sets]
+    found: dict[str, list[Case]] = {}
+    for test in sorted(tests, key=lambda test: sum(len(node.attribute) for node in test.model.graph.node)):  # type: ignore[union-attr]
+        assert test.model and test.data_sets
+        (node, *others), (inputs, outputs) = test.model.graph.node, test.data_sets[0]
+        plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.name in DTYPES for x in [*inputs, *outputs])
+        if (
+            plain
+            and not others
+            and not node.domain
+            and node.op_type not in RANDOM - {"Dropout"}
+            and "training" not in test.name
+        ):
+            case = Case(test.model.SerializeToString(), [*map(np.asarray, inputs)], [*map(np.asarray, outputs)])
+            found.setdefault(node.op_type, []).append(case)
+    return {op: listed[:_CASES_PER_OPERATOR] for op, listed in found.items() if op not in CONTROL_FLOW - {"If", "Loop"}}
+
+
+def is_right(backend: Backend, case: Case) -> bool:
+    graph = resolve(read(case.model))
+    outputs = backend.load(graph).run(dict(zip(graph.inputs, case.inputs, strict=True)))
+    pairs = [
+        (np.asarray(outputs[name], float), x.astype(float)) for name, x in zip(graph.outputs, case.outputs, strict=True)
+    ]
+    return all(a.shape == b.shape and np.allclose(a, b, _TOLERANCE, _TOLERANCE, equal_nan=True) for a, b in pairs)
+
+
+def verdict(sandbox: Sandbox, tests: list[Case]) -> Rule | None:
+    """None if the device refuses every test."""
+    results = list(_results(sandbox, tests))
+    if wrong := next(filter(None, results), None):
+        return Rule(wrong=wrong)
+    return Rule(verified=True) if results else None
+
+
+def _results(sandbox: Sandbox, tests: list[Case]) -> Iterator[str | None]:
+    for case in tests:
+        try:
+            yield None if sandbox.call(is_right, case) else "a test's result differs from the reference"
+        except WorkerLost as error:
+            yield error.detail
+            return
+        except MusterError:
+            continue
