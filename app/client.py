@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
-from app.errors import Fault, Invalid, Unreachable, error_for
+from app.errors import Fault, Invalid, Unavailable, Unreachable, error_for
 from app.graph import tensors
 from app.graph.ir import Array
 from app.schemas.common import Page
-from app.schemas.devices import DeviceInfo, Revision, RevisionInfo, Upload, WorkerInfo
+from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, RevisionInfo, Upload, WorkerInfo
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
@@ -53,6 +53,9 @@ class Client:
     Keyword options are the API's keys in snake_case, as in `place(model="m", require_worker=True)`.
     """
 
+    # Seconds before each new try.
+    retry_pauses: tuple[float, ...] = (0.2, 1, 2)
+
     def __init__(
         self, url: str | None = None, token: str | None = None, transport: httpx.BaseTransport | None = None
     ) -> None:
@@ -86,7 +89,18 @@ class Client:
         self._http.close()
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """Any route, with httpx's options. Raises for an error."""
+        """Any route, with httpx's options. Raises for an error. A call that is safe to repeat rides out an outage."""
+        repeatable = (
+            method in ("GET", "PUT") or path == "/v1/imports" or "Idempotency-Key" in options.get("headers", ())
+        )
+        for pause in self.retry_pauses if repeatable and isinstance(options.get("content", b""), bytes) else ():
+            try:
+                return self._request_once(method, path, **options)
+            except (Unreachable, Unavailable):
+                time.sleep(pause)
+        return self._request_once(method, path, **options)
+
+    def _request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
         try:
             response = self._http.request(method, path, **options)
         except httpx.TransportError as error:
@@ -147,6 +161,25 @@ class Client:
         headers = {} if if_revision is None else {"If-Match": f'"{if_revision}"'}
         path = f"/v1/devices/{_segment(name)}/capabilities"
         return self._call(Upload, "PUT", path, params=_camel(options), headers=headers, **body)
+
+    def import_report(self, content: bytes, **options: Any) -> Import:
+        return self._call(Import, "POST", "/v1/imports", content=content, params=_camel(options))
+
+    def observe(self, name: str, **observation: Any) -> None:
+        body = {to_camel(key): value for key, value in observation.items()}
+        self.request("POST", f"/v1/devices/{_segment(name)}/observations", json=body)
+
+    def pin_baseline(self, name: str, revision: int | None) -> None:
+        """None unpins it."""
+        method, body = ("DELETE", None) if revision is None else ("PUT", {"revision": revision})
+        self.request(method, f"/v1/devices/{_segment(name)}/baseline", json=body)
+
+    def accept(self, name: str, revision: int) -> RevisionInfo:
+        return self._call(RevisionInfo, "POST", f"/v1/devices/{_segment(name)}/revisions/{revision}/accept")
+
+    def compare(self, first: str, second: str) -> Comparison:
+        """Each is NAME or NAME@REVISION."""
+        return self._call(Comparison, "GET", "/v1/comparisons", params={"from": first, "to": second})
 
     def models(self) -> Iterator[ModelInfo]:
         return self._all(ModelInfo, "/v1/models")

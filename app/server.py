@@ -89,6 +89,7 @@ async def _start(settings: Settings, database: Database, files: Files, stack: co
     stack.push_async_callback(hub.runs.close)
     chores = [
         _repeat(hub.workers.tend, lambda: _STARTUP_POLL_SECONDS if hub.absent_workers() else _MEMBERSHIP_POLL_SECONDS),
+        _repeat(lambda: asyncio.to_thread(hub.observations.flush), lambda: BEAT_SECONDS),
         _repeat(lambda: hub.runs.tend(hub.placements.rebuild), lambda: BEAT_SECONDS),
     ]
     for chore in chores:

@@ -9,7 +9,7 @@ from app.api.problems import documented
 from app.api.requests import Body, Caller, Cursor, Limit, Number, PathName, Services, accepts, reply
 from app.capability.document import Capabilities
 from app.schemas.common import Page
-from app.schemas.devices import DeviceBatch, DeviceInfo, DeviceUpdate, Revision, RevisionInfo, Upload
+from app.schemas.devices import DeviceBatch, DeviceInfo, DeviceUpdate, Revision, RevisionInfo, Upload, UploadOptions
 from app.text import parse_json
 
 router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404))
@@ -71,12 +71,13 @@ def upload_capabilities(
     actor: Caller,
     name: PathName,
     body: Body,
-    dry_run: Annotated[bool, Query(alias="dryRun")] = False,
+    options: Annotated[UploadOptions, Query()],
     if_match: Annotated[str | None, Header()] = None,
 ) -> Response:
     """Stores an immutable revision. A document identical to the current one makes no new revision."""
-    upload = hub.capabilities.upload(actor, name, Capabilities.parse(parse_json(body)), _tags(if_match), dry_run)
-    return reply(upload, headers=None if dry_run else {"ETag": f'"{upload.revision}"'})
+    document = Capabilities.parse(parse_json(body))
+    upload = hub.capabilities.upload(actor, name, lambda _: document, options, _tags(if_match))
+    return reply(upload, headers=None if options.dry_run else {"ETag": f'"{upload.revision}"'})
 
 
 @router.get("/{name}/capabilities", response_model=Revision, responses={304: {"description": "Not modified"}})

@@ -115,6 +115,7 @@ class Transfer(Document):
     to: Name | None = Field(None, description="Left out: to or from host memory")
     bytes: Count
     us: Amount
+    spread: Spread | None = None
 
 
 class ExtensionType(Document):
@@ -167,6 +168,7 @@ class Capabilities(Document):
         None, max_length=MAX_ROWS, description="Left out: assumed to run everything"
     )
     launch_us: Amount | None = None
+    launch_spread: Spread | None = None
     timings: list[Timing] | None = Field(None, max_length=MAX_ROWS)
     transfers: list[Transfer] | None = Field(None, max_length=MAX_ROWS)
     extensions: list[Extension] | None = None

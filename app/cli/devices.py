@@ -6,6 +6,7 @@ import typer
 
 from app.cli.output import AsJson, connect, print_json, say, table
 from app.errors import Invalid
+from app.text import printable
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
@@ -42,6 +43,7 @@ def list_devices(selector: Selector = None, as_json: AsJson = False) -> None:
 def show(
     name: str,
     revision: Annotated[int | None, typer.Option(help="An older revision.")] = None,
+    offload: Annotated[bool, typer.Option("--offload", help="In the layout of llvm-offload-device-info.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a device and its capabilities."""
@@ -52,6 +54,11 @@ def show(
         found = client.capabilities(name, revision) if device.revision or revision else None
     if as_json:
         return print_json(device.model_dump(mode="json") | (found.model_dump(mode="json") if found else {}))
+    if offload:
+        from app.importers.offload import lines
+
+        document = Capabilities.model_validate(found.capabilities if found else {"operandPerformance": []})
+        return print(*map(printable, lines(name, device.product, device.type, document)), sep="\n")
     say(f"{device.name}: {device.type}, {device.status}", "bold")
     facts = {"Product": device.product, "Vendor": device.vendor, "Host": device.host, "Quarantine": device.quarantine}
     if found:
@@ -96,6 +103,41 @@ def history(name: str, as_json: AsJson = False) -> None:
         return print_json(revisions)
     rows = ((x.revision, f"{x.uploaded_at:%Y-%m-%d %H:%M}", x.uploaded_by, x.driver_version) for x in revisions)
     return table(("Revision>", "Uploaded (UTC)", "By", "Driver"), rows, "No revisions yet.")
+
+
+@cli.command()
+def compare(first: str, second: str, as_json: AsJson = False) -> None:
+    """Compare two devices or revisions, each as NAME or NAME@REVISION."""
+    with connect() as client:
+        found = client.compare(first, second)
+    if as_json:
+        return print_json(found)
+    rows = (("worse" if change.regression else "", change.detail) for change in found.changes)
+    return table(("", f"From {found.from_} to {found.to}"), rows, "Nothing differs by more than the threshold.")
+
+
+@cli.command()
+def baseline(
+    name: str,
+    revision: Annotated[int | None, typer.Argument(help="[default: the current one]")] = None,
+    unpin: Annotated[bool, typer.Option("--unpin", help="Compare each upload with the one before again.")] = False,
+) -> None:
+    """Pin the revision that uploads are compared with."""
+    with connect() as client:
+        number = None if unpin else client.capabilities(name, revision).revision
+        client.pin_baseline(name, number)
+    say(f"Uploads to {name} are compared with {f'revision {number}' if number else 'the one before'}.")
+
+
+@cli.command()
+def accept(
+    name: str, revision: Annotated[int | None, typer.Argument(help="[default: the current one]")] = None
+) -> None:
+    """Accept a revision's regressions. A pinned baseline moves to it."""
+    with connect() as client:
+        say(
+            f"Accepted revision {client.accept(name, client.capabilities(name, revision).revision).revision} of {name}."
+        )
 
 
 @cli.command()

@@ -107,12 +107,13 @@ class Agent(Worker):
             if call.verify is not None and call.graph is not None:
                 report = verify(call.graph, call.inputs, call.verify, call.arithmetic or {}, self._memory_limit_bytes)
                 return StepReply("done", accuracy=report)
+            warm = self._prepared.get(call.key) is not None
             prepared = self._load(call)
             times_us: dict[str, float] = {}
             prepared.prepare(call.inputs)
             start = time.perf_counter()
             outputs = prepared.run(call.inputs, times_us if call.profile else None)
-            return StepReply("done", outputs, (time.perf_counter() - start) * 1e6, times_us)
+            return StepReply("done", outputs, (time.perf_counter() - start) * 1e6, warm, times_us)
         except MusterError as error:
             return StepReply("failed", error=(error.code, error.detail))
         except MemoryError:

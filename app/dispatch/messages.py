@@ -58,6 +58,8 @@ class StepReply:
     status: Literal["done", "failed", "unprepared", "busy"]
     outputs: Mapping[str, Any] = field(default_factory=dict)
     us: float = 0.0
+    # The step had run there before, so `us` is a fair sample.
+    warm: bool = False
     operation_us: Mapping[str, float] = field(default_factory=dict)
     accuracy: Accuracy | None = None
     # The error's code and detail.

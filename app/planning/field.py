@@ -1,8 +1,9 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,25 @@ from app.errors import Invalid, pointer, suggestion
 from app.graph.ir import Array
 from app.graph.names import canonical_operator
 from app.planning.options import Options, Preference
-from app.planning.problem import Problem, profile_of
+from app.planning.problem import Problem, profile_of, rescaled
 from app.planning.survey import survey
 from app.planning.workload import Workload
 
 _REASONS_SHOWN = 50
+
+
+class Measurement(NamedTuple):
+    """Of a whole graph on one device."""
+
+    us: float
+    low_us: float
+    high_us: float
+
+
+class Verdict(NamedTuple):
+    # None if it is the graph as a whole that comes out wrong.
+    op: str | None
+    detail: str
 
 
 @dataclass(frozen=True)
@@ -26,10 +41,12 @@ class Situation:
 
     # Devices with a live worker, and how many runs each has in hand.
     live: Mapping[str, int] = field(default_factory=dict)
+    measured: Mapping[str, Measurement] = field(default_factory=dict)
+    wrong: Mapping[str, Sequence[Verdict]] = field(default_factory=dict)
 
     def without_measurements(self) -> "Situation":
         """For a graph other than the one that was measured."""
-        return Situation(self.live)
+        return Situation(self.live, {}, self.wrong)
 
 
 class Field:
@@ -63,6 +80,16 @@ class Field:
             hint = suggestion(key, [*workload.index, *(work.op for work in workload.works)][-2000:])
             raise Invalid.at(pointer(option, key), f"The graph has no operation or operator '{key}'.{hint}")
         return found
+
+    def _known_wrong(self, name: str) -> Iterator[tuple[int, Reason]]:
+        for op, detail in self.situation.wrong.get(name, ()):
+            reason = Reason(
+                code=ReasonCode.KNOWN_WRONG, detail=f"{op or 'This model'} gives wrong results: {detail}", op=op
+            )
+            for at, operation in enumerate(self.workload.operations):
+                inner = (x.op for graph in operation.subgraphs.values() for x in graph.walk())
+                if op in (None, operation.op) or op in inner:
+                    yield at, reason
 
     def _barred(self, slot: int) -> list[int]:
         """The operations that the caller keeps off this device."""
@@ -98,7 +125,11 @@ class Field:
         for pinned in self.pinned_slots:
             roomy = roomy[roomy == pinned]
         alone[roomy] = self.survey.alone[roomy]
-        alone[[slot for _, slot in self._exclusions]] = np.inf
+        for name, measurement in self.situation.measured.items():
+            if np.isfinite(figures := alone[self.fleet.slots[name]]).all():
+                figures[:] = rescaled(figures[TIME], figures[ENERGY], measurement.us)
+        distrusted = [self.fleet.slots[name] for name in self.situation.wrong if any(self._known_wrong(name))]
+        alone[distrusted + [slot for _, slot in self._exclusions]] = np.inf
         return alone
 
     @cached_property
@@ -114,8 +145,11 @@ class Field:
     def problem(self, slots: list[int]) -> Problem:
         barred = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
         for at, slot in enumerate(slots):
-            barred[at, self._barred(slot)] = True
-        return Problem(self.workload, [self.fleet[slot] for slot in slots], self.options, self.situation.live, barred)
+            barred[at, self._barred(slot) + [index for index, _ in self._known_wrong(self.fleet[slot].name)]] = True
+        measured = {name: measurement.us for name, measurement in self.situation.measured.items()}
+        return Problem(
+            self.workload, [self.fleet[slot] for slot in slots], self.options, self.situation.live, barred, measured
+        )
 
     def reasons(self, device: Device) -> list[Reason]:
         found = [*_standing(device), *self._missing_flags(device)]
@@ -129,6 +163,7 @@ class Field:
         by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
         barred = sorted(set(self._barred(self.fleet.slots[device.name])))
         found += grouped((self.workload.operations[at].name, by_request) for at in barred)
+        found += grouped((self.workload.operations[at].name, reason) for at, reason in self._known_wrong(device.name))
         return (found + grouped(self.refusals(device)))[:_REASONS_SHOWN]
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:

@@ -54,7 +54,9 @@ def best_plan(field: Field, judge: Judge, alone: Array, groups: Iterable[tuple[f
         judge = Judge(field.options)
         _consider_alone(field, judge, np.array([idler]))
     assert judge.best is not None
-    return report.plan(field, *judge.best, "rule" if by_rule else "exact" if proven else "bounded")
+    return report.plan(
+        field, *judge.best, "rule" if by_rule else "exact" if proven and not field.situation.measured else "bounded"
+    )
 
 
 def _in_time(field: Field, slots: Array) -> Array:

@@ -1,6 +1,6 @@
 """One workload on a handful of devices: the cost model that every strategy is priced by."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from app.graph.ir import Array
 from app.graph.types import OperandType
 from app.graph.work import reference_us
 from app.planning.options import Options
-from app.planning.workload import Workload
+from app.planning.workload import LAST_RESORT, Workload
 
 
 class Link(NamedTuple):
@@ -60,6 +60,11 @@ def profile_of(device: Device) -> Profile:
     return device.profile
 
 
+def rescaled(us: float, energy: float, measured_us: float) -> tuple[float, float]:
+    """A measured time replaces the estimate, and energy follows it in proportion."""
+    return measured_us, energy * measured_us / us if 0 < us < LAST_RESORT > energy else LAST_RESORT
+
+
 class Problem:
     """`barred` is [device, operation], true where the caller or a verdict rules the pair out."""
 
@@ -70,11 +75,14 @@ class Problem:
         options: Options,
         live: Collection[str] = (),
         barred: Array | None = None,
+        measured_us: Mapping[str, float] | None = None,
     ) -> None:
         self.workload = workload
         self.devices = devices
         self.options = options
         self.profiles = [profile_of(device) for device in devices]
+        # The whole graph on one device, where that has been measured.
+        self.measured_us = [(measured_us or {}).get(device.name) for device in devices]
         self._live = [device.name in live for device in devices]
         forms, times, energies = (x[:, workload.kind_of] for x in workload.costs(self.profiles, options.relaxed))
         if barred is not None:

@@ -28,6 +28,8 @@ def _estimate(field: Field, devices: list[Device], us: float, energy: float) -> 
     figures = {"estimated_us": known, "estimated_energy": _figure(field, energy)}
     if known is None:
         return figures
+    if len(devices) == 1 and (seen := field.situation.measured.get(devices[0].name)) and seen.us == us:
+        return figures | {"source": Source.MEASURED, "range_us": (seen.low_us, seen.high_us)}
     doubt = _DOUBT_WITH_TIMINGS if all(profile_of(device).timings for device in devices) else _DOUBT_WITH_RATIOS
     return figures | {"source": Source.ESTIMATED, "range_us": (round(known / doubt, 3), round(known * doubt, 3))}
 

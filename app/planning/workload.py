@@ -77,6 +77,12 @@ class Workload:
         # What planners worked out for this workload and some fleet.
         self.memo: Cache[Hashable, Any] = Cache(4)
 
+    def detached(self) -> "Workload":
+        """The same workload for some other fleet, whose prices must not mix with those kept here."""
+        other = copy.copy(self)
+        other.memo = Cache(4)
+        return other
+
     def pardoning(self, op: str) -> "Workload":
         """The same workload in a world where no device refuses this operator."""
         other = copy.copy(self)

@@ -85,5 +85,5 @@ def quick_capabilities(backend: Backend) -> Capabilities:
             bench, reference_us = Bench(backend, graph := typical_work(kind)), reference_time_us(graph)
             rows[kind] = performance_info([bench.us() / reference_us for _ in range(_REPEATS)])
     offered = backend.operators()
-    rules = offered and {op: Rule.model_validate({"kernel": kind}) for op, kind in offered.items()}
+    rules = {op: Rule.model_validate({"kernel": kind}) for op, kind in offered.items()} if offered else None
     return document_of(backend, rows).model_copy(update={"operations": rules})

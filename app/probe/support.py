@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +35,9 @@ def cases() -> dict[str, list[Case]]:
 
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        tests = [test for test in load_model_tests(kind="node") if test.model and test.data_sets]
+        tests: list[Any] = [test for test in load_model_tests(kind="node") if test.model and test.data_sets]
     found: dict[str, list[Case]] = {}
-    for test in sorted(tests, key=lambda test: sum(len(node.attribute) for node in test.model.graph.node)):  # type: ignore[union-attr]
-        assert test.model and test.data_sets
+    for test in sorted(tests, key=lambda test: sum(len(node.attribute) for node in test.model.graph.node)):
         (node, *others), (inputs, outputs) = test.model.graph.node, test.data_sets[0]
         plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.name in DTYPES for x in [*inputs, *outputs])
         if (

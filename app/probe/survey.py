@@ -36,9 +36,8 @@ REFERENCE_WATTS = 5.0
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 25
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
 _ROWS_PER_SERIES = 32
-# A worker runs a step after doing something else, so its caches are cold. The probe imitates that.
-_PAUSE_SECONDS = 0.004
-_CLUTTER = np.ones(2**20, np.float32)
+# A worker runs a step after waiting for it, so its caches are cold. The probe waits too, and takes graphs in turn.
+_PAUSE_SECONDS = 0.02
 
 # These live in the sandbox's process.
 _benches: dict[Hashable, Bench] = {}
@@ -51,8 +50,6 @@ def _bench(backend: Backend, key: Hashable, make: Callable[[], Graph]) -> Bench:
 
 
 def _cooled(bench: Bench) -> Bench:
-    bench.us()
-    _CLUTTER.sum()
     time.sleep(_PAUSE_SECONDS)
     return bench
 
@@ -103,7 +100,8 @@ def probe(
         watts = sandbox.call(_watts)
         rows = {
             kind: performance_info(
-                np.divide(found, reference_time_us(typical_work(kind))), (watts or REFERENCE_WATTS) / REFERENCE_WATTS
+                np.divide(found, reference_time_us(typical_work(kind))).tolist(),
+                (watts or REFERENCE_WATTS) / REFERENCE_WATTS,
             )
             for kind in MEASURED_TYPES
             if (found := samples.get((_time_type, kind)))
@@ -136,10 +134,10 @@ def _samples(sandbox: Sandbox, report: Callable[[str], float]) -> dict[tuple[Any
     for done in range(_MAX_ROUNDS):
         if report(f"Timings, round {done + 1}") >= 1 and done >= _MIN_ROUNDS:
             break
-        for task in tasks:
+        for function, argument in tasks:
             with contextlib.suppress(MusterError):
-                result = sandbox.call(*task)
-                samples[task].append(result)
+                result = sandbox.call(function, argument)
+                samples[function, argument].append(result)
         tasks = [task for task in tasks if len(samples.get(task, ())) > done]
     return samples
 
@@ -161,9 +159,15 @@ def _timings(samples: Mapping[tuple[Any, Any], list[Any]]) -> list[Timing]:
 
 
 def _launch_and_transfers(samples: Mapping[tuple[Any, Any], list[Any]]) -> dict[str, Any]:
-    times = {n: summary(found)[0] for n in _TRANSFER_ELEMENTS if (found := samples.get((_time_passthrough, n)))}
+    times = {n: summary(found) for n in _TRANSFER_ELEMENTS if (found := samples.get((_time_passthrough, n)))}
     if not times:
         return {}
-    launch_us = min(times.values())
-    transfers = [Transfer(bytes=4 * elements, us=round((us - launch_us) / 2, 2)) for elements, us in times.items()]
-    return {"launch_us": launch_us, "transfers": transfers}
+    launch_us, launch_spread = min(times.values())
+    transfers = []
+    for elements, (us, spread) in times.items():
+        # A difference is as uncertain as the two figures that it came from.
+        one_way, doubt_us = (us - launch_us) / 2, (us * spread + launch_us * launch_spread) / 2
+        transfers.append(
+            Transfer(bytes=4 * elements, us=round(one_way, 2), spread=round(doubt_us / max(one_way, 1), 3))
+        )
+    return {"launch_us": launch_us, "launch_spread": launch_spread, "transfers": transfers}

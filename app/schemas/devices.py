@@ -1,16 +1,19 @@
 """Devices and their capability revisions."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema, model_validator
 
+from app.capability.changes import Change
 from app.capability.device import DeviceStatus, DeviceType
 from app.capability.document import Capabilities
+from app.capability.rules import OperatorName
 from app.capability.selector import LABEL_KEY, LABEL_VALUE
-from app.documents import Answer, Document, Name, Text
+from app.documents import Amount, Answer, Count, Document, Flag, Name, Sentence, Text
 
 MAX_BATCH = 1000
+Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,255}$")]
 Labels = dict[Annotated[str, Field(pattern=f"^{LABEL_KEY}$")], Annotated[str, Field(pattern=f"^{LABEL_VALUE}$")]]
 # Plain JSON in answers, so that a client reads a document with keys that are newer than it.
 CapabilitiesJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "Capabilities"})]
@@ -51,23 +54,99 @@ class DeviceInfo(Answer):
     uploaded_at: datetime | None
 
 
-class RevisionInfo(Answer):
+class AffectedModel(Answer):
+    model: str
+    version: int
+    effect: str = Field(description="'no longer fits', 'moves' or 'slows down'")
+    detail: str
+
+
+class Verdict(Answer):
+    compared_with: int | None = Field(description="The pinned baseline, or else the revision before")
+    regression: bool
+    changes: list[Change]
+    affected_models: list[AffectedModel]
+
+
+class RevisionInfo(Verdict):
     device: str
     revision: int
     driver_version: str | None
     uploaded_at: datetime
     uploaded_by: str
+    commit: str | None
+    job_url: str | None
+    accepted_by: str | None
 
 
 class Revision(RevisionInfo):
     capabilities: CapabilitiesJson
 
 
-class Upload(Answer):
+class UploadOptions(Document):
+    dry_run: bool = Field(False, description="Say what would change, and store nothing")
+    threshold: float | None = Field(None, ge=0, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
+    commit: Line | None = None
+    job_url: str | None = Field(None, pattern=r"^https?://[!-~]{1,2000}$")
+
+
+class ImportOptions(UploadOptions):
+    host: Line | None = Field(None, description="Stores the devices as HOST-PRODUCT, on this host")
+    device: Name | None = Field(None, description="Stores a single device under this name, and several as NAME-PRODUCT")
+    index: int | None = Field(None, ge=0, description="Takes only this device of the report")
+    model: Name | None = Field(None, description="The stored model that a benchmark or a profile ran")
+
+
+class Baseline(Document):
+    revision: Count = Field(ge=1, lt=2**31)
+
+
+class ObservationRequest(Document):
+    model: Name | None = None
+    version: Count | None = None
+    shapes: dict[str, list[Count]] = {}
+    relaxed: Flag = False
+    op: OperatorName | None = Field(None, description="Instead of `model`, for a verdict")
+    samples_us: list[Annotated[Amount, Field(gt=0, le=1e12)]] = Field([], max_length=1000)
+    wrong: Sentence | None = Field(None, description="What is wrong with the results; null withdraws the verdict")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if (self.model is None) == (self.op is None) or not ("wrong" in self.model_fields_set or self.samples_us):
+            raise ValueError("Give 'model' with 'samplesUs' or 'wrong', or else 'op' with 'wrong'")
+        if self.op and self.samples_us:
+            raise ValueError("An operator's times belong in the document's 'timings'")
+        return self
+
+
+class Comparison(Answer):
+    from_: str = Field(alias="from")
+    to: str
+    changes: list[Change]
+
+
+class Upload(Verdict):
     device: str
     revision: int = Field(description="For a dry run, the number that it would get")
     stored: bool = Field(description="False for a dry run, and for a document identical to the current one")
+    unchanged: bool = Field(description="The document is identical to the current one")
     capabilities: CapabilitiesJson
+
+
+class ImportedDevice(Answer):
+    name: str
+    product: str
+    type: DeviceType
+    vendor: str | None
+    capabilities: CapabilitiesJson = Field(description="Only what the report states")
+    samples_us: list[float] | None = Field(description="Times of a whole model")
+    upload: Upload | None
+
+
+class Import(Answer):
+    format: str
+    devices: list[ImportedDevice]
+    warnings: list[str]
 
 
 class WorkerInfo(Answer):

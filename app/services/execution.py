@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from app.capability.device import Device
 from app.dispatch.cluster import Cluster, Unreached
 from app.dispatch.messages import StepCall, StepReply
 from app.errors import Cancelled, DeadlineExceeded, MusterError, WorkerLost, error_for
@@ -28,6 +29,8 @@ class Job:
     inputs: Mapping[str, Array]
     # In seconds since the epoch.
     deadline: float
+    # The plan's main device, as it was when the plan was made.
+    device: Device | None = None
 
 
 class _StepFailed(Exception):
@@ -42,6 +45,8 @@ class Execution:
         self._max_attempts = max_attempts
         self._on_start = on_start
         self._losses = 0
+        # The device's own time for the whole graph, if this run gave a fair one.
+        self.sample_us: float | None = None
         self._values = dict(job.inputs)
         self._steps: list[RunStep] = []
         self._times: list[OperationTime] = []
@@ -120,6 +125,8 @@ class Execution:
         call = StepCall(job.run.id, stage.key, inputs, 0, stage.graph, stage.arithmetic, job.options.profile)
         worker, reply = await self._call(stage.worker, call)
         self._values |= reply.outputs
+        if stage.worker and reply.warm and len(job.stages) == 1 and not job.options.profile:
+            self.sample_us = reply.us
         where: dict[str, Any] = {"device": stage.device or worker, "emulated": stage.emulated}
         self._steps.append(RunStep(**where, worker=worker, us=round(reply.us, 1)))
         self._times += [

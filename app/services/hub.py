@@ -7,7 +7,9 @@ from app.errors import Unavailable
 from app.services.capabilities import CapabilityRevisions
 from app.services.devices import Devices
 from app.services.graphs import Graphs
+from app.services.imports import Imports
 from app.services.models import Models
+from app.services.observations import Observations
 from app.services.placements import Placements
 from app.services.planner import Planner
 from app.services.registry import Registry
@@ -29,11 +31,17 @@ class Hub:
         self.registry = Registry(database)
         self.tokens = Tokens(database)
         self.devices = Devices(database, self.registry, cluster.loads)
-        self.capabilities = CapabilityRevisions(database, self.registry)
         self.graphs = Graphs(files, settings.max_operations)
         self.models = Models(database, files, self.graphs, settings.max_body_bytes)
-        self.planner = Planner(self.registry, self.graphs, self.models, cluster.loads)
-        self.runs = Runs(database, files, cluster, settings)
+        self.capabilities = CapabilityRevisions(
+            database, self.registry, self.graphs, self.models, settings.slowdown_threshold
+        )
+        self.observations = Observations(database)
+        self.imports = Imports(
+            self.registry, self.devices, self.capabilities, self.models, self.graphs, self.observations
+        )
+        self.planner = Planner(self.registry, self.graphs, self.models, self.observations, cluster.loads)
+        self.runs = Runs(database, files, cluster, self.observations, settings)
         self.workers = Workers(database, self.registry, cluster)
         self.placements = Placements(
             database, files, self.registry, self.graphs, self.planner, self.runs, cluster, settings

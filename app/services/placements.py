@@ -1,6 +1,7 @@
 """Places graphs, records the answers, and accepts runs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from app.dispatch.cluster import Cluster
@@ -83,6 +84,7 @@ class Placements:
         if inputs is not None:
             stages = stages_of(shaped, placement, fleet, live, request.relaxed)
             job, stored = self._accept(placement, shaped, stages, inputs, request)
+            job = replace(job, device=fleet.find(placement.device))
         with self._database.write(durable=False) as connection:
             placements.add(connection, StoredPlacement(placement, shaped.digest), actor.name)
             if stored:

@@ -17,10 +17,11 @@ from app.planning.options import Options
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
 from app.schemas.models import ModelInfo
-from app.schemas.placements import GraphChoice, PlanRequest, Ranking, SupportReport, SupportRequest
+from app.schemas.placements import PlanRequest, Ranking, SupportReport, SupportRequest
 from app.services.graphs import Graphs, Shaped
 from app.services.inputs import decode_inputs
 from app.services.models import Models
+from app.services.observations import Observations
 from app.services.paging import number_in
 from app.services.registry import Registry
 
@@ -42,11 +43,17 @@ class Subject:
 
 class Planner:
     def __init__(
-        self, registry: Registry, graphs: Graphs, models: Models, loads: Callable[[], Mapping[str, int]]
+        self,
+        registry: Registry,
+        graphs: Graphs,
+        models: Models,
+        observations: Observations,
+        loads: Callable[[], Mapping[str, int]],
     ) -> None:
-        self._registry, self._graphs, self._models, self._loads = registry, graphs, models, loads
+        self._registry, self._graphs, self._models = registry, graphs, models
+        self._observations, self._loads = observations, loads
 
-    def subject(self, choice: GraphChoice, given: Mapping[str, Any] | None = None) -> Subject:
+    def subject(self, choice: PlanRequest | SupportRequest, given: Mapping[str, Any] | None = None) -> Subject:
         fleet, model, posted = self._registry.fleet(), None, None
         if choice.model is not None:
             model = self._models.as_of(fleet.version, choice.model, choice.version)
@@ -59,7 +66,9 @@ class Planner:
                 raise InvalidGraph.of([Fault("/graph" + x.pointer, x.code, x.detail) for x in error.faults]) from None
         inputs = None if given is None else decode_inputs(base.graph, given)
         shapes = {**choice.shapes, **{name: array.shape for name, array in (inputs or {}).items()}}
-        return Subject(self._graphs.with_shapes(base, shapes), model, posted, inputs, fleet, Situation(self._loads()))
+        shaped = self._graphs.with_shapes(base, shapes)
+        situation = self._observations.situation(shaped, fleet, choice.relaxed, self._loads())
+        return Subject(shaped, model, posted, inputs, fleet, situation)
 
     def decide(self, subject: Subject, options: Options, with_advice: bool) -> tuple[Decision, list[Advice] | None]:
         question = subject.shaped.workload, subject.fleet, options, subject.situation

@@ -13,6 +13,7 @@ from app.graph.ir import Array
 from app.schemas.common import Page
 from app.schemas.placements import Encoding, Run, RunError, RunStatus, TensorJson
 from app.services.execution import Execution, Job
+from app.services.observations import Observations
 from app.services.paging import page
 from app.settings import Settings
 from app.store import runs
@@ -37,11 +38,14 @@ def with_outputs(run: Run, outputs: Mapping[str, Array], encoding: Encoding) -> 
 
 
 class Runs:
-    def __init__(self, database: Database, files: Files, cluster: Cluster, settings: Settings) -> None:
+    def __init__(
+        self, database: Database, files: Files, cluster: Cluster, observations: Observations, settings: Settings
+    ) -> None:
         self.replica = new_id()
         self._database = database
         self._files = files
         self._cluster = cluster
+        self._observations = observations
         self._settings = settings
         self._tasks: dict[str, asyncio.Task[Outcome]] = {}
         self._beats: dict[str, tuple[int, float]] = {}
@@ -105,6 +109,8 @@ class Runs:
         except Exception as caught:
             log.exception("Run %s failed.", job.run.id)
             error = RunFailed(f"The run failed inside the server: {caught!r}")
+        if execution.sample_us and job.device:
+            self._observations.note_run(job.shaped, job.device, job.placement.options["relaxed"], execution.sample_us)
         return await self._end(job.run.model_copy(update=dict(execution.result)), outputs, error)
 
     async def _end(self, run: Run, outputs: Mapping[str, Array], error: MusterError | None) -> Outcome:

@@ -20,6 +20,7 @@ _FRESH: dict[str, Any] = {
     "has_worker": False,
     "removed": False,
 }
+_NO_VERDICT = {"regression": False, "changes": [], "affected_models": []}
 _CURRENT = sa.and_(revisions.c.device_id == devices.c.id, revisions.c.number == devices.c.revision)
 _HISTORY = revisions.join(devices, revisions.c.device_id == devices.c.id)
 _ABOUT = [
@@ -87,7 +88,7 @@ def add_revisions(
         outcome[row.name] = (row.revision, False) if digest == row.digest else ((row.last or 0) + 1, True)
         if digest != row.digest:
             columns = {"device_id": row.id, "number": outcome[row.name][0], "digest": digest, "document": content}
-            added.append(({**columns, **about, "uploaded_at": now()}, documents[row.name]))
+            added.append(({**columns, **_NO_VERDICT, **about, "uploaded_at": now()}, documents[row.name]))
     if added and not dry_run:
         _insert(connection, added, version)
     return outcome
@@ -130,3 +131,15 @@ def history(connection: Connection, name: str, limit: int, before: int | None = 
     query = query if before is None else query.where(revisions.c.number < before)
     rows = connection.execute(query.order_by(revisions.c.number.desc()).limit(limit)).mappings()
     return [RevisionInfo(**row) for row in rows]
+
+
+def regressions(connection: Connection, limit: int) -> list[RevisionInfo]:
+    open_ones = revisions.c.regression == sa.true(), revisions.c.accepted_by.is_(None), ~devices.c.removed
+    query = sa.select(*_ABOUT).select_from(_HISTORY).where(*open_ones).order_by(revisions.c.uploaded_at.desc())
+    return [RevisionInfo(**row) for row in connection.execute(query.limit(limit)).mappings()]
+
+
+def accept(connection: Connection, name: str, number: int, actor: str) -> None:
+    device = sa.select(devices.c.id).where(devices.c.name == name).scalar_subquery()
+    one = revisions.c.device_id == device, revisions.c.number == number
+    connection.execute(revisions.update().where(*one).values(accepted_by=actor))

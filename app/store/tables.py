@@ -88,6 +88,14 @@ revisions = Table(
     *(Column(name, sa.Double) for name in _RELAXED),
     _required("uploaded_at", Moment),
     _required("uploaded_by", _NAME),
+    Column("commit", _TEXT),
+    Column("job_url", sa.Text),
+    Column("compared_with", sa.Integer),
+    _required("regression", sa.Boolean),
+    _required("changes", _JSON),
+    _required("affected_models", _JSON),
+    Column("accepted_by", _NAME),
+    Index(None, "regression", "uploaded_at"),
     CheckConstraint("number > 0", name="number"),
     *map(_ratio, _RELAXED),
 )
@@ -129,6 +137,40 @@ timings = Table(
     sa.PrimaryKeyConstraint("device_id", "revision", "position"),
     _one_of("type", _DATA_TYPES),
     CheckConstraint("bytes >= 0 AND us >= 0 AND us <= 1e30", name="figures"),
+)
+
+observations = Table(
+    "observations",
+    metadata,
+    Column("graph_digest", _DIGEST, primary_key=True),
+    Column("device", _NAME, primary_key=True),
+    Column("driver_version", _TEXT, primary_key=True),
+    Column("op", _TEXT, primary_key=True),
+    Column("conditions", _DIGEST, primary_key=True),
+    _required("samples_us", _JSON),
+    Column("wrong", sa.Text),
+    _required("seen_at", Moment),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("at", Moment),
+    _required("actor", _NAME),
+    _required("action", _NAME),
+    _required("subject", _NAME),
+    Column("detail", sa.Text),
+)
+
+# One-time sign-in links and the dashboard's sessions, each by the hash of its secret.
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", _DIGEST, primary_key=True),
+    _required("token_digest", ForeignKey("tokens.digest")),
+    _required("one_time", sa.Boolean),
+    _required("expires_at", Moment),
 )
 
 tokens = Table(

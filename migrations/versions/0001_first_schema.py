@@ -9,6 +9,16 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "audit",
+        sa.Column("id", sa.String(length=32), nullable=False),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("actor", sa.String(length=128), nullable=False),
+        sa.Column("action", sa.String(length=128), nullable=False),
+        sa.Column("subject", sa.String(length=128), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_audit")),
+    )
+    op.create_table(
         "clock",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
@@ -47,6 +57,20 @@ def upgrade() -> None:
         sa.Column("uploaded_at", sa.DateTime(timezone=True), nullable=False),
         sa.CheckConstraint("version > 0", name=op.f("ck_models_version")),
         sa.PrimaryKeyConstraint("name", "version", name=op.f("pk_models")),
+    )
+    op.create_table(
+        "observations",
+        sa.Column("graph_digest", sa.String(length=64), nullable=False),
+        sa.Column("device", sa.String(length=128), nullable=False),
+        sa.Column("driver_version", sa.String(length=255), nullable=False),
+        sa.Column("op", sa.String(length=255), nullable=False),
+        sa.Column("conditions", sa.String(length=64), nullable=False),
+        sa.Column("samples_us", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("wrong", sa.Text(), nullable=True),
+        sa.Column("seen_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "graph_digest", "device", "driver_version", "op", "conditions", name=op.f("pk_observations")
+        ),
     )
     op.create_table(
         "placements",
@@ -103,6 +127,13 @@ def upgrade() -> None:
         sa.Column("relaxed_tensor_power_usage", sa.Double(), nullable=True),
         sa.Column("uploaded_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("uploaded_by", sa.String(length=128), nullable=False),
+        sa.Column("commit", sa.String(length=255), nullable=True),
+        sa.Column("job_url", sa.Text(), nullable=True),
+        sa.Column("compared_with", sa.Integer(), nullable=True),
+        sa.Column("regression", sa.Boolean(), nullable=False),
+        sa.Column("changes", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("affected_models", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("accepted_by", sa.String(length=128), nullable=True),
         sa.CheckConstraint("number > 0", name=op.f("ck_revisions_number")),
         sa.CheckConstraint(
             "relaxed_scalar_exec_time > 7.006492321624085e-46 AND relaxed_scalar_exec_time < 3.4028235677973366e38",
@@ -123,6 +154,11 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["device_id"], ["devices.id"], name=op.f("fk_revisions_device_id")),
         sa.PrimaryKeyConstraint("device_id", "number", name=op.f("pk_revisions")),
     )
+    with op.batch_alter_table("revisions", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_revisions_regression_uploaded_at"), ["regression", "uploaded_at"], unique=False
+        )
+
     op.create_table(
         "runs",
         sa.Column("id", sa.String(length=32), nullable=False),
@@ -147,6 +183,15 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_runs_owner"), ["owner"], unique=False)
         batch_op.create_index(batch_op.f("ix_runs_placement_id"), ["placement_id"], unique=False)
 
+    op.create_table(
+        "sessions",
+        sa.Column("digest", sa.String(length=64), nullable=False),
+        sa.Column("token_digest", sa.String(length=64), nullable=False),
+        sa.Column("one_time", sa.Boolean(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["token_digest"], ["tokens.digest"], name=op.f("fk_sessions_token_digest")),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_sessions")),
+    )
     op.create_table(
         "operand_performance",
         sa.Column("device_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

@@ -1,0 +1,103 @@
+"""What an importer finds."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.capability.device import DeviceType
+from app.capability.document import FloatFlag
+
+
+@dataclass
+class Latency:
+    """A whole model's time, as a benchmark tool reported it."""
+
+    model: str | None
+    samples_us: list[float]
+    # By the name of each operation's output tensor. They become timings once the model gives their sizes.
+    operation_us: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Found:
+    """One device. `stated` holds, as JSON, only the parts of a capability document that the report states."""
+
+    product: str
+    type: DeviceType | None = None
+    vendor: str | None = None
+    stated: dict[str, Any] = field(default_factory=dict)
+    latency: Latency | None = None
+
+    def state(self, driver: object = None, total_bytes: object = None, max_allocation_bytes: object = None) -> None:
+        if driver is not None and str(driver).strip():
+            self.stated["driverVersion"] = str(driver).strip()[:255]
+        sizes = {"totalBytes": leading_number(total_bytes), "maxAllocationBytes": leading_number(max_allocation_bytes)}
+        if memory := {key: size for key, size in sizes.items() if size and size < 2**63}:
+            self.stated["memory"] = memory
+
+    def precision(self, name: str, supported: bool | None, flags: Mapping[FloatFlag, bool] | None = None) -> None:
+        """A flag that is not in `flags` stays unknown."""
+        if supported is None:
+            return
+        entry: dict[str, Any] = {"supported": supported}
+        if supported and flags:
+            entry["flags"] = [flag for flag, present in flags.items() if present]
+            if unknown := [flag for flag in FloatFlag if flag not in flags]:
+                entry["unknown"] = unknown
+        self.stated.setdefault("floatingPoint", {})[name] = entry
+
+
+@dataclass
+class Report:
+    format: str
+    devices: list[Found] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def expect(self, count: int | None) -> None:
+        """Warns of a report that ends early."""
+        if count is not None and count > len(self.devices):
+            self.warnings.append(
+                f"The report announces {count} devices but holds {len(self.devices)}; it seems cut off."
+            )
+        for device in self.devices:
+            missing = [x for x in ("half", "single", "double") if x not in device.stated.get("floatingPoint", {})]
+            if missing:
+                self.warnings.append(
+                    f"{device.product}: nothing is stated of {', '.join(missing)} precision. Is it cut off?"
+                )
+
+
+def leading_number(value: object) -> int | None:
+    match = re.match(r"\s*(\d{1,30})", str(value))
+    return int(match[1]) if match else None
+
+
+def device_type(words: object) -> DeviceType | None:
+    """From any tool's spelling. A device that claims several types is taken as the first of GPU, CPU, accelerator."""
+    text = str(words).upper()
+    kinds = {
+        "GPU": "GPU",
+        "CPU": "CPU",
+        "HOST": "CPU",
+        "ACCELERATOR": "ACCELERATOR",
+        "CUSTOM": "OTHER",
+        "OTHER": "OTHER",
+    }
+    return next((DeviceType(kind) for word, kind in kinds.items() if word in text), None)
+
+
+def is_true(value: object) -> bool | None:
+    return None if value is None else str(value).strip().lower() in ("1", "true", "yes")
+
+
+def unique_names(products: Iterable[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for product in products:
+        base = re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm|c)\)", "", product.lower()))[:56].strip("-") or "device"
+        name, number = base, 1
+        while name in names:
+            number += 1
+            name = f"{base}-{number}"
+        names[name] = None
+    return list(names)

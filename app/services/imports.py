@@ -1,0 +1,131 @@
+"""Takes in what other tools wrote, and what users observed."""
+
+import re
+from functools import partial
+from typing import Any
+
+from app.capability.device import DeviceType
+from app.capability.merge import merged
+from app.errors import Invalid, NotFound
+from app.graph.work import work_of
+from app.importers.detect import read_report
+from app.importers.report import Found, Report, unique_names
+from app.schemas.devices import DeviceUpdate, Import, ImportedDevice, ImportOptions, ObservationRequest, Upload
+from app.schemas.tokens import TokenInfo
+from app.services.access import Right, require
+from app.services.capabilities import CapabilityRevisions
+from app.services.devices import Devices
+from app.services.graphs import Graphs, Shaped
+from app.services.models import Models
+from app.services.observations import Observations, conditions_of, driver_of
+from app.services.registry import Registry
+from app.store.observations import Seen
+
+
+class Imports:
+    def __init__(
+        self,
+        registry: Registry,
+        devices: Devices,
+        revisions: CapabilityRevisions,
+        models: Models,
+        graphs: Graphs,
+        observations: Observations,
+    ) -> None:
+        self._registry, self._devices, self._revisions = registry, devices, revisions
+        self._models, self._graphs, self._observations = models, graphs, observations
+
+    def observe(self, actor: TokenInfo, name: str, request: ObservationRequest) -> None:
+        require(actor, Right.UPLOAD, name)
+        driver = driver_of(self._registry.fleet().get(name))
+        shaped = self._shaped(request.model, request.version, request.shapes) if request.model else None
+        key = name, driver, shaped.digest if shaped else "", request.op or ""
+        found = [Seen(*key, "", wrong=request.wrong)] if "wrong" in request.model_fields_set else []
+        if shaped and request.samples_us:
+            found.append(Seen(*key, conditions_of(shaped, request.relaxed), request.samples_us))
+        self._observations.record(*found)
+
+    def _shaped(self, model: str, version: int | None = None, shapes: Any = None) -> Shaped:
+        return self._graphs.with_shapes(self._graphs.load(self._models.get(model, version).digest), shapes or {})
+
+    def take(self, actor: TokenInfo, content: bytes, options: ImportOptions) -> Import:
+        """With neither a host nor a device, nothing is stored."""
+        report, storing = read_report(content), bool(options.host or options.device)
+        names = self._names(report, options)
+        for name in names if storing else ():
+            require(actor, Right.UPLOAD, name)
+        parts = [
+            self._stated(
+                found, report, options, dict(zip(unique_names(x.product for x in report.devices), names, strict=True))
+            )
+            for found in report.devices
+        ]
+        documents = [merged(None, stated) for stated in parts]  # Every device is valid before any is stored.
+        entries = []
+        for name, found, stated, document in zip(names, report.devices, parts, documents, strict=True):
+            upload = self._store(actor, name, found, stated, options) if storing else None
+            about = {
+                "name": name,
+                "product": found.product,
+                "type": found.type or DeviceType.OTHER,
+                "vendor": found.vendor,
+            }
+            samples = found.latency.samples_us if found.latency else None
+            entries.append(ImportedDevice(**about, capabilities=document.to_json(), samples_us=samples, upload=upload))
+        return Import(format=report.format, devices=entries, warnings=report.warnings)
+
+    def _names(self, report: Report, options: ImportOptions) -> list[str]:
+        if options.index is not None:
+            if options.index >= len(report.devices):
+                raise Invalid.at("/index", f"The report has {len(report.devices)} devices, counted from 0.")
+            report.devices = [report.devices[options.index]]
+        if options.device and len(report.devices) == 1:
+            return [options.device]
+        prefix = re.sub(r"[^A-Za-z0-9._-]+", "-", options.device or options.host or "")[:60].strip("._-")
+        return [f"{prefix}-{name}".lstrip("-") for name in unique_names(found.product for found in report.devices)]
+
+    def _stated(self, found: Found, report: Report, options: ImportOptions, names: dict[str, str]) -> dict[str, Any]:
+        stated = dict(found.stated)
+        if "transfers" in stated:
+            stated["transfers"] = [row | {"to": names.get(row["to"], row["to"])} for row in stated["transfers"]]
+        if (latency := found.latency) is None:
+            return stated
+        try:
+            graph = self._shaped(model := options.model or latency.model or "").graph
+        except NotFound:
+            if options.model:
+                raise
+            which = f"the model '{latency.model}'" if latency.model else "its model, and name it with `model`"
+            report.warnings.append(f"The time of the whole run is not kept. To keep it, first store {which}.")
+            latency.model = None
+            return stated
+        latency.model = model
+        works = (
+            (work_of(graph.producers[x], graph), us) for x, us in latency.operation_us.items() if x in graph.producers
+        )
+        rows = [
+            {"op": x.op, "type": x.type, "variant": x.variant, "bytes": x.bytes, "flops": x.flops, "us": us}
+            for x, us in works
+            if x.type is not None
+        ]
+        return stated | ({"timings": rows, "sources": {"timings": "measured"}} if rows else {})
+
+    def _store(
+        self, actor: TokenInfo, name: str, found: Found, stated: dict[str, Any], options: ImportOptions
+    ) -> Upload:
+        known = self._registry.fleet().find(name)
+        if not options.dry_run:
+            facts = {"vendor": found.vendor, "product": found.product, "host": options.host}
+            new = {
+                key: value[:255]
+                for key, value in facts.items()
+                if value and (key == "host" or not getattr(known, key, None))
+            }
+            kind = known.type if known and known.type is not DeviceType.OTHER else found.type or DeviceType.OTHER
+            self._devices.put(actor, name, DeviceUpdate.model_validate({"type": kind, **new}))
+        upload = self._revisions.upload(actor, name, partial(merged, stated=stated), options)
+        if (latency := found.latency) and latency.model and latency.samples_us and not options.dry_run:
+            self.observe(
+                actor, name, ObservationRequest.parse({"model": latency.model, "samplesUs": latency.samples_us[-1000:]})
+            )
+        return upload

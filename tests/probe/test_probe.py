@@ -1,0 +1,75 @@
+import json
+import os
+import time
+
+import numpy as np
+
+from app.capability.curves import Surface
+from app.probe import support
+from app.probe.floats import floating_point
+from app.probe.sandbox import Sandbox
+from app.runtime.arithmetic import Arithmetic
+from app.runtime.backend import NumpyBackend
+from app.runtime.executable import Executable
+from tests.support.documents import graph
+
+
+class Faulty(NumpyBackend):
+    """Gets Neg wrong, hangs on Abs and crashes on Exp."""
+
+    def __init__(self):
+        super().__init__(1, 2**30)
+
+    def load(self, graph, arithmetic=None):
+        op = graph.operations[0].op
+        if op == "Exp":
+            os._exit(1)
+        time.sleep(60 if op == "Abs" else 0)
+        return Executable(graph, arithmetic={x.name: Arithmetic(relaxed=op == "Neg") for x in graph.operations})
+
+
+class Narrow(NumpyBackend):
+    def load(self, graph, arithmetic=None):
+        return Executable(graph, arithmetic={x.name: Arithmetic(True, frozenset(["half"])) for x in graph.operations})
+
+
+def test_a_wrong_result_a_hang_and_a_crash_each_cost_one_test():
+    x = np.float32([1e6])
+
+    def verdict(sandbox, op, y):
+        return support.verdict(sandbox, [support.Case(json.dumps(graph(f"y={op}(x)", shape=[1])).encode(), [x], [y])])
+
+    with Sandbox(Faulty, seconds=2) as sandbox:
+        found = [verdict(sandbox, op, y) for op, y in (("Neg", -x), ("Abs", x), ("Exp", x), ("Relu", x))]
+    assert [rule.wrong for rule in found] == [
+        "a test's result differs from the reference",
+        "it did not end within 2 s",
+        "it crashed the process",
+        None,
+    ]
+    assert found[3].verified
+
+
+def test_experiments_tell_true_float32_from_an_imitation():
+    true, narrow = (floating_point(kind(1, 2**30)).single for kind in (NumpyBackend, Narrow))
+    assert (true.mantissa_bits, true.accumulator_bits, true.has("DENORM"), true.has("ROUND_TO_ZERO")) == (
+        23,
+        23,
+        True,
+        None,
+    )
+    assert (narrow.mantissa_bits, narrow.has("DENORM")) == (10, False)
+
+
+def test_timings_with_flops_recover_a_linear_cost():
+    points = [(flops, nbytes, 3 + flops / 5e4 + nbytes / 1e4) for flops in (1e4, 1e6, 1e8) for nbytes in (1e3, 1e6)]
+    assert abs(Surface(points).at(3e9, 5e6) / (3 + 6e4 + 500) - 1) < 0.01
+
+
+def test_a_probe_writes_a_document_that_uploads(sqlite_server, name, tmp_path):
+    assert sqlite_server.cli("probe", "--seconds", 1, "-o", tmp_path / "cpu.json").returncode == 0
+    assert sqlite_server.cli("upload", name, tmp_path / "cpu.json").returncode == 0
+    document = sqlite_server.client.capabilities(name).capabilities
+    assert sqlite_server.client.device(name).type == "CPU"
+    assert document["operations"]["Conv"] == {"verified": True, "kernel": "tuned"}
+    assert {"depthwise", "pointwise"} <= {row.get("variant") for row in document["timings"] if row["op"] == "Conv"}
