@@ -1,11 +1,23 @@
 """Opens a back end by name."""
 
 from app.errors import Invalid
+from app.extras import require
 from app.runtime.backend import Backend, NumpyBackend
 from app.runtime.program import Target
 
 
 def open_backend(name: str, threads: int = 1, memory_limit_bytes: int = Target.memory_limit_bytes) -> Backend:
+    family, _, provider = name.partition(":")
     if name.lower() == "numpy":
         return NumpyBackend(threads, memory_limit_bytes)
-    raise Invalid(f"There is no back end '{name}'. Use numpy.")
+    if name.lower() == "cupy":
+        require("cupy")
+        from app.runtime.cupy_backend import CupyBackend
+
+        return CupyBackend(memory_limit_bytes)
+    if family.lower() == "onnxruntime":
+        require("onnxruntime")
+        from app.runtime.onnxruntime_backend import OnnxRuntimeBackend
+
+        return OnnxRuntimeBackend(provider or "CPU", threads)
+    raise Invalid(f"There is no back end '{name}'. Use numpy, cupy or onnxruntime:PROVIDER.")

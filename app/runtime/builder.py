@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from app.graph.ir import Array
-from app.runtime.arena import Arena
-from app.runtime.views import along, inverse, is_dense, memory_order, reshaped, suits_blas
+from app.runtime.arena import Arena, address_of
+from app.runtime.views import along, by_rows, inverse, is_dense, memory_order, reshaped, suits_blas
 
 Call = Callable[[], Any]
 
@@ -20,15 +20,33 @@ _MAX_TILE_ELEMENTS = 32 * 1024
 _SHORT_AXIS = 4
 
 
+class HostCall(partial[Any]):
+    """A call that works on values in host memory, so that a GPU cannot record it."""
+
+
+class Gpu(Protocol):
+    """What a GPU offers beside its array namespace."""
+
+    def formula(self, expression: str) -> Callable[..., Any]:
+        """An elementwise function f(x, out), from a C++ expression in `x` of the type `T`."""
+
+    def products(self, a: Array, b: Array, out: Array) -> None:
+        """For three equally long stacks of float matrices that suit BLAS, with `out` by rows."""
+
+    def weigh_taps(self, patches: Array, taps: Array, out: Array) -> None:
+        """Sums [*pixels, *kernel, channels] times [*kernel, channels] over the kernel."""
+
+
 class Builder:
     """`xp` is numpy or a namespace like it. With `at_once`, calls are made on the spot, which folds constants."""
 
-    def __init__(self, xp: Any, arena: Arena, at_once: bool = False) -> None:
+    def __init__(self, xp: Any, arena: Arena, gpu: Gpu | None = None, at_once: bool = False) -> None:
         self.xp = xp
+        self.gpu = gpu
         self.on_cpu = xp is np
         self.arena = arena
         self.calls: list[Call] = []
-        self.folding: Builder = self if at_once else Builder(xp, arena, at_once=True)
+        self.folding: Builder = self if at_once else Builder(xp, arena, gpu, at_once=True)
         self._fillers: dict[tuple[Any, ...], Array] = {}
 
     def emit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
@@ -36,6 +54,12 @@ class Builder:
             function(*arguments, **options)
         else:
             self.calls.append(partial(function, *arguments, **options))
+
+    def emit_on_host(self, call: Call) -> None:
+        if self.folding is self:
+            call()
+        else:
+            self.calls.append(HostCall(call))
 
     def is_constant(self, x: Any) -> bool:
         return not isinstance(x, self.xp.ndarray) or not x.size or self.arena.block_of(x) is None
@@ -73,21 +97,35 @@ class Builder:
     def copy(self, target: Array, source: Any) -> Array:
         if not target.size:
             return target
+        if self.gpu:
+            return self._copy_on_gpu(self.gpu, target, source)
         if not isinstance(source, self.xp.ndarray):
             self.emit(target.fill, source)
             return target
         inner = memory_order(target)[-1] if target.ndim else 0
-        if self.on_cpu and target.size > 4096 and target.shape[inner] <= _SHORT_AXIS:
+        if target.size > 4096 and target.shape[inner] <= _SHORT_AXIS:
             source = np.broadcast_to(source, target.shape)
             if source.strides[inner] != source.itemsize or not (is_dense(target) and is_dense(source)):
                 # numpy loops over the target's innermost axis, however short it is.
                 for index in range(target.shape[inner]):
                     self.copy(along(target, inner, index), along(source, inner, index))
                 return target
-        if self.on_cpu and target.dtype == source.dtype:
+        if target.dtype == source.dtype:
             self.emit(target.__setitem__, ..., source)
         else:
             self.emit(self.xp.copyto, target, source, "unsafe")
+        return target
+
+    def _copy_on_gpu(self, gpu: Gpu, target: Array, source: Any) -> Array:
+        """In the target's order, so that neighbouring threads write neighbouring elements."""
+        if not isinstance(source, self.xp.ndarray):
+            source = self.constant(np.asarray(source).astype(target.dtype))
+        if source.dtype == target.dtype:
+            # Among kernels, a graph runs one more kernel sooner than it runs a memcpy.
+            return self.apply(gpu.formula("x"), source, out=target)
+        order = memory_order(target)
+        ordered = target.transpose(order)
+        self.emit(self.xp.copyto, ordered, self._operand(source, order, ordered), "unsafe")
         return target
 
     def contiguous(self, x: Array) -> Array:
@@ -119,6 +157,9 @@ class Builder:
         ]
         if tile_numbers and builder is not self.folding:
             prepared = [self._filler(x, target) if not x.ndim and self.is_constant(x) else x for x in prepared]
+        if self.gpu:
+            # CuPy copies an input that overlaps the output, unless the two are one object.
+            prepared = [target if _same_view(x, target) else x for x in prepared]
         if function is np.clip:
             builder.emit(np._core.umath.clip, *prepared, target)  # type: ignore[attr-defined]
         else:
@@ -163,10 +204,29 @@ class Builder:
         builder = self.on(a, b) if out is None else self
         a, b = (x if suits_blas(x) else self.contiguous(x) for x in (a, b))
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        if self.gpu and a.dtype.kind == "f" and a.size and b.size:
+            return builder._matmul_on_gpu(self.gpu, a, b, builder.empty(shape, a.dtype) if out is None else out)
         direct = out is not None and (suits_blas(out) if self.on_cpu else out.flags.c_contiguous)
         result = out if direct and out is not None else builder.empty(shape, a.dtype)
         builder.emit(self.xp.matmul, a, b, out=result)
         return result if out is None or direct else self.copy(out, result)
+
+    def _matmul_on_gpu(self, gpu: Gpu, a: Array, b: Array, out: Array) -> Array:
+        def stacked(x: Array) -> Array:
+            whole = self.xp.broadcast_to(x, (*out.shape[:-2], *x.shape[-2:]))
+            stack = self.reshape(whole, (-1, *x.shape[-2:]))
+            return stack if suits_blas(stack) and stack.strides[0] >= 0 else self.contiguous(stack)
+
+        target = reshaped(out, (-1, *out.shape[-2:]))
+        if target is None or not by_rows(target):
+            return self.copy(out, self._matmul_on_gpu(gpu, a, b, self.empty(out.shape, out.dtype)))
+        self.emit(gpu.products, stacked(a), stacked(b), target)
+        return out
+
+
+def _same_view(a: Array, b: Array) -> bool:
+    alike = (address_of(a), a.shape, a.dtype) == (address_of(b), b.shape, b.dtype)
+    return alike and all(size == 1 or x == y for size, x, y in zip(a.shape, a.strides, b.strides, strict=True))
 
 
 def _row_shape(shape: Sequence[int], elements: int = ROW_ELEMENTS) -> tuple[int, ...]:

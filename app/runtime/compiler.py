@@ -37,7 +37,7 @@ class Compiler:
         self._target = target
         self._fallback = fallback
         self._arena = Arena(target.xp, target.memory_limit_bytes)
-        self._b = Builder(target.xp, self._arena)
+        self._b = Builder(target.xp, self._arena, target.gpu)
         self._values: dict[str, Any] = {}
         self._uses = Counter([*graph.outputs, *(name for x in graph.operations for name in x.reads)])
         self._constants = {name for name, operand in graph.operands.items() if operand.data is not None}
@@ -64,11 +64,12 @@ class Compiler:
                 self._operation(operation, self._b)
                 self._arena.sweep()
                 checkpoint.get()()
-            if len(calls) - checked_at >= _CALLS_PER_CHECKPOINT:
+            if self._b.on_cpu and len(calls) - checked_at >= _CALLS_PER_CHECKPOINT:
                 calls.append(lambda: checkpoint.get()())
                 checked_at = len(calls)
         outputs = [(self._value(name), graph.operands[name]) for name in graph.outputs]
-        return Program(self._target, inputs, outputs, calls, spans, self._arena.nbytes)
+        program = Program(self._target, inputs, outputs, calls, spans, self._arena.nbytes)
+        return self._target.finish(program, [graph.operands[name] for name in graph.inputs])
 
     def _slot(self, b: Builder, operand: Operand) -> Any:
         return b.empty(operand.sizes, carrier(operand.dtype)) if has_buffer(operand) else Cell()
@@ -167,7 +168,7 @@ class Compiler:
             for slot, value in zip(slots.values(), function(*values), strict=True):
                 store(slot, value)
 
-        b.emit(call)
+        b.emit_on_host(call)
         return [slots.get(name) for name in operation.outputs]
 
     def place_for(self, node: Node, reusable: Sequence[Array], like: Array) -> Array | None:

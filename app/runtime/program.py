@@ -12,7 +12,7 @@ import numpy as np
 
 from app.errors import MusterError, RunFailed
 from app.graph.ir import Operand
-from app.runtime.builder import ROW_ELEMENTS, Call
+from app.runtime.builder import ROW_ELEMENTS, Call, Gpu
 
 # Raises if the current run was cancelled or is past its deadline. Long programs and loops call it as they go.
 checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
@@ -24,10 +24,11 @@ class Target:
 
     xp: Any = np
     memory_limit_bytes: int = 4 * 2**30
+    gpu: Gpu | None = None
 
-    def synchronize(self) -> None:
-        if self.xp is not np:
-            self.xp.cuda.get_current_stream().synchronize()
+    def finish(self, program: "Program", inputs: Sequence[Operand]) -> "Program":
+        """The form in which this target runs a compiled program."""
+        return program
 
 
 class Cell:
@@ -78,7 +79,6 @@ class Program:
             calls = self.calls[start:end]
             began = time.perf_counter()
             self._call(calls, start)
-            self.target.synchronize()
             times_us[name] = times_us.get(name, 0.0) + ((time.perf_counter() - began) * 1e6 if calls else 0.0)
 
 

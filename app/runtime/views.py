@@ -47,8 +47,12 @@ def along(x: Array, axis: int, index: Any) -> Array:
     return view
 
 
+def by_rows(x: Array) -> bool:
+    """Whether each row of these matrices is one stretch of memory, apart from the others."""
+    (rows, columns), (row_stride, column_stride) = x.shape[-2:], x.strides[-2:]
+    return (column_stride == x.itemsize or columns == 1) and (row_stride >= columns * x.itemsize or rows == 1)
+
+
 def suits_blas(x: Array) -> bool:
     """BLAS takes matrices with unit stride one way, and rows or columns that do not overlap."""
-    (rows, columns), (row_stride, column_stride) = x.shape[-2:], x.strides[-2:]
-    by_rows = (column_stride == x.itemsize or columns == 1) and (row_stride >= columns * x.itemsize or rows == 1)
-    return by_rows or (row_stride == x.itemsize and column_stride >= rows * x.itemsize)
+    return by_rows(x) or (x.strides[-2] == x.itemsize and x.strides[-1] >= x.shape[-2] * x.itemsize)

@@ -25,6 +25,8 @@ def relu(b: Builder, x: Array, out: Array) -> Array:
 
 
 def sigmoid(b: Builder, x: Array, out: Array) -> Array:
+    if b.gpu:
+        return b.apply(b.gpu.formula("1 / (1 + exp(-x))"), x, out=out)
     b.apply(b.xp.exp, b.apply(b.xp.negative, x, out=out), out=out)
     return b.apply(b.xp.divide, 1, b.apply(b.xp.add, out, 1, out=out), out=out)
 
@@ -122,6 +124,9 @@ def gelu(b: Builder, node: Node) -> Array:
 
 
 def _erf(b: Builder, x: Array, out: Array, scratch: Sequence[Array]) -> None:
+    if b.gpu:
+        b.apply(b.gpu.formula("erf(x)"), x, out=out)
+        return
     xp, (square, above, below) = b.xp, scratch[:3]
     b.apply(xp.clip, x, -_ERF_RANGE, _ERF_RANGE, out=out)
     b.apply(xp.multiply, out, out, out=square)

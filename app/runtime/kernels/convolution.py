@@ -143,9 +143,8 @@ def _depthwise(
         x = b.take(x, np.arange(channels) // (channels // x.shape[-1]), rank + 1)
     x, taps = _bordered(b, x, borders), filters[..., 0, :]
     patches = _patches(b, x, window)
-    if not b.on_cpu:
-        weighted = b.apply(b.xp.multiply, patches, b.contiguous(taps), out=b.empty(patches.shape, x.dtype))
-        b.emit(weighted.sum, axis=tuple(range(rank + 1, 2 * rank + 1)), out=out)
+    if b.gpu:
+        b.emit(b.gpu.weigh_taps, patches, b.contiguous(taps), out)
         return
     # einsum is fast only along a long innermost axis, so a whole output row becomes that axis.
     width = window.outputs[-1]

@@ -30,7 +30,7 @@ def detect(b: Builder, node: Node) -> list[Array]:
         for out, result in zip(outputs, results, strict=True):
             store(out, result)
 
-    b.emit(call)
+    b.emit_on_host(call)
     return outputs
 
 

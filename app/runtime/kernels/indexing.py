@@ -13,13 +13,20 @@ from app.runtime.views import along
 @kernel("Gather")
 def gather(b: Builder, node: Node) -> Array:
     (x, indices), axis = node.inputs, node.axis()
-    if b.is_constant(indices):
-        picks = b.to_host(indices)
+
+    def checked() -> Array:
+        picks: Array = b.to_host(indices)
         if picks.min() < -x.shape[axis] or picks.max() >= x.shape[axis]:
             raise ValueError(f"an index is outside the {x.shape[axis]} elements of axis {axis}")
+        return picks
+
+    if b.is_constant(indices):
+        picks = checked()
         if not picks.ndim:
             return along(x, axis, int(picks))
         return b.reshape(b.take(x, picks.ravel() % x.shape[axis], axis), node.shape)
+    if b.gpu:
+        b.emit_on_host(checked)  # CuPy would wrap such an index around.
     out = b.empty(node.shape, node.dtype)
     b.emit(b.contiguous(x).take, indices, axis, out)
     return out

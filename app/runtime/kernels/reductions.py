@@ -12,6 +12,8 @@ from app.runtime.views import along, inverse, memory_order, reshaped
 
 _METHODS = {"ReduceMax": "max", "ReduceMin": "min", "ReduceProd": "prod", "GlobalMaxPool": "max"}
 _SHORT_AXIS = 8
+_GPU_BLOCK_ELEMENTS = 16 * 1024
+_FEW_RESULTS = 128
 
 
 def summed(b: Builder, x: Array, axes: Sequence[int], factor: float = 1.0) -> Array:
@@ -43,6 +45,15 @@ def reduced(b: Builder, x: Array, axes: Sequence[int], method: str) -> Array:
         for other in others:
             best = b.apply(np.maximum, best, other, out=out)
         return out
+    if b.gpu and x.size > _GPU_BLOCK_ELEMENTS * out.size and out.size < _FEW_RESULTS:
+        # CuPy gives each result one block of threads at most, so a long reduction goes in two rounds.
+        axis = max(axes, key=lambda axis: x.shape[axis])
+        parts = max(n for n in range(1, _FEW_RESULTS + 1) if x.shape[axis] % n == 0)
+        split = x.reshape(*x.shape[:axis], parts, -1, *x.shape[axis + 1 :])
+        inner = tuple(at + (at >= axis) for at in axes)
+        rest = b.empty([1 if at in inner else size for at, size in enumerate(split.shape)], x.dtype)
+        b.emit(getattr(split, method), axis=inner, out=rest, keepdims=True)
+        x = rest.squeeze(axis + 1)
     b.emit(getattr(x, method), axis=tuple(axes), out=out, keepdims=True)
     return out
 

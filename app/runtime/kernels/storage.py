@@ -32,5 +32,5 @@ def store(b: Builder, node: Node) -> Array:
 def observe(b: Builder, node: Node) -> list[Array]:
     observer, operation, operand = map(node.attribute, ("observer", "operation", "operand"))
     x = node.inputs[0]
-    b.emit(lambda: observer(operation, operand, b.to_host(x)))
+    b.emit_on_host(lambda: observer(operation, operand, b.to_host(x)))
     return []
