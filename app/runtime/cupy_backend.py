@@ -27,6 +27,8 @@ from app.runtime.program import Cell, Program, Target, checkpoint, load, store
 from app.runtime.views import by_rows
 
 _RUNTIME = cupy.cuda.runtime
+# These need no kernel: they become constants as soon as a graph or a branch meets its inputs' shapes.
+_FOLDED = {"Shape", "Size"}
 _WORKSPACE_BYTES = 32 * 2**20
 # Readings of the clock with nothing between them, which show what a reading costs.
 _IDLE_STAMPS = 5
@@ -300,7 +302,8 @@ class CupyBackend:
     def operators(self) -> Mapping[str, str | None]:
         """Reference code would run on the host anyway, so the planner had better put it there."""
         names = {*standard_operators(), *(composite.counts_as for composite in COMPOSITES.values())}
-        return {op: "tuned" for op in sorted(names) if kernel_kind(Operation("", op, (), ())) == "tuned"}
+        tuned = {op for op in names if kernel_kind(Operation("", op, (), ())) == "tuned"}
+        return dict.fromkeys(sorted(tuned | _FOLDED), "tuned")
 
     def joules(self) -> float | None:
         with contextlib.suppress(Exception):  # Older cards have no such counter.

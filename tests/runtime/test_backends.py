@@ -175,7 +175,7 @@ def test_a_gpu_profile_adds_up_to_an_ordinary_run(gpu):
 
 
 def test_the_gpu_offers_no_reference_code(gpu):
-    assert gpu.operators()["Conv"] == "tuned"
+    assert gpu.operators().keys() >= {"Conv", "Shape"}
     assert "Det" not in gpu.operators()
 
 
