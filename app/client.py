@@ -1,6 +1,7 @@
 """A typed client for Muster's HTTP API. Errors come back as the classes in `app.errors`."""
 
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
@@ -10,11 +11,11 @@ import numpy as np
 from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
-from app.errors import Fault, Invalid, Unavailable, Unreachable, error_for
+from app.errors import Fault, Invalid, RateLimited, Unavailable, Unreachable, error_for
 from app.graph import tensors
 from app.graph.ir import Array
 from app.schemas.common import Page
-from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, RevisionInfo, Upload, WorkerInfo
+from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, RevisionInfo, Ticket, Upload, WorkerInfo
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
@@ -96,7 +97,7 @@ class Client:
         for pause in self.retry_pauses if repeatable and isinstance(options.get("content", b""), bytes) else ():
             try:
                 return self._request_once(method, path, **options)
-            except (Unreachable, Unavailable):
+            except (Unreachable, Unavailable, RateLimited):
                 time.sleep(pause)
         return self._request_once(method, path, **options)
 
@@ -207,9 +208,8 @@ class Client:
         """Places and runs. `outputs_of(placement.run)` gives the arrays."""
         sent = {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
         body = {"encoding": "base64", **_camel(request), "inputs": sent}
-        return self._call(
-            Placement, "POST", "/v1/placements", json=body, headers={} if wait else {"Prefer": "respond-async"}
-        )
+        headers = {"Idempotency-Key": uuid.uuid4().hex} | ({} if wait else {"Prefer": "respond-async"})
+        return self._call(Placement, "POST", "/v1/placements", json=body, headers=headers)
 
     def get_run(self, run_id: str) -> Run:
         return self._call(Run, "GET", f"/v1/runs/{_segment(run_id)}")
@@ -220,6 +220,17 @@ class Client:
         while (run := self.get_run(run_id)).finished_at is None:
             time.sleep(pause := min(pause * 2, 1))
         return run
+
+    def cancel(self, run_id: str) -> Run:
+        return self._call(Run, "POST", f"/v1/runs/{_segment(run_id)}/cancel")
+
+    def quarantine(self, name: str, reason: str | None) -> DeviceInfo:
+        """None releases it."""
+        method, body = ("DELETE", None) if reason is None else ("PUT", {"reason": reason})
+        return self._call(DeviceInfo, method, f"/v1/devices/{_segment(name)}/quarantine", json=body)
+
+    def join(self, **request: Any) -> Ticket:
+        return self._call(Ticket, "POST", "/v1/workers/join", json=_camel(request))
 
     def workers(self) -> Iterator[WorkerInfo]:
         return self._all(WorkerInfo, "/v1/workers")

@@ -118,6 +118,14 @@ class TooLarge(MusterError):
     code = "TOO_LARGE"
 
 
+class RateLimited(MusterError):
+    code = "RATE_LIMITED"
+
+
+class VersionMismatch(Invalid):
+    code = "VERSION_MISMATCH"
+
+
 class Unavailable(MusterError):
     """Nothing is wrong with the request; try it again later."""
 

@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import gc
 import logging
+import re
 import socket
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
@@ -19,38 +22,33 @@ from app.dispatch import launch
 from app.dispatch.cluster import Cluster
 from app.dispatch.messages import Assignment
 from app.dispatch.tls import Authority
-from app.errors import Invalid, Unavailable
+from app.errors import Invalid, Unavailable, Unreachable
 from app.services.hub import Hub
 from app.services.runs import BEAT_SECONDS
 from app.settings import Settings
 from app.store.database import Database
 from app.store.files import Files
+from app.store.opening import open_store
 
 log = logging.getLogger(__name__)
 
 _STARTUP_POLL_SECONDS = 0.1
 _MEMBERSHIP_POLL_SECONDS = 0.5
-
-
-def open_store(settings: Settings) -> tuple[Database, Files]:
-    try:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files = Files(settings.files_url, settings.data_dir)
-    except (OSError, ValueError, ImportError) as error:
-        raise Invalid(f"The data folder or MUSTER_FILES_URL cannot be used: {error}") from None
-    url = settings.database_url
-    database = Database(url.get_secret_value()) if url else Database.in_folder(settings.data_dir)
-    database.migrate()
-    return database, files
+_EXPIRY_SECONDS = 600
+_STOP_SECONDS = 15
+# More than cores, since these threads mostly wait for the store.
+_THREADS = 32
 
 
 def create_app(settings: Settings) -> FastAPI:
     """Migrates the store at once, so that a bad setting fails here. The cluster starts with the application."""
     database, files = open_store(settings)
+    database.migrate()
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
             stack.callback(database.close)
             app.state.hub = await _start(settings, database, files, stack)
             yield
@@ -69,39 +67,61 @@ def create_app(settings: Settings) -> FastAPI:
 
 
 async def _start(settings: Settings, database: Database, files: Files, stack: contextlib.AsyncExitStack) -> Hub:
-    credentials = Authority(settings.data_dir / "cluster").credentials("server")
-    scheduler = await launch.start_scheduler(credentials)
-    stack.push_async_callback(scheduler.close)
-    cluster = Cluster(scheduler.address, credentials)
+    authority = Authority(settings.authority_dir)
+    credentials = authority.credentials("server")
+    launch.configure()
+    if settings.scheduler:
+        advertised: tuple[str | None, int] = launch.host_and_port(settings.scheduler)
+        cluster = Cluster(launch.address(*launch.host_and_port(settings.scheduler)), credentials)
+    else:
+        scheduler = await launch.start_scheduler(credentials, settings.host, settings.cluster_port)
+        stack.push_async_callback(scheduler.close)
+        advertised = None, scheduler.port
+        cluster = Cluster(launch.address(settings.local_host, scheduler.port), credentials)
     await cluster.start()
     stack.push_async_callback(cluster.close)
-    names = {f"local-{number}": "numpy" for number in range(settings.workers)}
-    names |= {"local-" + x.lower().replace(":", "-"): x for x in settings.extra_workers.replace(",", " ").split()}
-    limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
-    for name, backend in names.items():
-        assignment = Assignment(name, socket.gethostname(), backend, *limits, shared=backend == "numpy")
-        worker = launch.new_worker(cluster.scheduler, credentials, assignment, settings.data_dir / "scratch")
-        stack.push_async_callback(worker.close)
-        stack.callback(asyncio.ensure_future(worker.start()).cancel)
-    hub = Hub(settings, database, files, cluster, names)
+    assignments = _local_workers(settings)
+    hub = Hub(settings, database, files, cluster, authority, advertised, [each.name for each in assignments])
     hub.tokens.ensure_admin(settings)
     hub.runs.beat()
+
+    def begin(chore: Callable[[], Awaitable[None]], pause_seconds: Callable[[], float]) -> None:
+        stack.push_async_callback(_stop, asyncio.create_task(_repeat(chore, pause_seconds)))
+
+    async def keep_worker(assignment: Assignment) -> None:
+        async with launch.worker(cluster.scheduler, credentials, assignment, settings.data_dir / "scratch") as nanny:
+            await nanny.finished()
+
+    for assignment in assignments:
+        begin(partial(keep_worker, assignment), lambda: 1)
     stack.push_async_callback(hub.runs.close)
-    chores = [
-        _repeat(hub.workers.tend, lambda: _STARTUP_POLL_SECONDS if hub.absent_workers() else _MEMBERSHIP_POLL_SECONDS),
-        _repeat(lambda: asyncio.to_thread(hub.observations.flush), lambda: BEAT_SECONDS),
-        _repeat(lambda: hub.runs.tend(hub.placements.rebuild), lambda: BEAT_SECONDS),
-    ]
-    for chore in chores:
-        stack.callback(asyncio.create_task(chore).cancel)
+    begin(hub.workers.tend, lambda: _STARTUP_POLL_SECONDS if hub.absent_workers() else _MEMBERSHIP_POLL_SECONDS)
+    begin(partial(hub.runs.tend, hub.placements.rebuild), lambda: BEAT_SECONDS)
+    begin(partial(asyncio.to_thread, hub.observations.flush), lambda: BEAT_SECONDS)
+    begin(partial(asyncio.to_thread, hub.upkeep.expire), lambda: _EXPIRY_SECONDS)
     return hub
+
+
+def _local_workers(settings: Settings) -> list[Assignment]:
+    """Replicas that share a scheduler need names that differ."""
+    host = socket.gethostname()
+    prefix = re.sub(r"[^A-Za-z0-9.-]", "-", f"{host}-{settings.port}") if settings.scheduler else "local"
+    backends = {str(number): "numpy" for number in range(settings.workers)}
+    backends |= {x.lower().replace(":", "-"): x for x in settings.extra_workers.replace(",", " ").split()}
+    limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
+    return [Assignment(f"{prefix}-{name}", host, x, *limits, shared=x == "numpy") for name, x in backends.items()]
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: Callable[[], float]) -> None:
     while True:
         try:
             await chore()
-        except Unavailable as outage:
+        except (Unavailable, Unreachable) as outage:
             log.warning("%s", outage.detail)
         except Exception:
             log.exception("A background chore failed, and will be tried again.")

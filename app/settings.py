@@ -27,6 +27,15 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = Field(None, description="A SQLAlchemy URL; else SQLite in the data folder")
     files_url: str | None = Field(None, description="An fsspec URL for model and tensor files; else the data folder")
 
+    cluster_dir: Path | None = Field(None, description="The cluster's certificate authority; else in the data folder")
+    cluster_port: int = Field(0, ge=0, le=65535, description="The embedded scheduler's port; 0 for any")
+    scheduler: str | None = Field(
+        None, pattern=r"^(tls://)?\S+:\d+$", description="HOST:PORT of `muster scheduler`, instead of an embedded one"
+    )
+    log_level: str | None = Field(
+        None, pattern="(?i)^(debug|info|warning|error)$", description="Else warning on a terminal and info elsewhere"
+    )
+    retention_days: float = Field(30, gt=0, le=36_500, description="How long runs and placements are kept")
     slowdown_threshold: float = Field(0.15, ge=0, description="The share by which a figure may grow, beyond its spread")
 
     max_body_bytes: int = Field(256 * MIB, gt=0, description="A request body other than a model, once decompressed")
@@ -36,6 +45,7 @@ class Settings(BaseSettings):
     max_run_seconds: float = Field(600, gt=0, description="From accepting a run to its end")
     max_run_attempts: int = Field(3, gt=0, description="Workers that may die under one run before it fails")
     max_queued_runs: int = Field(1000, gt=0, description="Unfinished runs on one replica")
+    max_requests_per_minute: int = Field(120_000, gt=0, description="Of one token, on one replica")
     prepared_bytes: int = Field(2048 * MIB, gt=0, description="Prepared steps that a worker keeps")
 
     @field_validator("data_dir")
@@ -53,6 +63,10 @@ class Settings(BaseSettings):
             raise Invalid(" ".join(found)) from None
 
     @property
+    def authority_dir(self) -> Path:
+        return self.cluster_dir or self.data_dir / "cluster"
+
+    @property
     def token_file(self) -> Path:
         return self.data_dir / "admin-token"
 
@@ -61,6 +75,11 @@ class Settings(BaseSettings):
         return self.data_dir / "url"
 
     @property
+    def local_host(self) -> str:
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+
+    @property
     def local_url(self) -> str:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+        return (
+            f"http://[{self.local_host}]:{self.port}" if ":" in self.host else f"http://{self.local_host}:{self.port}"
+        )

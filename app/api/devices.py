@@ -9,7 +9,16 @@ from app.api.problems import documented
 from app.api.requests import Body, Caller, Cursor, Limit, Number, PathName, Services, accepts, reply
 from app.capability.document import Capabilities
 from app.schemas.common import Page
-from app.schemas.devices import DeviceBatch, DeviceInfo, DeviceUpdate, Revision, RevisionInfo, Upload, UploadOptions
+from app.schemas.devices import (
+    DeviceBatch,
+    DeviceInfo,
+    DeviceUpdate,
+    Quarantine,
+    Revision,
+    RevisionInfo,
+    Upload,
+    UploadOptions,
+)
 from app.text import parse_json
 
 router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404))
@@ -95,3 +104,14 @@ def get_capabilities(
 def list_revisions(hub: Services, name: PathName, limit: Limit = 100, cursor: Cursor = None) -> Page[RevisionInfo]:
     """Newest first."""
     return hub.capabilities.history(name, limit, cursor)
+
+
+@router.put("/{name}/quarantine", responses=_WRITES, openapi_extra=accepts(Quarantine, hot={"reason": "Overheats"}))
+def quarantine_device(hub: Services, actor: Caller, name: PathName, body: Body) -> DeviceInfo:
+    """Takes it out of placement, with a reason that refusals repeat."""
+    return hub.devices.quarantine(actor, name, Quarantine.parse(parse_json(body)).reason)
+
+
+@router.delete("/{name}/quarantine", responses=documented(403))
+def release_device(hub: Services, actor: Caller, name: PathName) -> DeviceInfo:
+    return hub.devices.quarantine(actor, name, None)

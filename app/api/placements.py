@@ -30,23 +30,29 @@ router = APIRouter(tags=["placements"], responses=documented(404))
 @router.post(
     "/placements",
     response_model=Placement,
-    responses={202: {"model": Placement}, **documented(400, 403, 413)},
+    responses={202: {"model": Placement}, **documented(400, 403, 409, 413)},
     openapi_extra=accepts(PlacementRequest, place=examples.PLACE, run=examples.RUN),
 )
-async def place(hub: Services, actor: Caller, body: Body, prefer: Annotated[str, Header()] = "") -> Response:
+async def place(
+    hub: Services,
+    actor: Caller,
+    body: Body,
+    prefer: Annotated[str, Header()] = "",
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Response:
     """Places a graph. With `inputs` it is run too; with `Prefer: respond-async` the answer does not wait for that."""
-    placement, job = await asyncio.to_thread(
-        lambda: hub.placements.place(actor, PlacementRequest.parse(parse_json(body)))
-    )
-    if job is None:
+    request = await asyncio.to_thread(lambda: PlacementRequest.parse(parse_json(body)))
+    placement, run, job = await asyncio.to_thread(hub.placements.place, actor, request, idempotency_key, body)
+    if job is not None:
+        hub.runs.start(job)
+    if run is None:
         return reply(placement)
-    hub.runs.start(job)
     if "respond-async" in prefer.lower():
-        headers = {"Location": f"/v1/runs/{job.run.id}", "Preference-Applied": "respond-async"}
-        return reply(placement.model_copy(update={"run": job.run}), 202, headers)
-    run, outputs = await hub.runs.wait(job.run.id)
+        headers = {"Location": f"/v1/runs/{run.id}", "Preference-Applied": "respond-async"}
+        return reply(placement.model_copy(update={"run": run}), 202, headers)
+    ended, outputs = await hub.runs.wait(run.id)
     return await asyncio.to_thread(
-        lambda: reply(placement.model_copy(update={"run": with_outputs(run, outputs, job.options.encoding)}))
+        lambda: reply(placement.model_copy(update={"run": with_outputs(ended, outputs, request.encoding)}))
     )
 
 
@@ -97,3 +103,9 @@ def list_runs(
 def get_run(hub: Services, id: PathName, encoding: Encoding | None = None) -> Response:
     """The outputs are encoded as the run asked, unless `encoding` says otherwise."""
     return reply(hub.runs.get(id, encoding))
+
+
+@router.post("/runs/{id}/cancel", responses=documented(403))
+async def cancel_run(hub: Services, actor: Caller, id: PathName) -> Run:
+    """A run that has ended stays as it ended."""
+    return await hub.runs.cancel(actor, id)

@@ -25,9 +25,11 @@ _STATUSES: dict[type[MusterError], int] = {
     errors.Invalid: 422,
     errors.NoDevice: 422,
     errors.RunFailed: 422,
+    errors.RateLimited: 429,
     errors.Unavailable: 503,
+    errors.WorkerLost: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
 
 
 def status_of(error: MusterError) -> int:
@@ -45,6 +47,8 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def respond(request: Request, error: MusterError, status: int | None = None) -> Response:
     status = status or status_of(error)
+    if request.url.path.startswith("/v2"):
+        return JSONResponse({"error": error.detail}, status, _HEADERS.get(status))
     body = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,

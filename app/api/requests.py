@@ -32,7 +32,17 @@ async def authenticate(request: Request, secret: str | None) -> TokenInfo:
     if not secret:
         raise Unauthenticated("Send the header 'Authorization: Bearer TOKEN'. The CLI takes it from MUSTER_TOKEN.")
     tokens = hub_of(request).tokens
-    return tokens.remembered(secret) or await asyncio.to_thread(tokens.authenticate, secret)
+    return admitted(request, tokens.remembered(secret) or await asyncio.to_thread(tokens.authenticate, secret))
+
+
+def admitted(request: Request, actor: TokenInfo) -> TokenInfo:
+    request.scope["actor"] = actor.name
+    hub_of(request).tokens.count_request(actor)
+    return actor
+
+
+async def bearer_of(request: Request) -> TokenInfo:
+    return await caller(request, await _bearer(request))
 
 
 async def caller(

@@ -6,7 +6,8 @@ from fastapi import Depends, FastAPI
 from fastapi.openapi.utils import get_openapi
 from pydantic.json_schema import models_json_schema
 
-from app.api import devices, health, models, placements, problems, reports, tokens, workers
+from app.api import devices, health, inference, models, placements, problems, reports, tokens, workers
+from app.api.observing import Observing
 from app.api.requests import BODY_MODELS, caller
 from app.graph.document import GraphDocument
 from app.schemas.common import Problem
@@ -16,10 +17,15 @@ _SCHEMAS = "#/components/schemas/"
 
 def install(app: FastAPI) -> None:
     problems.install(app)
+    app.add_middleware(Observing)
+    app.include_router(inference.router)
     app.include_router(health.router)
     for resource in (devices, models, placements, reports, workers, tokens):
         app.include_router(
-            resource.router, prefix="/v1", dependencies=[Depends(caller)], responses=problems.documented(401, 422, 503)
+            resource.router,
+            prefix="/v1",
+            dependencies=[Depends(caller)],
+            responses=problems.documented(401, 422, 429, 503),
         )
     app.openapi = lambda: _openapi(app)  # type: ignore[method-assign]
 

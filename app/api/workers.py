@@ -2,9 +2,11 @@
 
 from fastapi import APIRouter
 
-from app.api.requests import Cursor, Limit, Services
+from app.api.problems import documented
+from app.api.requests import Body, Caller, Cursor, Limit, Services, accepts
 from app.schemas.common import Page
-from app.schemas.devices import WorkerInfo
+from app.schemas.devices import JoinRequest, Ticket, WorkerInfo
+from app.text import parse_json
 
 router = APIRouter(prefix="/workers", tags=["workers"])
 
@@ -13,3 +15,9 @@ router = APIRouter(prefix="/workers", tags=["workers"])
 def list_workers(hub: Services, limit: Limit = 100, cursor: Cursor = None) -> Page[WorkerInfo]:
     """Those that are live and that this replica can reach."""
     return hub.workers.list(limit, cursor)
+
+
+@router.post("/join", responses=documented(400, 403, 409, 413), openapi_extra=accepts(JoinRequest))
+def join_cluster(hub: Services, actor: Caller, body: Body) -> Ticket:
+    """Signs a worker's key. A member of the cluster can run code on every other member, this server included."""
+    return hub.workers.join(actor, JoinRequest.parse(parse_json(body)))

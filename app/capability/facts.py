@@ -4,8 +4,8 @@ from typing import Any
 
 from app.graph.ir import Graph, Operation
 from app.graph.operators import attribute
-from app.graph.window import Window
 from app.graph.variants import channels, spatial_sizes
+from app.graph.window import Window
 
 _CONVOLUTIONS = ("Conv", "ConvInteger", "ConvTranspose")
 

@@ -141,6 +141,22 @@ def accept(
 
 
 @cli.command()
+def quarantine(name: str, reason: str) -> None:
+    """Take a device out of placement."""
+    with connect() as client:
+        client.quarantine(name, reason)
+    say(f"{name} is quarantined.")
+
+
+@cli.command()
+def release(name: str) -> None:
+    """End a device's quarantine."""
+    with connect() as client:
+        client.quarantine(name, None)
+    say(f"{name} is back in placement.")
+
+
+@cli.command()
 def remove(names: Annotated[list[str] | None, typer.Argument()] = None, selector: Selector = None) -> None:
     """Remove devices. Their revisions are kept."""
     if not names and not (selector or "").strip():

@@ -6,12 +6,23 @@ from typing import Annotated
 import typer
 
 from app import __version__
-from app.cli import devices, models, place, probe, serve, tokens, upload
+from app.cli import backup, cluster, devices, models, place, probe, serve, tokens, upload
 from app.cli.output import report_error
 from app.errors import MusterError, Unavailable, Unreachable
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, serve.demo, probe.probe, upload.upload, place.place, place.run):
+for command in (
+    serve.serve,
+    serve.demo,
+    probe.probe,
+    upload.upload,
+    place.place,
+    place.run,
+    cluster.worker,
+    cluster.scheduler,
+    backup.backup,
+    backup.restore,
+):
     cli.command()(command)
 for name, group in (("devices", devices), ("models", models), ("tokens", tokens)):
     cli.add_typer(group.cli, name=name)

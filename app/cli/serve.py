@@ -1,7 +1,6 @@
 """`muster serve` and `muster demo`."""
 
 import json
-import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -28,16 +27,17 @@ def serve(host: Host = None, port: Port = None, data_dir: DataDir = None, worker
 
 def demo(host: Host = None, port: Port = None, data_dir: DataDir = None, workers: Workers = None) -> None:
     """Serve with an example fleet, and place and run an example."""
-    _serve(_show_example, host=host, port=port, data_dir=data_dir, workers=workers)
+    _serve(_show_example, "warning", host=host, port=port, data_dir=data_dir, workers=workers)
 
 
-def _serve(on_ready: Callable[["Hub"], None], **flags: Any) -> None:
+def _serve(on_ready: Callable[["Hub"], None], log_level: str | None = None, **flags: Any) -> None:
     require("server")
-    from app import server
+    from app import logs, server
     from app.settings import Settings
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    server.serve(Settings.load(**flags), on_ready)
+    settings = Settings.load(**flags)
+    logs.configure(log_level or settings.log_level)
+    server.serve(settings, on_ready)
 
 
 def _announce(hub: "Hub") -> None:

@@ -39,6 +39,7 @@ class Agent(Worker):
         self._prepared: Cache[str, tuple[Prepared, int]] = Cache(assignment.prepared_bytes, lambda entry: entry[1])
         self._memory_limit_bytes = assignment.memory_limit_bytes
         self._compute = ThreadPoolExecutor(1, "compute")
+        self._draining = False
         self._turn = asyncio.Lock()
         self._current: StepCall | None = None
         self._stop: MusterError | None = None
@@ -52,12 +53,17 @@ class Agent(Worker):
             **options,
         )
         self.handlers.update(
-            muster_ping=lambda: True,
+            muster_ping=lambda: not self._draining,
+            muster_drain=self._drain,
             muster_wait=self._wait,
             muster_step=self._step,
             muster_stop=self._cancel,
             muster_measure=self._measure,
         )
+
+    async def _drain(self) -> None:
+        self._draining = True
+        await self._wait()
 
     async def _wait(self) -> None:
         async with self._turn:
@@ -69,6 +75,8 @@ class Agent(Worker):
             return (await loop.run_in_executor(self._compute, quick_capabilities, self._backend)).to_json()
 
     async def _step(self, call: StepCall) -> ToPickle[StepReply]:
+        if self._draining:
+            return ToPickle(StepReply("leaving"))
         # Refusing to queue means that a step which kills this process takes no other with it.
         if self._turn.locked():
             return ToPickle(StepReply("busy"))

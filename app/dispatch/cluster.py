@@ -58,7 +58,8 @@ class Cluster:
         self._joining: dict[str, asyncio.Task[None]] = {}
         self._beats: dict[str, tuple[float, float]] = {}
         self._answered_at = time.monotonic()
-        self.is_connected = False
+        # False until the scheduler has answered, or has been silent for so long that no worker can be live.
+        self.is_informed = False
 
     async def start(self) -> None:
         await self._pool.start()
@@ -79,12 +80,12 @@ class Cluster:
             async with asyncio.timeout(_CALL_SECONDS):
                 workers = (await self._pool(self.scheduler).identity(n_workers=-1))["workers"]
         except (OSError, TimeoutError):
-            self.is_connected = False
             if time.monotonic() - self._answered_at < SILENCE_SECONDS:
                 return
             workers = {}
         else:
-            self.is_connected, self._answered_at = True, time.monotonic()
+            self._answered_at = time.monotonic()
+        self.is_informed = True
         alive = self._alive(workers)
         self.heard = frozenset(info["muster"]["name"] for info in alive.values())
         for member in list(self.members.values()):
@@ -111,7 +112,8 @@ class Cluster:
 
     async def _join(self, member: Member, admit: Callable[[Member], Awaitable[None]]) -> None:
         try:
-            await self.ping(member)
+            if not await asyncio.wait_for(self.call(member, "ping"), _CALL_SECONDS):
+                return  # It is draining.
             await admit(member)
             self.members = {**self.members, member.address: member}
             self._hand_out()
@@ -203,6 +205,9 @@ class Cluster:
                 raise
             if reply.status == "unprepared":
                 sent = call
+            elif reply.status == "leaving":
+                self._drop(member)
+                raise Unreached("It is draining.")
             elif reply.status != "busy":
                 member.busy = False
                 return reply

@@ -54,8 +54,8 @@ class StepCall:
 
 @dataclass(frozen=True)
 class StepReply:
-    # busy: it is running another replica's step.
-    status: Literal["done", "failed", "unprepared", "busy"]
+    # busy: it is running another replica's step. leaving: it is draining.
+    status: Literal["done", "failed", "unprepared", "busy", "leaving"]
     outputs: Mapping[str, Any] = field(default_factory=dict)
     us: float = 0.0
     # The step had run there before, so `us` is a fair sample.

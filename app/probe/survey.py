@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -35,12 +35,14 @@ Progress = Callable[[str, float], None]
 REFERENCE_WATTS = 5.0
 _MIN_ROUNDS, _MAX_ROUNDS = 3, 25
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
+_COPIES = 8
 _ROWS_PER_SERIES = 32
 # A worker runs a step after waiting for it, so its caches are cold. The probe waits too, and takes graphs in turn.
 _PAUSE_SECONDS = 0.02
 
 # These live in the sandbox's process.
 _benches: dict[Hashable, Bench] = {}
+_turns: Counter[OperandType] = Counter()
 
 
 def _bench(backend: Backend, key: Hashable, make: Callable[[], Graph]) -> Bench:
@@ -61,7 +63,9 @@ def _time_operations(backend: Backend, number: int) -> dict[str, float]:
 
 
 def _time_type(backend: Backend, kind: OperandType) -> float:
-    bench = _bench(backend, ("type", kind), partial(typical_work, kind))
+    """Where buffers happen to lie can halve or double a time, so several copies take turns and the spread shows it."""
+    _turns[kind] += 1
+    bench = _bench(backend, ("type", kind, _turns[kind] % _COPIES), partial(typical_work, kind))
     return min(bench.us() for _ in range(3))
 
 

@@ -1,5 +1,6 @@
 """Bodies that every resource shares."""
 
+from datetime import datetime
 from typing import Generic, TypeVar
 
 from pydantic import ConfigDict, Field
@@ -26,6 +27,15 @@ class Problem(Answer):
     code: str
     detail: str
     errors: list[Fault] = []
+
+
+class AuditEntry(Answer):
+    id: str
+    at: datetime
+    actor: str = Field(description="The token's name")
+    action: str
+    subject: str
+    detail: str | None
 
 
 class Health(Answer):

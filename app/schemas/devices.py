@@ -158,3 +158,22 @@ class WorkerInfo(Answer):
     address: str
     status: DeviceStatus
     load: int = Field(description="Steps that this replica has running or waiting there")
+
+
+class Quarantine(Document):
+    reason: Sentence
+
+
+class JoinRequest(Document):
+    name: Name
+    type: DeviceType
+    public_key: str = Field(max_length=2000, description="An elliptic-curve key, in PEM")
+    version: Text
+    dask_version: Text
+
+
+class Ticket(Answer):
+    scheduler_host: str | None = Field(description="null: the host of the API")
+    scheduler_port: int
+    authority: str
+    certificate: str

@@ -16,7 +16,7 @@ from app.services.impact import affected_models
 from app.services.models import Models
 from app.services.paging import number_in, page
 from app.services.registry import Registry
-from app.store import devices
+from app.store import audit, devices
 from app.store.database import Database, tick
 
 # Makes the new document from the current one.
@@ -89,7 +89,9 @@ class CapabilityRevisions:
                 verdict = late | {"affected_models": verdict["affected_models"] if late["regression"] else []}
             about = {"uploaded_by": actor.name, "commit": options.commit, "job_url": options.job_url, **verdict}
             outcome = devices.add_revisions(connection, {name: document}, version, about, options.dry_run)
-        number, is_new = outcome.get(name, (1, True))
+            number, is_new = outcome.get(name, (1, True))
+            if is_new and not options.dry_run:
+                audit.add(connection, actor.name, "upload capabilities", name, detail=f"revision {number}")
         if not is_new and current and not device.baseline:
             # A retried job uploads the same document again, and must get the same answer.
             verdict = {key: getattr(current, key) for key in verdict}
@@ -130,17 +132,19 @@ class CapabilityRevisions:
 
     def pin(self, actor: TokenInfo, name: str, number: int | None) -> None:
         """Uploads are compared with this revision from now on, or, with None, each with the one before it."""
-        require(actor, Right.UPLOAD, name)
+        require(actor, Right.JUDGE, name)
         self._registry.fleet().get(name) if number is None else self.get(name, number)
         with self._database.write() as connection:
             devices.update(connection, [name], tick(connection), baseline=number)
+            audit.add(connection, actor.name, "pin baseline" if number else "unpin baseline", name, detail=number)
 
     def accept(self, actor: TokenInfo, name: str, number: int) -> RevisionInfo:
         """Its regressions stop counting. A pinned baseline moves to it."""
-        require(actor, Right.UPLOAD, name)
+        require(actor, Right.JUDGE, name)
         self.get(name, number)
         pinned = self._registry.fleet().get(name).baseline
         with self._database.write() as connection:
             devices.update(connection, [name], tick(connection), baseline=pinned and number)
             devices.accept(connection, name, number, actor.name)
+            audit.add(connection, actor.name, "accept revision", name, detail=number)
         return self.get(name, number)

@@ -13,7 +13,7 @@ from app.schemas.tokens import TokenInfo
 from app.services.access import Right, require
 from app.services.paging import page
 from app.services.registry import Registry
-from app.store import devices
+from app.store import audit, devices
 from app.store.database import Database, tick
 
 
@@ -59,6 +59,13 @@ class Devices:
         require(actor, Right.UPLOAD, name)
         with self._database.write() as connection:
             created = devices.register(connection, {name: columns_of(update)}, tick(connection))
+            audit.add(
+                connection,
+                actor.name,
+                "register device" if created else "update device",
+                name,
+                detail=update.model_dump_json(exclude_unset=True),
+            )
         return self.get(name), bool(created)
 
     def put_many(self, actor: TokenInfo, batch: DeviceBatch) -> Page[DeviceInfo]:
@@ -80,6 +87,7 @@ class Devices:
             version = tick(connection)
             devices.register(connection, {entry.name: columns_of(entry) for entry in batch.devices}, version)
             devices.add_revisions(connection, documents, version, {"uploaded_by": actor.name})
+            audit.add(connection, actor.name, "register in a batch", *counts)
         fleet = self._registry.fleet()
         return Page(items=[*self.describe([device for name in counts if (device := fleet.find(name))])], next=None)
 
@@ -88,3 +96,13 @@ class Devices:
         self._registry.fleet().get(name)
         with self._database.write() as connection:
             devices.update(connection, [name], tick(connection), removed=True, revision=None)
+            audit.add(connection, actor.name, "remove device", name)
+
+    def quarantine(self, actor: TokenInfo, name: str, reason: str | None) -> DeviceInfo:
+        """None releases it."""
+        require(actor, Right.JUDGE, name)
+        self._registry.fleet().get(name)
+        with self._database.write() as connection:
+            devices.update(connection, [name], tick(connection), quarantine=reason)
+            audit.add(connection, actor.name, "quarantine device" if reason else "release device", name, detail=reason)
+        return self.get(name)

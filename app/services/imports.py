@@ -43,7 +43,7 @@ class Imports:
         found = [Seen(*key, "", wrong=request.wrong)] if "wrong" in request.model_fields_set else []
         if shaped and request.samples_us:
             found.append(Seen(*key, conditions_of(shaped, request.relaxed), request.samples_us))
-        self._observations.record(*found)
+        self._observations.record(*found, actor=actor.name)
 
     def _shaped(self, model: str, version: int | None = None, shapes: Any = None) -> Shaped:
         return self._graphs.with_shapes(self._graphs.load(self._models.get(model, version).digest), shapes or {})

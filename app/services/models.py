@@ -12,7 +12,7 @@ from app.schemas.tokens import TokenInfo
 from app.services.access import Right, require
 from app.services.graphs import Graphs, Shaped
 from app.services.paging import number_in, page
-from app.store import models
+from app.store import audit, models
 from app.store.database import Database, tick
 from app.store.files import Files, Incoming
 
@@ -43,6 +43,7 @@ class Models:
             last = models.find(connection, name)
             if last and last.digest == digest:
                 return last, False
+            audit.add(connection, actor.name, "store model", name, detail=digest)
             return models.add(connection, name, last.version + 1 if last else 1, digest, summary), True
 
     def get(self, name: str, version: int | None = None) -> ModelInfo:
@@ -74,6 +75,7 @@ class Models:
         with self._database.write() as connection:
             tick(connection)
             models.remove(connection, name)
+            audit.add(connection, actor.name, "remove model", name)
 
 
 def _summary(shaped: Shaped, kind: str, size: int) -> ModelSummary:

@@ -14,7 +14,7 @@ from app.capability.device import Device
 from app.capability.fleet import Fleet
 from app.planning.field import Measurement, Situation, Verdict
 from app.services.graphs import Shaped
-from app.store import observations
+from app.store import audit, observations
 from app.store.database import Database, tick
 from app.store.observations import Seen
 
@@ -49,11 +49,15 @@ class Observations:
         with self._database.read() as connection:
             return observations.bearing_on(connection, digest)
 
-    def record(self, *found: Seen) -> None:
+    def record(self, *found: Seen, actor: str | None = None) -> None:
         with self._database.write() as connection:
             tick(connection)
             for seen in found:
                 observations.record(connection, seen)
+                if actor:
+                    audit.add(
+                        connection, actor, "observe", seen.device, detail=seen.wrong or seen.op or seen.graph_digest
+                    )
 
     def note_run(self, shaped: Shaped, device: Device, relaxed: bool, us: float) -> None:
         """Kept until the next flush, so that a run costs no extra write."""

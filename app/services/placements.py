@@ -1,12 +1,15 @@
 """Places graphs, records the answers, and accepts runs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import contextlib
+import hashlib
+import time
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
+from app.cache import Cache
 from app.dispatch.cluster import Cluster
-from app.errors import NotFound, Unavailable
-from app.graph.ir import Array
+from app.errors import Conflict, NotFound, Unavailable
 from app.schemas.common import Page
 from app.schemas.placements import Placement, PlacementInfo, PlacementRequest, Run, RunOptions, RunStatus
 from app.schemas.tokens import TokenInfo
@@ -15,7 +18,7 @@ from app.services.execution import Job
 from app.services.graphs import Graphs, Shaped
 from app.services.inputs import check_can_run
 from app.services.paging import page
-from app.services.planner import Planner
+from app.services.planner import Planner, Subject
 from app.services.registry import Registry
 from app.services.runs import Runs
 from app.services.stages import Stage, stages_of
@@ -23,8 +26,15 @@ from app.settings import Settings
 from app.store import placements, runs
 from app.store.database import Database, new_id, now
 from app.store.files import Files
-from app.store.placements import StoredPlacement
+from app.store.placements import KeyTaken, StoredPlacement
 from app.store.runs import Held, StoredRun
+
+
+class Accepted(NamedTuple):
+    placement: Placement
+    run: Run | None
+    # None if there is nothing to run, or an earlier request is running it.
+    job: Job | None
 
 
 class Placements:
@@ -42,6 +52,7 @@ class Placements:
         self._database, self._files, self._settings = database, files, settings
         self._registry, self._graphs, self._planner = registry, graphs, planner
         self._runs, self._cluster = runs, cluster
+        self._shared: Cache[Hashable, tuple[Placement, Sequence[Stage]]] = Cache(16)
 
     def get(self, placement_id: str) -> Placement:
         stored = self._stored(placement_id)
@@ -54,42 +65,92 @@ class Placements:
 
     def _stored(self, placement_id: str) -> StoredPlacement:
         with self._database.read() as connection:
-            stored = placements.find(connection, placement_id)
+            stored = placements.find(connection, id=placement_id)
         if stored is None:
             raise NotFound(f"There is no placement '{placement_id}'.")
         return stored
 
-    def place(self, actor: TokenInfo, request: PlacementRequest) -> tuple[Placement, Job | None]:
-        """With inputs, the run is in the store by the time this returns; the caller starts it."""
+    def place(
+        self,
+        actor: TokenInfo,
+        request: PlacementRequest,
+        key: str | None = None,
+        body: bytes = b"",
+        reuse: bool = False,
+    ) -> Accepted:
+        """With inputs, the run is in the store by the time this returns; the caller starts its job.
+
+        A request with an idempotency `key` that was seen before gets the first one's answer. With `reuse`, runs of
+        one question share one stored placement for as long as nothing that could change it has changed.
+        """
         require(actor, Right.READ if request.inputs is None else Right.RUN)
+        if not key:
+            return self._place(actor, request, reuse)
+        own_key = hashlib.sha256(f"{actor.name}\n{key}".encode(errors="replace")).hexdigest()
+        digest = hashlib.sha256(f"{request.model}@{request.version}\n".encode() + body).hexdigest()
+        with contextlib.suppress(KeyTaken):
+            return self._repeated(own_key, digest) or self._place(actor, request, False, own_key, digest)
+        repeated = self._repeated(own_key, digest)
+        assert repeated is not None
+        return repeated
+
+    def _repeated(self, key: str, digest: str) -> Accepted | None:
+        with self._database.read() as connection:
+            stored = placements.find(connection, idempotency_key=key)
+        if stored is None:
+            return None
+        if stored.request_digest != digest:
+            raise Conflict("This Idempotency-Key was used for another request. Use a new key for each new request.")
+        return Accepted(stored.placement, self.get(stored.placement.id).run, None)
+
+    def _place(
+        self,
+        actor: TokenInfo,
+        request: PlacementRequest,
+        reuse: bool,
+        key: str | None = None,
+        digest: str | None = None,
+    ) -> Accepted:
         subject = self._planner.subject(request, request.inputs)
         shaped, inputs, fleet, live = subject.shaped, subject.inputs, subject.fleet, subject.situation.live
         if inputs is not None:
             check_can_run(shaped, self._settings.max_run_bytes)
             self._check_capacity(live)
-        decision, advice = self._planner.decide(subject, request.options(), request.advice)
+        # The minute keeps a shared placement far younger than anything that expires.
+        question = reuse and (
+            *(request.model, shaped.key, request.model_dump_json(exclude={"inputs"}, exclude_defaults=True)),
+            *(fleet.version, tuple(live.items()) if len(live) > 1 else tuple(live), time.monotonic() // 60),
+        )
+        known = self._shared.get(question)
+        placement, stages = known or self._plan(subject, request)
+        job, stored = (None, None) if inputs is None else self._accept(placement, subject, stages, request)
+        with self._database.write(durable=False) as connection:
+            if not known:
+                placements.add(connection, StoredPlacement(placement, shaped.digest, digest), actor.name, key)
+            if stored:
+                runs.add(connection, stored, self._runs.replica)
+        if question and not known:
+            self._shared.put(question, (placement, stages))
+        return Accepted(placement, job.run if job else None, job)
+
+    def _plan(self, subject: Subject, request: PlacementRequest) -> tuple[Placement, Sequence[Stage]]:
+        shaped, model, options = subject.shaped, subject.model, request.options()
+        decision, advice = self._planner.decide(subject, options, request.advice)
         if subject.posted:
             self._files.put(subject.posted)
         placement = Placement(
             **dict(decision),
             id=new_id(),
             created_at=now(),
-            model=subject.model and subject.model.name,
-            version=subject.model and subject.model.version,
-            options=request.options().to_json() | {"shapes": shaped.shapes},
+            model=model and model.name,
+            version=model and model.version,
+            options=options.to_json() | {"shapes": shaped.shapes},
             reference_kernels=shaped.operators_with("reference"),
             advice=advice,
         )
-        job = stored = None
-        if inputs is not None:
-            stages = stages_of(shaped, placement, fleet, live, request.relaxed)
-            job, stored = self._accept(placement, shaped, stages, inputs, request)
-            job = replace(job, device=fleet.find(placement.device))
-        with self._database.write(durable=False) as connection:
-            placements.add(connection, StoredPlacement(placement, shaped.digest), actor.name)
-            if stored:
-                runs.add(connection, stored, self._runs.replica)
-        return placement, job
+        if subject.inputs is None:
+            return placement, ()
+        return placement, stages_of(shaped, placement, subject.fleet, subject.situation.live, request.relaxed)
 
     def _check_capacity(self, live: Mapping[str, int]) -> None:
         if not live:
@@ -98,13 +159,9 @@ class Placements:
             raise Unavailable(f"{self._runs.unfinished} runs are waiting, which is the limit. Try again shortly.")
 
     def _accept(
-        self,
-        placement: Placement,
-        shaped: Shaped,
-        stages: Sequence[Stage],
-        inputs: Mapping[str, Array],
-        asked: RunOptions,
+        self, placement: Placement, subject: Subject, stages: Sequence[Stage], asked: RunOptions
     ) -> tuple[Job, StoredRun]:
+        inputs, device = subject.inputs or {}, subject.fleet.find(placement.device)
         for stage in stages:
             if not self._cluster.has_worker(stage.worker):
                 raise Unavailable(f"{stage.device} has no worker, and no shared numpy worker is live to imitate it.")
@@ -122,7 +179,7 @@ class Placements:
         deadline = run.created_at + timedelta(seconds=min(options.timeout_seconds or longest, longest))
         live = sorted({stage.worker for stage in stages if stage.worker})
         stored = StoredRun(run, options, live, deadline, Held.of(inputs, self._files))
-        return Job(run, placement, options, shaped, stages, inputs, deadline.timestamp()), stored
+        return Job(run, placement, options, subject.shaped, stages, inputs, deadline.timestamp(), device), stored
 
     def shaped_for(self, placement_id: str) -> tuple[Placement, Shaped]:
         stored = self._stored(placement_id)

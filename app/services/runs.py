@@ -7,16 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from app.dispatch.cluster import Cluster
-from app.errors import DeadlineExceeded, MusterError, NotFound, RunFailed, Unavailable
+from app.errors import Cancelled, DeadlineExceeded, MusterError, NotFound, RunFailed, Unavailable
 from app.graph import tensors
 from app.graph.ir import Array
 from app.schemas.common import Page
-from app.schemas.placements import Encoding, Run, RunError, RunStatus, TensorJson
+from app.schemas.placements import Encoding, Run, RunError, RunResult, RunStatus, TensorJson
+from app.schemas.tokens import TokenInfo
+from app.services.access import Right, require
 from app.services.execution import Execution, Job
+from app.services.metrics import Metrics
 from app.services.observations import Observations
 from app.services.paging import page
 from app.settings import Settings
-from app.store import runs
+from app.store import audit, runs
 from app.store.database import Database, new_id, now
 from app.store.files import Files
 from app.store.runs import Held, StoredRun
@@ -39,13 +42,20 @@ def with_outputs(run: Run, outputs: Mapping[str, Array], encoding: Encoding) -> 
 
 class Runs:
     def __init__(
-        self, database: Database, files: Files, cluster: Cluster, observations: Observations, settings: Settings
+        self,
+        database: Database,
+        files: Files,
+        cluster: Cluster,
+        observations: Observations,
+        metrics: Metrics,
+        settings: Settings,
     ) -> None:
         self.replica = new_id()
         self._database = database
         self._files = files
         self._cluster = cluster
         self._observations = observations
+        self._metrics = metrics
         self._settings = settings
         self._tasks: dict[str, asyncio.Task[Outcome]] = {}
         self._beats: dict[str, tuple[int, float]] = {}
@@ -75,6 +85,24 @@ class Runs:
         if job.run.id not in self._tasks:
             task = self._tasks[job.run.id] = asyncio.create_task(self._drive(job))
             task.add_done_callback(lambda _: self._tasks.pop(job.run.id))
+
+    async def cancel(self, actor: TokenInfo, run_id: str) -> Run:
+        """A run that has ended stays as it ended."""
+        require(actor, Right.RUN)
+        run = await asyncio.to_thread(self._cancel, actor, run_id)
+        if task := self._tasks.get(run_id):
+            task.cancel()
+        return run
+
+    def _cancel(self, actor: TokenInfo, run_id: str) -> Run:
+        error = RunError(code=Cancelled.code, detail=f"The run was cancelled by '{actor.name}'.")
+        with self._database.write() as connection:
+            if cancelled := runs.cancel(connection, run_id, RunResult(error=error)):
+                audit.add(connection, actor.name, "cancel run", run_id)
+        run = self._stored(run_id).run
+        if cancelled:
+            self._metrics.run_ended(run)
+        return run
 
     async def wait(self, run_id: str) -> Outcome:
         """For the end of a run, whichever replica drives it. A caller that leaves does not stop the run."""
@@ -111,9 +139,11 @@ class Runs:
             error = RunFailed(f"The run failed inside the server: {caught!r}")
         if execution.sample_us and job.device:
             self._observations.note_run(job.shaped, job.device, job.placement.options["relaxed"], execution.sample_us)
-        return await self._end(job.run.model_copy(update=dict(execution.result)), outputs, error)
+        return await self._end(job.run.model_copy(update=dict(execution.result)), outputs, error, execution.sample_us)
 
-    async def _end(self, run: Run, outputs: Mapping[str, Array], error: MusterError | None) -> Outcome:
+    async def _end(
+        self, run: Run, outputs: Mapping[str, Array], error: MusterError | None, fair_us: float | None = None
+    ) -> Outcome:
         ending: dict[str, Any] = {"status": RunStatus.SUCCEEDED, "finished_at": now()}
         if error:
             ending |= {"status": RunStatus.FAILED, "error": RunError(code=error.code, detail=error.detail)}
@@ -123,6 +153,8 @@ class Runs:
         except Unavailable as outage:
             # If even the failure cannot be recorded, the row stays ours, and a later heartbeat starts it again.
             return (run, {}) if error else await self._end(run, {}, outage)
+        if recorded:
+            self._metrics.run_ended(ended, fair_us)
         return (ended, outputs) if recorded else (run, {})
 
     async def _patiently(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -5,13 +5,13 @@ import secrets
 import time
 
 from app.cache import Cache
-from app.errors import Conflict, Forbidden, NotFound, Unauthenticated
+from app.errors import Conflict, Forbidden, NotFound, RateLimited, Unauthenticated
 from app.schemas.common import Page
 from app.schemas.tokens import NewToken, Role, TokenInfo, TokenRequest
 from app.services.access import Right, require
 from app.services.paging import page
 from app.settings import Settings
-from app.store import tokens
+from app.store import audit, tokens
 from app.store.database import Database, tick
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,9 @@ def _new_secret() -> str:
 
 
 class Tokens:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, requests_per_minute: int) -> None:
+        self._allowance = requests_per_minute
+        self._buckets: Cache[str, tuple[float, float]] = Cache(10_000)
         self._database = database
         self._recent: Cache[str, tuple[TokenInfo, float]] = Cache(10_000)
 
@@ -66,6 +68,18 @@ class Tokens:
             raise Unauthenticated("The token is not known here, or was revoked. Check MUSTER_TOKEN.")
         return self._recent.put(digest, (info, checked_at))[0]
 
+    def count_request(self, actor: TokenInfo) -> None:
+        """A token bucket that holds one minute's allowance."""
+        moment = time.monotonic()
+        left, since = self._buckets.get(actor.name) or (self._allowance, moment)
+        left = min(left + (moment - since) * self._allowance / 60, self._allowance)
+        if left < 1:
+            raise RateLimited(
+                f"'{actor.name}' is past {self._allowance} requests a minute. "
+                "Slow down, or raise MUSTER_MAX_REQUESTS_PER_MINUTE."
+            )
+        self._buckets.put(actor.name, (left - 1, moment))
+
     def create(self, actor: TokenInfo, request: TokenRequest) -> NewToken:
         require(actor, Right.ADMINISTER)
         if actor.devices and request.devices != actor.devices:
@@ -75,6 +89,9 @@ class Tokens:
             tick(connection)
             if tokens.named(connection, request.name):
                 raise Conflict(f"A token named '{request.name}' exists. Revoke it, or choose another name.")
+            audit.add(
+                connection, actor.name, "create token", request.name, detail=f"{request.role} {request.devices or '*'}"
+            )
             return NewToken(**dict(tokens.add(connection, request, secret)), token=secret)
 
     def list(self, actor: TokenInfo, limit: int, cursor: str | None) -> Page[TokenInfo]:
@@ -87,4 +104,5 @@ class Tokens:
         with self._database.write() as connection:
             if not tokens.revoke(connection, name):
                 raise NotFound(f"There is no token '{name}'.")
+            audit.add(connection, actor.name, "revoke token", name)
         self._recent.clear()

@@ -2,20 +2,34 @@
 
 import asyncio
 
+from app import __version__
 from app.capability.device import DeviceStatus
 from app.capability.document import Capabilities
 from app.dispatch.cluster import Cluster, Member
+from app.dispatch.launch import DASK_VERSION
 from app.dispatch.messages import Identity
+from app.dispatch.tls import Authority
+from app.errors import Conflict, Invalid, VersionMismatch
 from app.schemas.common import Page
-from app.schemas.devices import WorkerInfo
+from app.schemas.devices import JoinRequest, Ticket, WorkerInfo
+from app.schemas.tokens import TokenInfo
+from app.services.access import Right, require
 from app.services.paging import page
 from app.services.registry import Registry
-from app.store import devices
+from app.store import audit, devices
 from app.store.database import Database, tick
 
 
 class Workers:
-    def __init__(self, database: Database, registry: Registry, cluster: Cluster) -> None:
+    def __init__(
+        self,
+        database: Database,
+        registry: Registry,
+        cluster: Cluster,
+        authority: Authority,
+        scheduler: tuple[str | None, int],
+    ) -> None:
+        self._authority, self._scheduler = authority, scheduler
         self._database = database
         self._registry = registry
         self._cluster = cluster
@@ -35,15 +49,35 @@ class Workers:
         ]
         return page(found, limit, lambda worker: worker.name)
 
+    def join(self, actor: TokenInfo, request: JoinRequest) -> Ticket:
+        require(actor, Right.JOIN, request.name)
+        if (request.version, request.dask_version) != (__version__, DASK_VERSION):
+            raise VersionMismatch(
+                f"The worker has Muster {request.version} with Dask {request.dask_version}, and the server has "
+                f"{__version__} with {DASK_VERSION}. Install the server's versions on the worker."
+            )
+        if request.name in self._cluster.heard:
+            raise Conflict(f"A worker named '{request.name}' is live. Stop it, or choose another --name.")
+        try:
+            certificate = self._authority.sign(request.name, request.public_key)
+        except ValueError:
+            raise Invalid.at("/publicKey", "'publicKey' must be an elliptic-curve public key in PEM.") from None
+        with self._database.write() as connection:
+            devices.register(connection, {request.name: {"type": request.type}}, tick(connection))
+            audit.add(connection, actor.name, "join cluster", request.name)
+        (host, port), authority = self._scheduler, self._authority.certificate
+        return Ticket(scheduler_host=host, scheduler_port=port, authority=authority, certificate=certificate)
+
     async def tend(self) -> None:
         await self._cluster.refresh(self._admit)
-        await asyncio.to_thread(self._follow_heartbeats)
+        if self._cluster.is_informed:
+            await asyncio.to_thread(self._follow_heartbeats)
 
     async def _admit(self, member: Member) -> None:
         """A worker measures itself once per driver version, so a restart makes no new revision."""
         known = (await asyncio.to_thread(self._registry.fleet)).find(member.identity.name)
-        measured = known and known.profile and known.profile.driver_version == member.identity.driver_version
-        same = measured and known and known.product == member.identity.product
+        measured = known and known.profile and known.profile.driver_version == member.identity.driver_version[:255]
+        same = measured and known and known.product == member.identity.product[:255]
         document = None if same else Capabilities.model_validate(await self._cluster.call(member, "measure"))
         await asyncio.to_thread(self._register, member.identity, document)
 

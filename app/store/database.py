@@ -80,15 +80,26 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Every read sees the store as it was at the first."""
+        with self.read() as connection:
+            begin = "BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            connection.exec_driver_sql(begin)
+            yield connection
+
     def migrate(self) -> None:
-        """Replicas that start together take turns."""
         with self.write() as connection:
-            if not self.is_sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            try:
-                command.upgrade(alembic_config(connection), "head")
-            except CommandError as error:
-                raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
+            self.upgrade(connection, "head")
+
+    def upgrade(self, connection: Connection, revision: str) -> None:
+        """Replicas that start together take turns."""
+        if not self.is_sqlite:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        try:
+            command.upgrade(alembic_config(connection), revision)
+        except CommandError as error:
+            raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
 
     def close(self) -> None:
         self._durable.dispose()

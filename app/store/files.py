@@ -4,14 +4,18 @@ import contextlib
 import hashlib
 import mmap
 import os
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from datetime import datetime
 from pathlib import Path
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from app.errors import Unavailable
+
+_OURS = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
 
 @contextlib.contextmanager
@@ -101,3 +105,21 @@ class Files:
                     self._remote.get_file(f"{self._root}/{digest}", str(copy.path))
                     copy.path.replace(path)
             return _mapped(path)
+
+    def remove_others(self, needed: Container[str], older_than: datetime) -> None:
+        """Only files that have our own kind of name, in case the folder is shared with something else."""
+        with _outages():
+            for path in self._folder.iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    unused = _OURS.fullmatch(path.name) and path.name not in needed
+                    if unused and path.stat().st_mtime < older_than.timestamp():
+                        path.unlink()
+            for name in self._remote.find(self._root, maxdepth=1) if self._remote else ():
+                digest = name.rpartition("/")[2]
+                if (
+                    self._remote
+                    and _OURS.fullmatch(digest)
+                    and digest not in needed
+                    and self._remote.modified(name) < older_than
+                ):
+                    self._remote.rm_file(name)

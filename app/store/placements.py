@@ -15,18 +15,31 @@ _INSERT = placements.insert()
 class StoredPlacement:
     placement: Placement
     graph_digest: str
+    request_digest: str | None = None
 
 
-def add(connection: Connection, stored: StoredPlacement, created_by: str) -> None:
+class KeyTaken(Exception):
+    """Another request with the same idempotency key was stored first."""
+
+
+def add(connection: Connection, stored: StoredPlacement, created_by: str, key: str | None = None) -> None:
     placement = stored.placement
     values = {name: getattr(placement, name) for name in PlacementInfo.model_fields}
-    about = {"created_by": created_by, "graph_digest": stored.graph_digest, "answer": placement.model_dump_json()}
-    connection.execute(_INSERT, values | about)
+    values |= {"created_by": created_by, "graph_digest": stored.graph_digest, "answer": placement.model_dump_json()}
+    try:
+        connection.execute(_INSERT, values | {"idempotency_key": key, "request_digest": stored.request_digest})
+    except sa.exc.IntegrityError:
+        raise KeyTaken from None
 
 
-def find(connection: Connection, placement_id: str) -> StoredPlacement | None:
-    row = connection.execute(sa.select(placements).where(placements.c.id == placement_id)).first()
-    return StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest) if row else None
+def find(connection: Connection, **equal: str) -> StoredPlacement | None:
+    """By id or by idempotency_key."""
+    row = connection.execute(sa.select(placements).filter_by(**equal)).first()
+    return (
+        StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest, row.request_digest)
+        if row
+        else None
+    )
 
 
 def recent(connection: Connection, limit: int, before: str | None, model: str | None = None) -> list[PlacementInfo]:

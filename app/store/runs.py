@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from app.graph.ir import Array
 from app.schemas.placements import Run, RunOptions, RunResult, RunStatus
-from app.store.database import Connection
+from app.store.database import Connection, now
 from app.store.files import Files
 from app.store.packing import pack, unpack
 from app.store.tables import placements, replicas, runs
@@ -68,6 +68,13 @@ def finish(connection: Connection, run: Run, outputs: Held, owner: str) -> bool:
     result = run.model_dump(mode="json", include=set(RunResult.model_fields))
     values = {"status": run.status, "owner": None, "finished_at": run.finished_at, "result": result, **vars(outputs)}
     return connection.execute(_OWNED, {"run": run.id, "replica": owner, **values}).rowcount == 1
+
+
+def cancel(connection: Connection, run_id: str, result: RunResult) -> bool:
+    """False if it had ended already. Its owner notices at the next heartbeat."""
+    ending = {"status": RunStatus.CANCELLED, "owner": None, "finished_at": now(), **vars(Held())}
+    unfinished = runs.update().where(runs.c.id == run_id, runs.c.owner.is_not(None))
+    return connection.execute(unfinished.values(**ending, result=result.model_dump(mode="json"))).rowcount == 1
 
 
 def _run(row: sa.Row[*tuple[Any, ...]]) -> Run:

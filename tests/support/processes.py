@@ -90,7 +90,7 @@ class Server(Process):
     def __init__(self, folder, command="serve", **settings):
         port = free_port()
         super().__init__(folder, command, **{"admin_token": TOKEN, "port": port, **settings})
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://{settings.get('host', '127.0.0.1')}:{port}"
         self.http = httpx.Client(base_url=self.url, headers=bearer(TOKEN), timeout=60, trust_env=False)
         self.client = Client(self.url, TOKEN)
 

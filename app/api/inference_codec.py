@@ -1,0 +1,92 @@
+"""The Open Inference Protocol's bodies: JSON, optionally followed by raw tensors."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from app.errors import Invalid, Malformed, suggestion
+from app.graph import tensors
+from app.graph.ir import Array
+from app.text import parse_json
+
+LENGTH_HEADER = "Inference-Header-Content-Length"
+DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in tensors.DTYPES}
+_DTYPES = {datatype: np.dtype(name) for name, datatype in DATATYPES.items()}
+_RESERVED = ("sequence_", "triton_", "priority", "timeout", "headers", "binary_data_output")
+# The protocol's parameters are scalars, so these travel as JSON text.
+_STRUCTURED = ("requires", "pin", "exclude")
+
+
+@dataclass(frozen=True)
+class Inference:
+    id: str | None
+    inputs: dict[str, Array]
+    # Placement and run options, as /v1/placements takes them.
+    options: dict[str, Any]
+    # The outputs wanted, and whether each is binary. None for all.
+    outputs: dict[str, bool] | None
+    binary_by_default: bool
+
+
+def decode(body: bytes, header_length: str | None) -> Inference:
+    if header_length is not None and not (header_length.isdecimal() and int(header_length[:19]) <= len(body)):
+        raise Malformed(f"{LENGTH_HEADER} must be the length of the JSON at the start of the body.")
+    at = len(body) if header_length is None else int(header_length[:19])
+    request = parse_json(body[:at])
+    try:
+        inputs = {}
+        for entry in request["inputs"]:
+            inputs[str(entry["name"])], at = _tensor(entry, body, at)
+        if at != len(body):
+            raise ValueError("The body is longer than its tensors.")
+        parameters = request.get("parameters") or {}
+        binary = bool(parameters.get("binary_data_output"))
+        wanted = {
+            x["name"]: bool((x.get("parameters") or {}).get("binary_data", binary))
+            for x in request.get("outputs") or ()
+        }
+        return Inference(request.get("id"), inputs, _options(parameters), wanted or None, binary)
+    except KeyError as error:
+        raise Invalid(f"The request lacks the key {error}.") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise Invalid(f"The request cannot be read. {error}") from None
+
+
+def _tensor(entry: Mapping[str, Any], body: bytes, at: int) -> tuple[Array, int]:
+    dtype, size = _DTYPES.get(str(entry["datatype"]).upper()), (entry.get("parameters") or {}).get("binary_data_size")
+    if dtype is None:
+        raise ValueError(f"'datatype' must be one of {', '.join(_DTYPES)}.")
+    if size is None:
+        return tensors.shaped(tensors.from_values(entry["data"], dtype), entry["shape"]), at
+    if not 0 <= size <= len(body) - at:
+        raise ValueError("The body is shorter than its tensors.")
+    return tensors.shaped(tensors.from_bytes(memoryview(body)[at : at + size], dtype), entry["shape"]), at + size
+
+
+def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    options = {
+        key: value for key, value in parameters.items() if not key.startswith(_RESERVED) or key == "timeoutSeconds"
+    }
+    if isinstance(options.get("devices"), str):
+        options["devices"] = options["devices"].replace(",", " ").split()
+    if parameters.get("timeout"):
+        options["timeoutSeconds"] = parameters["timeout"] / 1e6
+    return options | {key: parse_json(options[key]) for key in _STRUCTURED if isinstance(options.get(key), str)}
+
+
+def encode(asked: Inference, head: dict[str, Any], outputs: Mapping[str, Array]) -> tuple[bytes, dict[str, str]]:
+    entries, raw = [], []
+    for name, binary in (asked.outputs or dict.fromkeys(outputs, asked.binary_by_default)).items():
+        if name not in outputs:
+            raise Invalid(f"The model has no output '{name}'.{suggestion(str(name), outputs)}")
+        array = outputs[name]
+        content = {"parameters": {"binary_data_size": array.nbytes}} if binary else {"data": array.ravel().tolist()}
+        entries.append({"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape, **content})
+        raw += [array.tobytes()] if binary else []
+    text = json.dumps(head | ({"id": asked.id} if asked.id else {}) | {"outputs": entries}).encode()
+    if not raw:
+        return text, {"Content-Type": "application/json"}
+    return b"".join([text, *raw]), {"Content-Type": "application/octet-stream", LENGTH_HEADER: str(len(text))}

@@ -1,0 +1,60 @@
+"""Gives each request an id, a log line and its metrics."""
+
+import logging
+import re
+import secrets
+import time
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.logs import request_id
+
+log = logging.getLogger("app.requests")
+
+_USABLE_ID = re.compile(rb"[\w.-]{1,64}")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
+_PROBES = ("/healthz", "/readyz", "/v2/health/", "/metrics")
+
+
+class Observing:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        given = next((value for key, value in scope["headers"] if key == b"x-request-id"), b"")
+        own = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(8).encode()
+        request_id.set(own.decode())
+        status, start = 500, time.perf_counter()
+
+        async def sending(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [
+                    *message["headers"],
+                    (b"x-request-id", own),
+                    (b"x-content-type-options", b"nosniff"),
+                ]
+            await send(message)
+
+        try:
+            return await self._app(scope, receive, sending)
+        finally:
+            _record(scope, status, time.perf_counter() - start)
+
+
+def _record(scope: Scope, status: int, seconds: float) -> None:
+    metrics, route = scope["app"].state.hub.metrics, getattr(scope.get("route"), "name", "unmatched")
+    metrics.requests.labels(scope["method"] if scope["method"] in _METHODS else "OTHER", route, status).inc()
+    metrics.latency.labels(route).observe(seconds)
+    if status >= 400 or not scope["path"].startswith(_PROBES):
+        # Neither headers nor the query are logged: both can hold secrets.
+        about = {
+            "method": scope["method"],
+            "path": scope["path"][:200],
+            "status": status,
+            "ms": round(seconds * 1e3, 2),
+        }
+        log.info("request", extra={"fields": about | {"actor": scope.get("actor")}})

@@ -1,0 +1,60 @@
+"""`muster worker` and `muster scheduler`."""
+
+import asyncio
+import re
+import socket
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from app.cli.probe import USUAL_SECONDS, Backend, measure
+from app.extras import require
+
+
+def worker(
+    url: Annotated[str | None, typer.Option(help="The server. [default: MUSTER_URL]")] = None,
+    token: Annotated[str | None, typer.Option(help="With the worker role. [default: MUSTER_TOKEN]")] = None,
+    name: Annotated[str | None, typer.Option(help="Of the worker and its device. [default: HOST-BACKEND]")] = None,
+    backend: Backend = "numpy",
+    listen: Annotated[str | None, typer.Option(help="The address at which the server can reach this machine.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port that the server calls; 0 for any.")] = 0,
+    shared: Annotated[bool, typer.Option(help="With numpy, also imitate devices that have no worker.")] = True,
+    quick: Annotated[bool, typer.Option("--quick", help="Measure for a second instead of running a probe.")] = False,
+) -> None:
+    """Probe this machine, join a server and take work. SIGTERM lets the current step finish."""
+    require("worker")
+    from app import logs
+    from app.client import Client
+    from app.dispatch.messages import Assignment
+    from app.remote import RemoteWorker
+    from app.runtime.backends import open_backend
+    from app.settings import Settings
+
+    settings, host = Settings.load(), socket.gethostname()
+    logs.configure(settings.log_level)
+    limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
+    name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", f"{host}-{backend}".lower())
+    assignment = Assignment(name, host, backend, *limits, shared=shared and backend.lower() == "numpy")
+    hardware = open_backend(backend, settings.worker_threads).hardware
+    probe = None if quick else partial(measure, backend, USUAL_SECONDS)
+    with Client(url, token) as client:
+        asyncio.run(
+            RemoteWorker(client, assignment, hardware, settings.data_dir / "scratch", (listen, port), probe).serve()
+        )
+
+
+def scheduler(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8471,
+) -> None:
+    """Run the Dask scheduler that several replicas share. It needs their MUSTER_CLUSTER_DIR."""
+    require("worker")
+    from app import logs
+    from app.dispatch import launch
+    from app.dispatch.tls import Authority
+    from app.settings import Settings
+
+    settings = Settings.load()
+    logs.configure(settings.log_level)
+    asyncio.run(launch.serve_scheduler(Authority(settings.authority_dir).credentials("scheduler"), host, port))

@@ -1,0 +1,16 @@
+"""Opens the store that the settings name."""
+
+from app.errors import Invalid
+from app.settings import Settings
+from app.store.database import Database
+from app.store.files import Files
+
+
+def open_store(settings: Settings) -> tuple[Database, Files]:
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files = Files(settings.files_url, settings.data_dir)
+    except (OSError, ValueError, ImportError) as error:
+        raise Invalid(f"The data folder or MUSTER_FILES_URL cannot be used: {error}") from None
+    url = settings.database_url
+    return Database(url.get_secret_value()) if url else Database.in_folder(settings.data_dir), files
