@@ -20,7 +20,7 @@ _ERROR = {"content": {"application/json": {"schema": {"type": "object", "propert
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses={"default": _ERROR})
 F = TypeVar("F", bound=Callable[..., Any])
 _CLOSED = [Depends(caller)]
-_SMALL_BYTES = 64 * 1024
+_SMALL_BYTES = 16 * 1024
 
 
 def _identity(request: Request) -> tuple[str, int | None]:
@@ -66,18 +66,24 @@ async def infer(request: Request) -> Response:
     hub, actor, (name, version) = hub_of(request), await bearer_of(request), _identity(request)
     body, key = await read_body(request), request.headers.get("idempotency-key")
 
-    def accept() -> Any:
+    def decode() -> tuple[codec.Inference, PlacementRequest]:
         asked = codec.decode(body, request.headers.get(codec.LENGTH_HEADER))
-        wanted = PlacementRequest.parse({**asked.options, "model": name, "version": version, "inputs": asked.inputs})
-        return asked, hub.placements.place(actor, wanted, key, body, reuse=True)
+        return asked, PlacementRequest.parse(
+            {**asked.options, "model": name, "version": version, "inputs": asked.inputs}
+        )
 
-    asked, (placement, run, job) = await asyncio.to_thread(accept)
+    asked, wanted = decode() if len(body) < _SMALL_BYTES else await asyncio.to_thread(decode)
+    accepted = None if key else hub.placements.at_once(actor, wanted)
+    placement, run, job = accepted or await asyncio.to_thread(
+        hub.placements.place, actor, wanted, key, body, reuse=True
+    )
+    assert run is not None
     if job is not None:
         hub.runs.start(job)
     run, outputs = await hub.runs.wait(run.id)
     if run.error:
         raise error_for(run.error.code, run.error.detail)
-    about = {"device": run.steps[-1].device if run.fallbacks else placement.device, "run": run.id}
+    about: dict[str, Any] = {"device": run.steps[-1].device if run.fallbacks else placement.device, "run": run.id}
     about |= {"emulated": any(step.emulated for step in run.steps), "fallback": bool(run.fallbacks)}
     about |= {"accurate": run.accuracy.passed} if run.accuracy else {}
 

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import math
 import os
 import signal
 import time
@@ -10,11 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from distributed import Worker
-from distributed.protocol.serialize import ToPickle
 
 from app import __version__
 from app.cache import Cache
-from app.dispatch.messages import Assignment, Identity, StepCall, StepReply
+from app.dispatch.messages import Assignment, Identity, StepCall, StepReply, packed, unpacked
 from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooLarge
 from app.graph.work import peak_bytes
 from app.probe.performance import quick_capabilities
@@ -27,7 +27,17 @@ log = logging.getLogger(__name__)
 
 # A kernel cannot be interrupted. If one outlasts its run by this long, the process ends and its nanny starts another.
 _STOP_GRACE_SECONDS = 5
+_INLINE_US = 500
 _STEP_OVERHEAD_BYTES = 256 * 1024
+
+
+@dataclasses.dataclass
+class _Kept:
+    prepared: Prepared
+    nbytes: int
+    # Its time cannot depend on its inputs' values.
+    steady: bool
+    last_us: float = math.inf
 
 
 class Agent(Worker):
@@ -36,7 +46,7 @@ class Agent(Worker):
     def __init__(self, *arguments: Any, assignment: Assignment, **options: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent stops us in order.
         self._backend = open_backend(assignment.backend, assignment.threads, assignment.memory_limit_bytes)
-        self._prepared: Cache[str, tuple[Prepared, int]] = Cache(assignment.prepared_bytes, lambda entry: entry[1])
+        self._prepared: Cache[str, _Kept] = Cache(assignment.prepared_bytes, lambda kept: kept.nbytes)
         self._memory_limit_bytes = assignment.memory_limit_bytes
         self._compute = ThreadPoolExecutor(1, "compute")
         self._draining = False
@@ -74,20 +84,27 @@ class Agent(Worker):
             loop = asyncio.get_running_loop()
             return (await loop.run_in_executor(self._compute, quick_capabilities, self._backend)).to_json()
 
-    async def _step(self, call: StepCall) -> ToPickle[StepReply]:
+    async def _step(self, call: Any) -> Any:
+        return packed(await self._answer(unpacked(call)))
+
+    async def _answer(self, call: StepCall) -> StepReply:
         if self._draining:
-            return ToPickle(StepReply("leaving"))
+            return StepReply("leaving")
         # Refusing to queue means that a step which kills this process takes no other with it.
         if self._turn.locked():
-            return ToPickle(StepReply("busy"))
-        if call.graph is None and self._prepared.get(call.key) is None:
-            return ToPickle(StepReply("unprepared"))
+            return StepReply("busy")
+        kept = self._prepared.get(call.key)
+        if call.graph is None and kept is None:
+            return StepReply("unprepared")
+        if kept is not None and kept.steady and kept.last_us < _INLINE_US:
+            self._stop = None
+            return self._run(call)  # Waking the compute thread would take longer than the step.
         async with self._turn:
             loop = asyncio.get_running_loop()
             self._current, self._stop = call, None
             timer = loop.call_later(call.seconds_left, self._interrupt, call, DeadlineExceeded("Past the deadline."))
             try:
-                return ToPickle(await loop.run_in_executor(self._compute, self._run, call))
+                return await loop.run_in_executor(self._compute, self._run, call)
             finally:
                 timer.cancel()
                 self._current = None
@@ -115,13 +132,13 @@ class Agent(Worker):
             if call.verify is not None and call.graph is not None:
                 report = verify(call.graph, call.inputs, call.verify, call.arithmetic or {}, self._memory_limit_bytes)
                 return StepReply("done", accuracy=report)
-            warm = self._prepared.get(call.key) is not None
-            prepared = self._load(call)
+            kept = self._load(call)
+            kept.prepared.prepare(call.inputs)
             times_us: dict[str, float] = {}
-            prepared.prepare(call.inputs)
-            start = time.perf_counter()
-            outputs = prepared.run(call.inputs, times_us if call.profile else None)
-            return StepReply("done", outputs, (time.perf_counter() - start) * 1e6, warm, times_us)
+            warm, start = kept.last_us < math.inf, time.perf_counter()
+            outputs = kept.prepared.run(call.inputs, times_us if call.profile else None)
+            kept.last_us = (time.perf_counter() - start) * 1e6
+            return StepReply("done", outputs, kept.last_us, warm, times_us)
         except MusterError as error:
             return StepReply("failed", error=(error.code, error.detail))
         except MemoryError:
@@ -130,10 +147,13 @@ class Agent(Worker):
             log.exception("Run %s failed.", call.run_id)
             return StepReply("failed", error=(RunFailed.code, f"The worker failed: {error!r}"))
 
-    def _load(self, call: StepCall) -> Prepared:
-        entry = self._prepared.get(call.key)
-        if entry is None:
-            assert call.graph is not None
-            weight = peak_bytes(call.graph) + _STEP_OVERHEAD_BYTES
-            entry = self._prepared.put(call.key, (self._backend.load(call.graph, call.arithmetic), weight))
-        return entry[0]
+    def _load(self, call: StepCall) -> _Kept:
+        def load() -> _Kept:
+            graph = call.graph
+            assert graph is not None
+            steady = all(x.is_static for x in graph.operands.values()) and not any(
+                x.subgraphs for x in graph.operations
+            )
+            return _Kept(self._backend.load(graph, call.arithmetic), peak_bytes(graph) + _STEP_OVERHEAD_BYTES, steady)
+
+        return self._prepared.obtain(call.key, load)

@@ -12,10 +12,9 @@ from typing import Any
 
 from distributed.comm.core import Comm
 from distributed.core import ConnectionPool, send_recv
-from distributed.protocol.serialize import ToPickle
 
 from app import __version__
-from app.dispatch.messages import Identity, StepCall, StepReply
+from app.dispatch.messages import Identity, StepCall, StepReply, packed, unpacked
 from app.dispatch.tls import Credentials
 from app.errors import WorkerLost
 
@@ -198,7 +197,7 @@ class Cluster:
         sent = dataclasses.replace(call, graph=None, arithmetic=None)
         while True:
             try:
-                reply: StepReply = await self.call(member, "step", call=ToPickle(sent))
+                reply: StepReply = unpacked(await self.call(member, "step", call=packed(sent)))
             except asyncio.CancelledError:
                 with contextlib.suppress(OSError, Unreached, TimeoutError):
                     await asyncio.wait_for(self.call(member, "stop", run_id=call.run_id), _CALL_SECONDS)

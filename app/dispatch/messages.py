@@ -1,12 +1,17 @@
 """What the server and its workers say to each other."""
 
+import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from distributed.protocol.serialize import ToPickle
+
 from app.graph.ir import Graph
 from app.runtime.arithmetic import Arithmetic
 from app.runtime.findings import Accuracy
+
+_SMALL_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -64,3 +69,17 @@ class StepReply:
     accuracy: Accuracy | None = None
     # The error's code and detail.
     error: tuple[str, str] = ("", "")
+
+
+def packed(message: StepCall | StepReply) -> Any:
+    """Dask sends a large message's arrays without copying them, but its machinery is slow for a small one."""
+    tensors = message.outputs if isinstance(message, StepReply) else message.inputs
+    small = (
+        getattr(message, "graph", None) is None
+        and sum(getattr(x, "nbytes", _SMALL_BYTES) for x in tensors.values()) < _SMALL_BYTES
+    )
+    return pickle.dumps(message) if small else ToPickle(message)
+
+
+def unpacked(received: Any) -> Any:
+    return pickle.loads(received) if isinstance(received, bytes) else received

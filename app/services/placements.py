@@ -4,10 +4,12 @@ import contextlib
 import hashlib
 import time
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
 from app.cache import Cache
+from app.capability.fleet import Fleet
 from app.dispatch.cluster import Cluster
 from app.errors import Conflict, NotFound, Unavailable
 from app.schemas.common import Page
@@ -37,6 +39,13 @@ class Accepted(NamedTuple):
     job: Job | None
 
 
+def _question(request: PlacementRequest, fleet: Fleet, live: Mapping[str, int]) -> Hashable:
+    """All that decides a plan, for a request whose inputs are arrays. The minute keeps a shared plan from expiring."""
+    tensors = tuple((name, array.dtype, array.shape) for name, array in (request.inputs or {}).items())
+    asked = request.model_dump_json(include=request.model_fields_set - {"inputs"})
+    return asked, tensors, fleet.version, tuple(live.items() if len(live) > 1 else live), time.monotonic() // 60
+
+
 class Placements:
     def __init__(
         self,
@@ -52,7 +61,7 @@ class Placements:
         self._database, self._files, self._settings = database, files, settings
         self._registry, self._graphs, self._planner = registry, graphs, planner
         self._runs, self._cluster = runs, cluster
-        self._shared: Cache[Hashable, tuple[Placement, Sequence[Stage]]] = Cache(16)
+        self._shared: Cache[Hashable, tuple[Placement, Subject, Sequence[Stage]]] = Cache(16)
 
     def get(self, placement_id: str) -> Placement:
         stored = self._stored(placement_id)
@@ -111,27 +120,41 @@ class Placements:
         key: str | None = None,
         digest: str | None = None,
     ) -> Accepted:
+        if reuse and (accepted := self._run_again(request)):
+            return accepted
         subject = self._planner.subject(request, request.inputs)
-        shaped, inputs, fleet, live = subject.shaped, subject.inputs, subject.fleet, subject.situation.live
+        shaped, inputs, live = subject.shaped, subject.inputs, subject.situation.live
         if inputs is not None:
             check_can_run(shaped, self._settings.max_run_bytes)
             self._check_capacity(live)
-        # The minute keeps a shared placement far younger than anything that expires.
-        question = reuse and (
-            *(request.model, shaped.key, request.model_dump_json(exclude={"inputs"}, exclude_defaults=True)),
-            *(fleet.version, tuple(live.items()) if len(live) > 1 else tuple(live), time.monotonic() // 60),
-        )
-        known = self._shared.get(question)
-        placement, stages = known or self._plan(subject, request)
+        placement, stages = self._plan(subject, request)
         job, stored = (None, None) if inputs is None else self._accept(placement, subject, stages, request)
         with self._database.write(durable=False) as connection:
-            if not known:
-                placements.add(connection, StoredPlacement(placement, shaped.digest, digest), actor.name, key)
+            placements.add(connection, StoredPlacement(placement, shaped.digest, digest), actor.name, key)
             if stored:
                 runs.add(connection, stored, self._runs.replica)
-        if question and not known:
-            self._shared.put(question, (placement, stages))
+        if reuse:
+            self._shared.put(
+                _question(request, subject.fleet, live), (placement, replace(subject, inputs=None), stages)
+            )
         return Accepted(placement, job.run if job else None, job)
+
+    def at_once(self, actor: TokenInfo, request: PlacementRequest) -> Accepted | None:
+        """As `place` with `reuse`, but only if that needs no planning and no waiting: it may run on the event loop."""
+        require(actor, Right.RUN)
+        with self._database.uncontended() as free:
+            return self._run_again(request) if free and runs.are_small(request.inputs or {}) else None
+
+    def _run_again(self, request: PlacementRequest) -> Accepted | None:
+        fleet, live = self._registry.unchanged(), self._cluster.loads()
+        if fleet is None or (known := self._shared.get(_question(request, fleet, live))) is None:
+            return None
+        self._check_capacity(live)
+        placement, subject, stages = known
+        job, stored = self._accept(placement, replace(subject, inputs=request.inputs), stages, request)
+        with self._database.write(durable=False) as connection:
+            runs.add(connection, stored, self._runs.replica)
+        return Accepted(placement, job.run, job)
 
     def _plan(self, subject: Subject, request: PlacementRequest) -> tuple[Placement, Sequence[Stage]]:
         shaped, model, options = subject.shaped, subject.model, request.options()

@@ -13,11 +13,16 @@ class Registry:
         self._fleet = Fleet()
         self._lock = threading.Lock()
 
+    def unchanged(self) -> Fleet | None:
+        """The fleet in memory, if it is still current."""
+        fleet = self._fleet
+        with self._database.read() as connection:
+            return fleet if version(connection) == fleet.version else None
+
     def fleet(self) -> Fleet:
         """Everything committed so far, through any replica. One small query when nothing has changed."""
-        with self._database.read() as connection:
-            if version(connection) == self._fleet.version:
-                return self._fleet
+        if (fleet := self.unchanged()) is not None:
+            return fleet
         with self._lock, self._database.read() as connection:
             current = version(connection)
             if current != self._fleet.version:

@@ -1,6 +1,7 @@
 """Drives this replica's runs, and takes over those of a replica that died. SQL is the truth about each."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -149,7 +150,11 @@ class Runs:
             ending |= {"status": RunStatus.FAILED, "error": RunError(code=error.code, detail=error.detail)}
         ended = run.model_copy(update=ending)
         try:
-            recorded = await self._patiently(self._record, ended, outputs)
+            recorded = None
+            with contextlib.suppress(Unavailable), self._database.uncontended() as free:
+                recorded = self._record(ended, outputs) if free and runs.are_small(outputs) else None
+            if recorded is None:
+                recorded = await self._patiently(self._record, ended, outputs)
         except Unavailable as outage:
             # If even the failure cannot be recorded, the row stays ours, and a later heartbeat starts it again.
             return (run, {}) if error else await self._end(run, {}, outage)

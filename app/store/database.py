@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
@@ -59,9 +60,7 @@ class Database:
         else:
             raise Invalid(f"Muster stores in SQLite or PostgreSQL, not in {parsed.get_backend_name()}.")
         # SQLite has one writer. Its own wait for the lock sleeps and polls; this one wakes at once.
-        self._writer: contextlib.AbstractContextManager[Any] = (
-            threading.RLock() if self.is_sqlite else contextlib.nullcontext()
-        )
+        self._writer = threading.RLock() if self.is_sqlite else None
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Database":
@@ -75,10 +74,24 @@ class Database:
     @contextlib.contextmanager
     def write(self, durable: bool = True) -> Iterator[Connection]:
         """On SQLite, a write that is not `durable` survives a crash of the process, but maybe not a power cut."""
-        with _outages(), self._writer, (self._durable if durable else self._quick).begin() as connection:
+        engine = self._durable if durable else self._quick
+        with _outages(), self._writer or contextlib.nullcontext(), engine.begin() as connection:
             if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                connection.connection.cursor().execute("BEGIN IMMEDIATE")
             yield connection
+
+    @contextlib.contextmanager
+    def uncontended(self) -> Iterator[bool]:
+        """Whether a small write would go through without waiting, and so may be made on the event loop.
+
+        Handing it to a thread costs more than the write. Only SQLite can promise this.
+        """
+        held = self._writer is not None and self._writer.acquire(blocking=False)
+        try:
+            yield held
+        finally:
+            if held and self._writer:
+                self._writer.release()
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -140,6 +153,6 @@ def _sqlite(url: sa.URL, synchronous: str) -> sa.Engine:
 def _outages() -> Iterator[None]:
     try:
         yield
-    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError) as error:
-        cause = str(getattr(error, "orig", None) or "every connection is in use").splitlines()[0]
+    except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, sqlite3.OperationalError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
         raise Unavailable(f"The store cannot be used right now: {cause}") from error

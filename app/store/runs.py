@@ -15,6 +15,7 @@ from app.store.packing import pack, unpack
 from app.store.tables import placements, replicas, runs
 
 _INLINE_BYTES = 256 * 1024
+_SMALL_BYTES = 16 * 1024
 _INSERT = runs.insert()
 _OWNED = runs.update().where(runs.c.id == sa.bindparam("run"), runs.c.owner == sa.bindparam("replica"))
 _SUMMARY = sa.select(
@@ -22,6 +23,10 @@ _SUMMARY = sa.select(
     *(placements.c[name] for name in ("model", "device", "estimated_us")),
     runs.c.placement_id,
 ).join_from(runs, placements)
+
+
+def are_small(arrays: Mapping[str, Array]) -> bool:
+    return sum(array.nbytes for array in arrays.values()) < _SMALL_BYTES
 
 
 @dataclass(frozen=True)
