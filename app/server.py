@@ -18,6 +18,7 @@ from fastapi import FastAPI
 
 from app import __version__
 from app.api import routes
+from app.dashboard import routes as pages
 from app.dispatch import launch
 from app.dispatch.cluster import Cluster
 from app.dispatch.messages import Assignment
@@ -58,11 +59,13 @@ def create_app(settings: Settings) -> FastAPI:
         summary="A capability registry and placement service for fleets of CPUs, GPUs and NPUs",
         version=__version__,
         lifespan=lifespan,
+        docs_url=None,  # It would load its scripts from another host.
         redoc_url=None,
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
     )
     routes.install(app)
+    pages.install(app)
     return app
 
 

@@ -8,6 +8,8 @@ from app.api.problems import documented
 from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, Services, chunks, reply
 from app.schemas.common import Page
 from app.schemas.models import ModelInfo
+from app.schemas.tokens import TokenInfo
+from app.services.hub import Hub
 
 router = APIRouter(prefix="/models", tags=["models"], responses=documented(404))
 
@@ -26,11 +28,16 @@ def list_models(hub: Services, limit: Limit = 100, cursor: Cursor = None) -> Pag
 )
 async def store_model(hub: Services, actor: Caller, name: PathName, request: Request) -> Response:
     """The body is an ONNX file, a TFLite file or a JSON graph. New content makes a new version."""
+    model, created = await receive_model(hub, actor, name, request)
+    return reply(model, 201 if created else 200)
+
+
+async def receive_model(hub: Hub, actor: TokenInfo, name: str, request: Request) -> tuple[ModelInfo, bool]:
+    """The body goes straight to a file, however large it is."""
     with hub.models.incoming(actor) as incoming:
         async for chunk in chunks(request, hub.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
             await asyncio.to_thread(incoming.write, chunk)
-        model, created = await asyncio.to_thread(hub.models.put, actor, name, incoming)
-    return reply(model, 201 if created else 200)
+        return await asyncio.to_thread(hub.models.put, actor, name, incoming)
 
 
 @router.get("/{name}")

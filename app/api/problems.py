@@ -47,6 +47,8 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def respond(request: Request, error: MusterError, status: int | None = None) -> Response:
     status = status or status_of(error)
+    if show_error := getattr(request.state, "show_error", None):
+        return show_error(request, error, status)
     if request.url.path.startswith("/v2"):
         return JSONResponse({"error": error.detail}, status, _HEADERS.get(status))
     body = {

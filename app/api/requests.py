@@ -51,9 +51,11 @@ async def caller(
     return await authenticate(request, given.credentials.strip() if given else None)
 
 
-async def chunks(request: Request, limit_bytes: int, setting: str) -> AsyncIterator[bytes]:
+async def chunks(request: Request, limit_bytes: int, setting: str | None = None) -> AsyncIterator[bytes]:
     """The body, decompressed. It is refused as soon as it passes the limit, in either form."""
-    too_large = TooLarge(f"The body is larger than {limit_bytes} bytes. Send less, or raise {setting}.")
+    too_large = TooLarge(
+        f"The body is larger than {limit_bytes} bytes. Send less{f', or raise {setting}' if setting else ''}."
+    )
     if int(request.headers.get("content-length", 0)) > limit_bytes:
         raise too_large
     encoding = request.headers.get("content-encoding", "identity").strip().lower()

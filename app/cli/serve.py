@@ -65,6 +65,8 @@ def _show_example(hub: "Hub") -> None:
         print_placement(placement)
         print_run(placement.run)
         print("", demo.picture(outputs_of(placement.run)["iterations"]), "", sep="\n", flush=True)
+        link = f"{settings.local_url}/sign-in?code={hub.sessions.open(token, one_time=True)}"
+        say(f"Open the dashboard (the link works once): {link}", "bold")
         say(f"Remove the examples later with: muster devices remove --selector {demo.SELECTOR}")
     except MusterError as error:
         report_error(error)

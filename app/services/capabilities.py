@@ -1,12 +1,14 @@
 """Stores capability revisions, and says what each one changed."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 from app.capability.changes import changes
 from app.capability.device import Device, DeviceType
 from app.capability.document import Capabilities
-from app.errors import NotFound, StaleRevision
+from app.errors import Invalid, NotFound, StaleRevision
+from app.graph.types import OperandType
 from app.schemas.common import Page
 from app.schemas.devices import Comparison, Revision, RevisionInfo, Upload, UploadOptions
 from app.schemas.tokens import TokenInfo
@@ -54,10 +56,18 @@ class CapabilityRevisions:
         with self._database.read() as connection:
             return devices.regressions(connection, limit)
 
+    def ratios(self, name: str, count: int) -> dict[OperandType, dict[int, float]]:
+        """Over the latest revisions."""
+        since = (self._registry.fleet().get(name).revision or 0) - count
+        with self._database.read() as connection:
+            return devices.ratios(connection, name, since)
+
     def referred_to(self, reference: str) -> Revision:
         """By NAME, or NAME@REVISION."""
         name, _, number = reference.partition("@")
-        return self.get(name, number_in(number))
+        if not re.fullmatch(r"[0-9]{0,9}", number):
+            raise Invalid(f"'{reference[:150]}' is neither NAME nor NAME@REVISION.")
+        return self.get(name, int(number) if number else None)
 
     def compare(self, first: str, second: str, threshold: float | None = None) -> Comparison:
         a, b = self.referred_to(first), self.referred_to(second)

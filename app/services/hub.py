@@ -16,6 +16,7 @@ from app.services.placements import Placements
 from app.services.planner import Planner
 from app.services.registry import Registry
 from app.services.runs import Runs
+from app.services.sessions import Sessions
 from app.services.tokens import Tokens
 from app.services.upkeep import Upkeep
 from app.services.workers import Workers
@@ -40,6 +41,7 @@ class Hub:
         self._local_workers = local_workers
         self.registry = Registry(database)
         self.tokens = Tokens(database, settings.max_requests_per_minute)
+        self.sessions = Sessions(database)
         self.metrics = Metrics()
         self.upkeep = Upkeep(database, files, settings.retention_days)
         self.devices = Devices(database, self.registry, cluster.loads)

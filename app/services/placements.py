@@ -6,7 +6,7 @@ import time
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from app.cache import Cache
 from app.capability.fleet import Fleet
@@ -30,6 +30,7 @@ from app.store.database import Database, new_id, now
 from app.store.files import Files
 from app.store.placements import KeyTaken, StoredPlacement
 from app.store.runs import Held, StoredRun
+from app.text import parse_json
 
 
 class Accepted(NamedTuple):
@@ -208,6 +209,14 @@ class Placements:
         stored = self._stored(placement_id)
         base = self._graphs.load(stored.graph_digest)
         return stored.placement, self._graphs.with_shapes(base, stored.placement.options["shapes"])
+
+    def question_of(self, placement_id: str) -> dict[str, Any]:
+        """The request that would ask the same again."""
+        stored = self._stored(placement_id)
+        placement = stored.placement
+        if placement.model:
+            return placement.options | {"model": placement.model, "version": placement.version}
+        return placement.options | {"graph": parse_json(bytes(self._files.get(stored.graph_digest)))}
 
     def rebuild(self, stored: StoredRun) -> Job:
         """The job of a run that was accepted by another process."""

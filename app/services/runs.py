@@ -71,6 +71,10 @@ class Runs:
         outputs = stored.held.arrays(self._files) if stored.run.status is RunStatus.SUCCEEDED else {}
         return with_outputs(stored.run, outputs, encoding or stored.options.encoding)
 
+    def outcome(self, run_id: str) -> Outcome:
+        stored = self._stored(run_id)
+        return stored.run, stored.held.arrays(self._files) if stored.run.status is RunStatus.SUCCEEDED else {}
+
     def list(self, limit: int, cursor: str | None = None, **equal: str | None) -> Page[Run]:
         with self._database.read() as connection:
             return page(runs.recent(connection, limit + 1, cursor or None, **equal), limit, lambda run: run.id)

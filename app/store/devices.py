@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.capability.device import Device, DeviceStatus, DeviceType, Profile
-from app.capability.document import Capabilities
+from app.capability.document import FLT_MAX, Capabilities, as_float32
+from app.graph.types import OperandType
 from app.schemas.devices import Revision, RevisionInfo
 from app.store.database import Connection, now
 from app.store.tables import devices, operand_performance, revisions, timings
@@ -143,3 +144,16 @@ def accept(connection: Connection, name: str, number: int, actor: str) -> None:
     device = sa.select(devices.c.id).where(devices.c.name == name).scalar_subquery()
     one = revisions.c.device_id == device, revisions.c.number == number
     connection.execute(revisions.update().where(*one).values(accepted_by=actor))
+
+
+def ratios(connection: Connection, name: str, since: int) -> dict[OperandType, dict[int, float]]:
+    """Each tensor type's execTime by revision."""
+    rows = sa.select(operand_performance).join(devices, devices.c.id == operand_performance.c.device_id)
+    rows = rows.where(devices.c.name == name, operand_performance.c.revision > since).order_by(
+        operand_performance.c.type
+    )
+    found: dict[OperandType, dict[int, float]] = {}
+    for row in connection.execute(rows):
+        if not OperandType(row.type).is_scalar and as_float32(row.exec_time) < FLT_MAX:
+            found.setdefault(OperandType(row.type), {})[row.revision] = row.exec_time
+    return found

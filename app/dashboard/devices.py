@@ -1,0 +1,121 @@
+"""The device, compare and import pages."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from app.api.requests import Body, Number, PathName, Services
+from app.capability.document import Capabilities, FloatFlag, FloatingPoint
+from app.dashboard import charts
+from app.dashboard.pages import GUARDED_UPLOAD, Form, Viewer, go_to, render
+from app.errors import Invalid
+from app.graph.types import Precision
+from app.schemas.devices import Baseline, ImportOptions, Quarantine
+from app.services.paging import number_in
+
+router = APIRouter()
+
+_MAX_COMPARED = 8
+_REVISIONS_SHOWN = 40
+_WORDS = {True: "yes", False: "no", None: "unknown"}
+
+
+def conditions(rule: Any) -> str:
+    stated = {key: value for key, value in rule.to_json().items() if key not in ("verified", "kernel")}
+    return "; ".join(f"{key} {json.dumps(value)}".replace('"', "") for key, value in stated.items())
+
+
+@router.get("/devices/{name}")
+def device_page(request: Request, hub: Services, name: PathName, revision: Number = None) -> Response:
+    device = hub.devices.get(name)
+    shown = hub.capabilities.get(name, revision) if device.revision or revision else None
+    document = Capabilities.model_validate(shown.capabilities) if shown else None
+    history = hub.capabilities.history(name, _REVISIONS_SHOWN).items
+    return render(
+        request,
+        "device.html",
+        device=device,
+        shown=shown,
+        document=document,
+        floats={x: (document.floating_point or FloatingPoint()).of(x) for x in Precision} if document else {},
+        flags=FloatFlag,
+        conditions=conditions,
+        history=history,
+        chart=charts.performance(history[::-1], hub.capabilities.ratios(name, _REVISIONS_SHOWN)),
+        runs=hub.runs.list(10, device=name).items,
+    )
+
+
+@router.post("/devices/{name}/{action}")
+def act_on_device(
+    hub: Services,
+    actor: Viewer,
+    name: PathName,
+    action: Literal["quarantine", "release", "accept", "pin", "unpin"],
+    form: Form,
+) -> Response:
+    if action in ("quarantine", "release"):
+        hub.devices.quarantine(actor, name, Quarantine.parse(form).reason if action == "quarantine" else None)
+    elif action == "unpin":
+        hub.capabilities.pin(actor, name, None)
+    else:
+        number = Baseline.parse({"revision": number_in(form.get("revision"))}).revision
+        hub.capabilities.accept(actor, name, number) if action == "accept" else hub.capabilities.pin(
+            actor, name, number
+        )
+    return go_to(f"/devices/{name}")
+
+
+def _facts(document: Capabilities) -> Iterator[tuple[tuple[str, str], object]]:
+    """Each as ((section, label), value)."""
+    general = {"Driver": document.driver_version, "Layout": document.layout, "Launch, µs": document.launch_us}
+    general |= {
+        "Permutes": _WORDS[document.supports_permutation],
+        "Sub-tensors": _WORDS[document.supports_sub_tensor_alloc],
+    }
+    general |= {"Operators": "assumed: all" if document.operations is None else str(len(document.operations))}
+    yield from ((("General", label), value) for label, value in general.items())
+    infos = [(row.type.name, row.info) for row in document.operand_performance] + [("Relaxed", document.relaxed_tensor)]
+    yield from ((("Time", label), f"{info.exec_time:.3g}") for label, info in infos if info)
+    yield from ((("Energy", label), f"{info.power_usage:.3g}") for label, info in infos if info)
+    for precision in Precision:
+        stated = (document.floating_point or FloatingPoint()).of(precision)
+        yield ("Floating point", precision.value), _WORDS[stated.supported]
+        yield from ((("Floating point", f"{precision} {flag}"), _WORDS[stated.has(flag)]) for flag in FloatFlag)
+    yield from (
+        (("Operators", op), conditions(rule) or "yes") for op, rule in sorted((document.operations or {}).items())
+    )
+
+
+@router.get("/compare")
+def compare_page(
+    request: Request, hub: Services, d: Annotated[list[str], Query()] = [], diff: bool = False
+) -> Response:
+    references = [reference for entry in d for reference in entry.replace(",", " ").split()]
+    if len(references) > _MAX_COMPARED:
+        raise Invalid(f"Up to {_MAX_COMPARED} devices or revisions can be compared, not {len(references)}.")
+    revisions = [hub.capabilities.referred_to(reference) for reference in references]
+    columns = [dict(_facts(Capabilities.model_validate(revision.capabilities))) for revision in revisions]
+    sections: dict[str, list[tuple[str, list[object], bool]]] = {}
+    for section, label in dict.fromkeys(key for column in columns for key in column):
+        assumed = [section == "Operators" and "operations" not in x.capabilities for x in revisions]
+        values = [
+            "assumed" if guess else column.get((section, label)) for column, guess in zip(columns, assumed, strict=True)
+        ]
+        if (differs := len(set(values)) > 1) or not diff:
+            sections.setdefault(section, []).append((label, values, differs))
+    return render(request, "compare.html", references=references, revisions=revisions, sections=sections, diff=diff)
+
+
+@router.get("/import")
+def import_page(request: Request) -> Response:
+    return render(request, "import.html")
+
+
+@router.post("/import", dependencies=GUARDED_UPLOAD)
+def import_report(request: Request, hub: Services, actor: Viewer, body: Body, host: str = "") -> Response:
+    """Without a host it is a preview."""
+    result = hub.imports.take(actor, body, ImportOptions.parse({"host": host.strip() or None}))
+    return render(request, "imported.html", result=result, stored=bool(host.strip()))

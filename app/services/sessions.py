@@ -1,0 +1,46 @@
+"""Trades a token for a session, so that a browser never has to keep the token."""
+
+import secrets
+from datetime import timedelta
+
+from app.errors import Unauthenticated
+from app.schemas.tokens import TokenInfo
+from app.store import sessions, tokens
+from app.store.database import Connection, Database
+from app.store.tokens import digest_of
+
+SESSION_LIFE = timedelta(days=14)
+_LINK_LIFE = timedelta(hours=1)
+
+
+def _open(connection: Connection, token_digest: str, one_time: bool) -> str:
+    if tokens.find(connection, token_digest) is None:
+        raise Unauthenticated("That token is not known here, or was revoked.")
+    secret = secrets.token_urlsafe(32)
+    sessions.add(connection, digest_of(secret), token_digest, _LINK_LIFE if one_time else SESSION_LIFE, one_time)
+    return secret
+
+
+class Sessions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def open(self, token: str, one_time: bool = False) -> str:
+        with self._database.write() as connection:
+            return _open(connection, digest_of(token.strip()), one_time)
+
+    def redeem(self, code: str) -> str:
+        with self._database.write() as connection:
+            token_digest = sessions.token_of(connection, digest_of(code), one_time=True)
+            if token_digest is None or not sessions.remove(connection, digest_of(code)):
+                raise Unauthenticated("That link was used already, or has expired. Sign in with a token.")
+            return _open(connection, token_digest, one_time=False)
+
+    def holder(self, secret: str) -> TokenInfo | None:
+        with self._database.read() as connection:
+            token_digest = sessions.token_of(connection, digest_of(secret), one_time=False)
+            return tokens.find(connection, token_digest) if token_digest else None
+
+    def close(self, secret: str) -> None:
+        with self._database.write() as connection:
+            sessions.remove(connection, digest_of(secret))

@@ -1,0 +1,83 @@
+"""The README's examples run, and the manual's lists are true."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from app.capability.document import Capabilities
+from app.capability.reasons import ReasonCode
+from app.capability.rules import Rule
+from app.cli.main import cli
+from app.errors import FaultCode, error_classes
+from app.graph.composites import COMPOSITES
+from app.readers.tflite_operators import BUILTINS
+from app.runtime.kernels import KERNELS
+from app.schemas.placements import PlacementRequest
+from app.settings import Settings
+from tests.support.processes import Server, environment
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def keys(model):
+    return [field.alias for field in model.model_fields.values()]
+
+
+def quoted(page, start=""):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    return set(re.findall(r"`([^`\n]+)`", text[text.index(start) :]))
+
+
+def test_the_readme_examples_run_with_no_setup(tmp_path):
+    readme = PAGES[0].read_text()
+    with Server(tmp_path, admin_token=None) as server:
+        local = {"env": environment(data_dir=tmp_path / "data"), "cwd": ROOT, "text": True}
+        commands = re.findall(r"^\$ muster (.*)\n(.*)", readme, re.MULTILINE)
+        assert len(commands) == 3
+        for command, expected in commands:
+            assert expected in subprocess.check_output([*server.command[:3], *shlex.split(command)], **local)
+        (script,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
+        assert subprocess.check_output([sys.executable, "-c", script], **local) == "local-0 1\n"
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("placement", keys(PlacementRequest)),
+        ("capabilities", [*keys(Capabilities), *keys(Rule)]),
+        ("graphs", [*BUILTINS, *(op for op in KERNELS if "." not in op)]),
+        ("graphs", [op.rpartition(".")[2] for op in COMPOSITES if not op.startswith("tflite.")]),
+        ("cli", [f"muster {name}" for name in typer.main.get_command(cli).commands]),
+    ],
+)
+def test_everything_is_listed(page, names):
+    assert set(names) - quoted(page) == set()
+
+
+@pytest.mark.parametrize(
+    ("page", "start", "pattern", "names"),
+    [
+        ("api", "## Errors", "[A-Z_]{4,}", {*error_classes(), *FaultCode}),
+        ("placement", "## Reasons", "[A-Z_]{4,}", set(ReasonCode)),
+        ("cli", "## Settings", "MUSTER_.*", {f"MUSTER_{name.upper()}" for name in Settings.model_fields}),
+    ],
+)
+def test_a_list_has_no_more_and_no_less(page, start, pattern, names):
+    assert {word for word in quoted(page, start) if re.fullmatch(pattern, word)} == names
+
+
+def test_every_route_is_listed(sqlite_server):
+    routes = [path[3:] for path in sqlite_server.http.get("/openapi.json").json()["paths"] if path.startswith("/v1")]
+    assert set(routes) - {word.split()[-1] for word in quoted("api")} == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[^):]*\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
