@@ -59,8 +59,8 @@ def graph(workload: Workload, plan: Plan) -> Chart:
     operations, marks = workload.operations[:_MAX_OPERATIONS], _marks(plan)
     depths: list[int] = []
     crowd, places = Counter[int](), []
-    for before in workload.predecessors[: len(operations)]:
-        depth = max((depths[at] + 1 for at in before), default=0)
+    for sources in workload.predecessors[: len(operations)]:
+        depth = max((depths[at] + 1 for at in sources), default=0)
         while crowd[depth] >= _MAX_LANES:
             depth += 1
         depths.append(depth)

@@ -91,9 +91,9 @@ def _facts(document: Capabilities) -> Iterator[tuple[tuple[str, str], object]]:
 
 @router.get("/compare")
 def compare_page(
-    request: Request, hub: Services, d: Annotated[list[str], Query()] = [], diff: bool = False
+    request: Request, hub: Services, d: Annotated[list[str] | None, Query()] = None, diff: bool = False
 ) -> Response:
-    references = [reference for entry in d for reference in entry.replace(",", " ").split()]
+    references = [reference for entry in d or () for reference in entry.replace(",", " ").split()]
     if len(references) > _MAX_COMPARED:
         raise Invalid(f"Up to {_MAX_COMPARED} devices or revisions can be compared, not {len(references)}.")
     revisions = [hub.capabilities.referred_to(reference) for reference in references]

@@ -39,7 +39,7 @@ _ORDERS: dict[str, Callable[[Device], Any]] = {
     "host": lambda device: (device.host is None, device.host or ""),
     "name": lambda device: device.name,
     "status": lambda device: "QUARANTINED" if device.quarantine else device.status.value,
-    "driver": lambda device: (device.profile and device.profile.driver_version) or "",
+    "driver": lambda device: (device.profile.driver_version if device.profile else None) or "",
     "uploaded": lambda device: -device.uploaded_at.timestamp() if device.uploaded_at else 0,
     **{key: _by_ratio(row) for key, row in HEAT_COLUMNS.items()},
 }
@@ -62,10 +62,9 @@ class View(BaseModel):
 
 
 def _text_of(device: Device) -> str:
-    driver = device.profile and device.profile.driver_version
-    return " ".join(
-        filter(None, (device.name, device.host, device.vendor, device.product, device.type, driver))
-    ).lower()
+    driver = device.profile.driver_version if device.profile else None
+    words = (device.name, device.host, device.vendor, device.product, device.type, driver)
+    return " ".join(word for word in words if word).lower()
 
 
 @router.get("/")

@@ -64,7 +64,7 @@ async def drop_model(request: Request, hub: Services, actor: Viewer, name: PathN
 @router.get("/models/{name}")
 def model_page(request: Request, hub: Services, name: PathName, cursor: Cursor = None) -> Response:
     asked = PlanRequest.parse({"model": name, "limit": 15, **_choices(dict(request.query_params))})
-    context = {"model": hub.models.get(name), "placements": hub.placements.list(8, model=name).items}
+    context: dict[str, Any] = {"model": hub.models.get(name), "placements": hub.placements.list(8, model=name).items}
     return render(
         request, "model.html", ranking=hub.planner.rank(asked, cursor), asked=asked, preferences=Preference, **context
     )
@@ -108,7 +108,10 @@ async def plan_again(hub: Services, actor: Viewer, id: PathName, form: Form) -> 
 
 @router.get("/runs")
 def runs_page(request: Request, hub: Services, cursor: Cursor = None, status: RunStatus | None = None) -> Response:
-    lists = {"runs": hub.runs.list(40, cursor, status=status), "placements": hub.placements.list(10).items}
+    lists: dict[str, Any] = {
+        "runs": hub.runs.list(40, cursor, status=status),
+        "placements": hub.placements.list(10).items,
+    }
     return render(request, "runs.html", workers=hub.workers.list(200).items, statuses=RunStatus, chosen=status, **lists)
 
 
