@@ -19,9 +19,6 @@ class Cache(Generic[K, V]):
         self._weight = 0
         self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def get(self, key: K) -> V | None:
         with self._lock:
             if key not in self._entries:
@@ -42,10 +39,6 @@ class Cache(Generic[K, V]):
         """`make` runs outside the lock, so that a slow one holds up no other key."""
         found = self.get(key)
         return self.put(key, make()) if found is None else found
-
-    def values(self) -> list[V]:
-        with self._lock:
-            return [value for value, _ in self._entries.values()]
 
     def clear(self) -> None:
         with self._lock:

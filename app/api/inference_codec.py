@@ -51,7 +51,7 @@ def decode(body: bytes, header_length: str | None) -> Inference:
         return Inference(request.get("id"), inputs, _options(parameters), wanted or None, binary)
     except KeyError as error:
         raise Invalid(f"The request lacks the key {error}.") from None
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
         raise Invalid(f"The request cannot be read. {error}") from None
 
 
@@ -83,7 +83,7 @@ def encode(asked: Inference, head: dict[str, Any], outputs: Mapping[str, Array])
         if name not in outputs:
             raise Invalid(f"The model has no output '{name}'.{suggestion(str(name), outputs)}")
         array = outputs[name]
-        content = {"parameters": {"binary_data_size": array.nbytes}} if binary else {"data": array.ravel().tolist()}
+        content = {"parameters": {"binary_data_size": array.nbytes}} if binary else {"data": tensors.to_values(array)}
         entries.append({"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape, **content})
         raw += [array.tobytes()] if binary else []
     text = json.dumps(head | ({"id": asked.id} if asked.id else {}) | {"outputs": entries}).encode()

@@ -59,8 +59,6 @@ class Profile:
     updatable: bool
     memory_bytes: int | None
     driver_version: str | None
-    performance_source: Source
-    timings_source: Source
     transfers_source: Source
 
     @classmethod
@@ -83,7 +81,6 @@ class Profile:
         links = defaultdict(list)
         for transfer in document.transfers or ():
             links[transfer.to].append((transfer.bytes, transfer.us))
-        sources = document.sources or Sources()
         return cls(
             Support.of(document),
             table,
@@ -96,7 +93,7 @@ class Profile:
             bool(document.updatable),
             document.memory.total_bytes if document.memory else None,
             document.driver_version,
-            *(source or Source.DECLARED for source in (sources.performance, sources.timings, sources.transfers)),
+            (document.sources or Sources()).transfers or Source.DECLARED,
         )
 
     def exec_time(self, row: OperandType | str) -> float | None:

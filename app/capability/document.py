@@ -126,7 +126,7 @@ class ExtensionType(Document):
 
 class Extension(Document):
     name: str = Field(pattern=r"^[a-z0-9_]*(\.[a-z0-9_]*)+$", max_length=255, description="Such as com.example.audio")
-    operand_types: list[ExtensionType] = []
+    operand_types: list[ExtensionType] = Field([], max_length=1000)
 
     @field_validator("operand_types", mode="wrap")
     @classmethod
@@ -153,7 +153,9 @@ class Capabilities(Document):
     driver_version: Text | None = None
     relaxed_scalar: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceScalar")
     relaxed_tensor: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceTensor")
-    operand_performance: list[OperandPerformance] = Field(description="In ascending order of type number")
+    operand_performance: list[OperandPerformance] = Field(
+        max_length=1000, description="In ascending order of type number"
+    )
     if_performance: PerformanceInfo | None = None
     while_performance: PerformanceInfo | None = None
     floating_point: FloatingPoint | None = None
@@ -171,7 +173,7 @@ class Capabilities(Document):
     launch_spread: Spread | None = None
     timings: list[Timing] | None = Field(None, max_length=MAX_ROWS)
     transfers: list[Transfer] | None = Field(None, max_length=MAX_ROWS)
-    extensions: list[Extension] | None = None
+    extensions: list[Extension] | None = Field(None, max_length=100)
     memory: Memory | None = None
     sources: Sources | None = None
     details: dict[Text, Text] | None = Field(None, max_length=200, description="Other facts, shown but not used")
@@ -202,7 +204,7 @@ class Capabilities(Document):
     @field_validator("operations", mode="wrap")
     @classmethod
     def _distinct_operators(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
-        names = list(value) if isinstance(value, dict) else []
+        names = list(value) if isinstance(value, dict) and len(value) <= MAX_ROWS else []
         repeats = _repeats([{"op": name} for name in names], lambda row: canonical_operator(row["op"]) or row["op"], "")
         findings: list[Finding] = [
             ((names[int(path[0])],), code, "This operator is listed twice, in different letter cases.")
@@ -212,7 +214,9 @@ class Capabilities(Document):
 
 
 def _rows(value: Any) -> Iterable[tuple[int, dict[str, Any]]]:
-    rows = (row.to_json() if isinstance(row, Document) else row for row in (value if isinstance(value, list) else ()))
+    """Nothing of a list that is refused for its length anyway."""
+    listed = value if isinstance(value, list) and len(value) <= MAX_ROWS else ()
+    rows = (row.to_json() if isinstance(row, Document) else row for row in listed)
     return ((index, row) for index, row in enumerate(rows) if isinstance(row, dict))
 
 

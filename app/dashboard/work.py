@@ -11,7 +11,6 @@ from app.api.requests import Cursor, PathName, Services
 from app.dashboard import charts
 from app.dashboard.pages import GUARDED_UPLOAD, Form, Viewer, go_to, render
 from app.errors import MusterError
-from app.graph.samples import random_inputs
 from app.graph.tensors import to_values
 from app.planning.answer import HostPlan
 from app.planning.options import Preference
@@ -95,7 +94,7 @@ async def plan_again(hub: Services, actor: Viewer, id: PathName, form: Form) -> 
     def accept() -> Any:
         asked = hub.placements.question_of(id) | _choices(form) | {"advice": True}
         if "run" in form:
-            inputs = dict(random_inputs(hub.placements.shaped_for(id)[1].graph, np.random.default_rng(0)))
+            inputs = hub.placements.sample_inputs(actor, id)
             asked |= {"inputs": inputs, "verify": True, "profile": True}
         return hub.placements.place(actor, PlacementRequest.parse(asked))
 

@@ -37,11 +37,13 @@ class Member:
     leased: bool = False
     # As of its last heartbeat, on behalf of any replica.
     busy: bool = False
+    # A quarantined worker computes nothing on behalf of others.
+    withheld: bool = False
     comms: set[Comm] = field(default_factory=set)
 
     def serves(self, device: str | None) -> bool:
         """None stands for a device without a worker."""
-        return self.identity.shared if device is None else self.identity.name == device
+        return self.identity.shared and not self.withheld if device is None else self.identity.name == device
 
 
 class Cluster:
@@ -127,6 +129,11 @@ class Cluster:
         for comm in list(member.comms):
             comm.abort()
         self._pool.remove(member.address)
+
+    def withhold(self, is_quarantined: Callable[[str], bool]) -> None:
+        for member in self.members.values():
+            member.withheld = is_quarantined(member.identity.name)
+        self._hand_out()
 
     def has_idle(self, device: str | None) -> bool:
         return any(member.serves(device) and not member.leased for member in self.members.values())

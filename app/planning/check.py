@@ -10,7 +10,7 @@ from app.graph.ir import Operation
 from app.graph.structure import part
 from app.graph.work import peak_bytes
 from app.planning.options import Executor
-from app.planning.problem import Problem, Steps, rescaled
+from app.planning.problem import Problem, Steps
 from app.planning.workload import Tensor, conversion_us, held_as
 
 LAYOUT_FAULT = "a tensor must change layout, and no device on the host can permute"
@@ -48,9 +48,9 @@ def price(problem: Problem, steps: Steps) -> Priced:
     """Raises InvalidPlan. Launches, transfers, permutes and conversions use energy at the reference CPU's rate."""
     step_of = _validate(problem, steps)
     priced = _Timeline(problem, steps, step_of).run()
-    if len(steps) == 1 and (us := problem.measured_us[steps[0].device]) is not None:
-        busy_us = [us if at == steps[0].device else 0.0 for at in range(len(problem.devices))]
-        return Priced(steps, *rescaled(priced.us, priced.energy, us), busy_us, [(us, 0.0, us)])
+    if len(steps) == 1 and (whole := problem.measured[steps[0].device]):
+        busy_us = [whole.us if at == steps[0].device else 0.0 for at in range(len(problem.devices))]
+        return Priced(steps, whole.us, whole.energy, busy_us, [(whole.us, 0.0, whole.us)])
     return priced
 
 

@@ -14,9 +14,9 @@ from app.errors import Invalid, pointer, suggestion
 from app.graph.ir import Array
 from app.graph.names import canonical_operator
 from app.planning.options import Options, Preference
-from app.planning.problem import Problem, profile_of, rescaled
+from app.planning.problem import Problem, Whole, profile_of
 from app.planning.survey import survey
-from app.planning.workload import Workload
+from app.planning.workload import LAST_RESORT, Workload
 
 _REASONS_SHOWN = 50
 
@@ -59,9 +59,8 @@ class Field:
         self.usable = self.selected[self._fit_for_work()[self.selected]]
         self._pins = [(self._operations("pin", key), self._slot(name, "pin", key)) for key, name in options.pin.items()]
         self._exclusions = [
-            (self._operations("exclude", key), self._slot(name, "exclude", key))
+            (self._operations("exclude", key), {self._slot(name, "exclude", key) for name in names})
             for key, names in options.exclude.items()
-            for name in names
         ]
         self.pinned_slots = sorted({slot for _, slot in self._pins})
 
@@ -81,7 +80,7 @@ class Field:
             raise Invalid.at(pointer(option, key), f"The graph has no operation or operator '{key}'.{hint}")
         return found
 
-    def _known_wrong(self, name: str) -> Iterator[tuple[int, Reason]]:
+    def known_wrong(self, name: str) -> Iterator[tuple[int, Reason]]:
         for op, detail in self.situation.wrong.get(name, ()):
             reason = Reason(
                 code=ReasonCode.KNOWN_WRONG, detail=f"{op or 'This model'} gives wrong results: {detail}", op=op
@@ -94,7 +93,7 @@ class Field:
     def _barred(self, slot: int) -> list[int]:
         """The operations that the caller keeps off this device."""
         kept_off = [at for operations, other in self._pins if other != slot for at in operations]
-        return kept_off + [at for operations, other in self._exclusions if other == slot for at in operations]
+        return kept_off + [at for operations, others in self._exclusions if slot in others for at in operations]
 
     def _selected(self) -> Array:
         fleet, names = self.fleet, self.options.devices
@@ -117,6 +116,16 @@ class Field:
         return fit
 
     @cached_property
+    def _measured(self) -> dict[str, Whole]:
+        """A measured time replaces the estimate, and energy follows it in proportion."""
+        found = {}
+        for name, seen in self.situation.measured.items():
+            us, energy = self.survey.alone[self.fleet.slots[name], [TIME, ENERGY]].tolist()
+            energy = energy * seen.us / us if 0 < us < LAST_RESORT > energy else LAST_RESORT
+            found[name] = Whole(seen.us, energy, max(seen.us - us, 0.0))
+        return found
+
+    @cached_property
     def alone(self) -> Array:
         """[slot, TIME or ENERGY], infinite for a device that cannot run the whole graph."""
         memory = self.fleet.column("memory", lambda x: (x.profile and x.profile.memory_bytes) or np.inf, np.float64)
@@ -125,11 +134,11 @@ class Field:
         for pinned in self.pinned_slots:
             roomy = roomy[roomy == pinned]
         alone[roomy] = self.survey.alone[roomy]
-        for name, measurement in self.situation.measured.items():
+        for name, whole in self._measured.items():
             if np.isfinite(figures := alone[self.fleet.slots[name]]).all():
-                figures[:] = rescaled(figures[TIME], figures[ENERGY], measurement.us)
-        distrusted = [self.fleet.slots[name] for name in self.situation.wrong if any(self._known_wrong(name))]
-        alone[distrusted + [slot for _, slot in self._exclusions]] = np.inf
+                figures[TIME], figures[ENERGY] = whole.us, whole.energy
+        distrusted = [self.fleet.slots[name] for name in self.situation.wrong if any(self.known_wrong(name))]
+        alone[distrusted + [slot for _, slots in self._exclusions for slot in slots]] = np.inf
         return alone
 
     @cached_property
@@ -145,11 +154,9 @@ class Field:
     def problem(self, slots: list[int]) -> Problem:
         barred = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
         for at, slot in enumerate(slots):
-            barred[at, self._barred(slot) + [index for index, _ in self._known_wrong(self.fleet[slot].name)]] = True
-        measured = {name: measurement.us for name, measurement in self.situation.measured.items()}
-        return Problem(
-            self.workload, [self.fleet[slot] for slot in slots], self.options, self.situation.live, barred, measured
-        )
+            barred[at, self._barred(slot) + [index for index, _ in self.known_wrong(self.fleet[slot].name)]] = True
+        devices = [self.fleet[slot] for slot in slots]
+        return Problem(self.workload, devices, self.options, self.situation.live, barred, self._measured)
 
     def reasons(self, device: Device) -> list[Reason]:
         found = [*_standing(device), *self._missing_flags(device)]
@@ -163,7 +170,7 @@ class Field:
         by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
         barred = sorted(set(self._barred(self.fleet.slots[device.name])))
         found += grouped((self.workload.operations[at].name, by_request) for at in barred)
-        found += grouped((self.workload.operations[at].name, reason) for at, reason in self._known_wrong(device.name))
+        found += grouped((self.workload.operations[at].name, reason) for at, reason in self.known_wrong(device.name))
         return (found + grouped(self.refusals(device)))[:_REASONS_SHOWN]
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:

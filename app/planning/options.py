@@ -36,8 +36,10 @@ class Options(Document):
     selector: str | None = Field(None, description="Only devices whose labels match")
     require_worker: Flag = Field(False, description="Only devices with a live worker")
     across_hosts: Flag = Field(False, description="A plan may use devices of several hosts")
-    pin: dict[str, Name] = Field({}, description="An operation's name, or an operator, to the device that must run it")
-    exclude: dict[str, list[Name]] = Field({}, description="The same, to the devices that must not")
+    pin: dict[str, Name] = Field(
+        {}, max_length=10_000, description="An operation's name, or an operator, to the device that must run it"
+    )
+    exclude: dict[str, list[Name]] = Field({}, max_length=10_000, description="The same, to the devices that must not")
     max_steps: Count | None = Field(None, ge=1)
     deadline_us: Amount | None = Field(None, gt=0, description="Only plans that are estimated to end within this")
     profiling: Flag = Field(False, description="For heft: choose what has not been measured yet")

@@ -13,7 +13,7 @@ from app.graph.ir import Array
 from app.graph.types import OperandType
 from app.graph.work import reference_us
 from app.planning.options import Options
-from app.planning.workload import LAST_RESORT, Workload
+from app.planning.workload import Workload
 
 
 class Link(NamedTuple):
@@ -29,6 +29,15 @@ WITHIN_HOST = Link(20, 4000)
 ACROSS_HOSTS = Link(500, 100)
 # Between two live workers a tensor travels through the server, whatever bus their devices share.
 THROUGH_SERVER = Link(1000, 250)
+
+
+class Whole(NamedTuple):
+    """A whole graph on one device, by its measured time."""
+
+    us: float
+    energy: float
+    # How much longer it took than was estimated.
+    unexplained_us: float
 
 
 class Step(NamedTuple):
@@ -60,11 +69,6 @@ def profile_of(device: Device) -> Profile:
     return device.profile
 
 
-def rescaled(us: float, energy: float, measured_us: float) -> tuple[float, float]:
-    """A measured time replaces the estimate, and energy follows it in proportion."""
-    return measured_us, energy * measured_us / us if 0 < us < LAST_RESORT > energy else LAST_RESORT
-
-
 class Problem:
     """`barred` is [device, operation], true where the caller or a verdict rules the pair out."""
 
@@ -75,16 +79,20 @@ class Problem:
         options: Options,
         live: Collection[str] = (),
         barred: Array | None = None,
-        measured_us: Mapping[str, float] | None = None,
+        measured: Mapping[str, Whole] | None = None,
     ) -> None:
         self.workload = workload
         self.devices = devices
         self.options = options
         self.profiles = [profile_of(device) for device in devices]
-        # The whole graph on one device, where that has been measured.
-        self.measured_us = [(measured_us or {}).get(device.name) for device in devices]
+        self.measured = [(measured or {}).get(device.name) for device in devices]
         self._live = [device.name in live for device in devices]
         forms, times, energies = (x[:, workload.kind_of] for x in workload.costs(self.profiles, options.relaxed))
+        for at, whole in enumerate(self.measured):
+            # Otherwise a plan could escape a bad measurement by moving one operation elsewhere.
+            if whole and whole.unexplained_us and (work_us := times[at].sum()):
+                for table in (times, energies):
+                    table[at] *= 1 + whole.unexplained_us / work_us
         if barred is not None:
             times[barred] = energies[barred] = np.inf
         # Each is [operation][device].

@@ -84,14 +84,14 @@ def plan(field: Field, problem: Problem, priced: Priced, search: Search) -> Plan
         )
         for move in priced.moves
     ]
-    total = work.total()
+    total, permuters = work.total(), [devices[move.on] for move in priced.moves if move.on is not None]
     return Plan(
         device=used[0].name,
         host=used[0].host,
         steps=steps,
         movements=movements,
         shares={devices[at].name: round(share / total, 4) if total else 1 for at, share in work.most_common()},
-        revisions={device.name: device.revision for device in used},
+        revisions={device.name: device.revision for device in used + permuters},
         search=search,
         notes=list(_notes(problem, priced, used)),
         **_estimate(field, used, priced.us, priced.energy),

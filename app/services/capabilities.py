@@ -149,12 +149,12 @@ class CapabilityRevisions:
             audit.add(connection, actor.name, "pin baseline" if number else "unpin baseline", name, detail=number)
 
     def accept(self, actor: TokenInfo, name: str, number: int) -> RevisionInfo:
-        """Its regressions stop counting. A pinned baseline moves to it."""
+        """Its regressions stop counting. A pinned baseline moves forward to it."""
         require(actor, Right.JUDGE, name)
         self.get(name, number)
         pinned = self._registry.fleet().get(name).baseline
         with self._database.write() as connection:
-            devices.update(connection, [name], tick(connection), baseline=pinned and number)
+            devices.update(connection, [name], tick(connection), baseline=pinned and max(pinned, number))
             devices.accept(connection, name, number, actor.name)
             audit.add(connection, actor.name, "accept revision", name, detail=number)
         return self.get(name, number)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from app.capability.device import Device, DeviceStatus
-from app.errors import Fault, FaultCode, Invalid, pointer
+from app.errors import Conflict, Fault, FaultCode, Invalid, pointer
 from app.schemas.common import Page
 from app.schemas.devices import DeviceBatch, DeviceInfo, DeviceUpdate
 from app.schemas.tokens import TokenInfo
 from app.services.access import Right, require
 from app.services.paging import page
 from app.services.registry import Registry
-from app.store import audit, devices
+from app.store import audit, devices, observations
 from app.store.database import Database, tick
 
 
@@ -94,8 +94,11 @@ class Devices:
     def remove(self, actor: TokenInfo, name: str) -> None:
         require(actor, Right.UPLOAD, name)
         self._registry.fleet().get(name)
+        if name in self._loads():
+            raise Conflict(f"'{name}' has a live worker. Stop the worker first, or quarantine the device.")
         with self._database.write() as connection:
             devices.update(connection, [name], tick(connection), removed=True, revision=None)
+            observations.forget(connection, name)
             audit.add(connection, actor.name, "remove device", name)
 
     def quarantine(self, actor: TokenInfo, name: str, reason: str | None) -> DeviceInfo:

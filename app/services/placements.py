@@ -8,10 +8,14 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from app.cache import Cache
 from app.capability.fleet import Fleet
 from app.dispatch.cluster import Cluster
 from app.errors import Conflict, NotFound, Unavailable
+from app.graph.ir import Array
+from app.graph.samples import random_inputs
 from app.schemas.common import Page
 from app.schemas.placements import Placement, PlacementInfo, PlacementRequest, Run, RunOptions, RunStatus
 from app.schemas.tokens import TokenInfo
@@ -25,7 +29,7 @@ from app.services.registry import Registry
 from app.services.runs import Runs
 from app.services.stages import Stage, stages_of
 from app.settings import Settings
-from app.store import placements, runs
+from app.store import models, placements, runs
 from app.store.database import Database, new_id, now
 from app.store.files import Files
 from app.store.placements import KeyTaken, StoredPlacement
@@ -215,8 +219,18 @@ class Placements:
         stored = self._stored(placement_id)
         placement = stored.placement
         if placement.model:
+            with self._database.read() as connection:
+                model = models.find(connection, placement.model, placement.version)
+            if model is None or model.digest != stored.graph_digest:
+                raise NotFound(f"The model '{placement.model}' was removed after this placement. Place it anew.")
             return placement.options | {"model": placement.model, "version": placement.version}
         return placement.options | {"graph": parse_json(bytes(self._files.get(stored.graph_digest)))}
+
+    def sample_inputs(self, actor: TokenInfo, placement_id: str) -> dict[str, Array]:
+        require(actor, Right.RUN)
+        _, shaped = self.shaped_for(placement_id)
+        check_can_run(shaped, self._settings.max_run_bytes)
+        return dict(random_inputs(shaped.graph, np.random.default_rng(0)))
 
     def rebuild(self, stored: StoredRun) -> Job:
         """The job of a run that was accepted by another process."""

@@ -95,14 +95,22 @@ class Planner:
         support = device.profile.support
         forms = workload.forms(support, request.relaxed).tolist()
         reasons = [question.reasons(support, request.relaxed) for question in workload.questions]
+        wrong = dict(
+            Field(workload, subject.fleet, Options(relaxed=request.relaxed), subject.situation).known_wrong(name)
+        )
         operations = [
             OperationSupport(
                 operation=operation.name,
                 op=operation.op,
-                supported=forms[kind] > 0,
+                supported=forms[kind] > 0 and at not in wrong,
                 computed_as=_COMPUTED_AS.get(forms[kind]),
-                reasons=[reason.model_copy(update={"operation": operation.name}) for reason in reasons[kind]],
+                reasons=[
+                    reason.model_copy(update={"operation": operation.name})
+                    for reason in ([*reasons[kind], wrong[at]] if at in wrong else reasons[kind])
+                ],
             )
-            for operation, kind in zip(workload.operations, workload.kind_of.tolist(), strict=True)
+            for at, (operation, kind) in enumerate(zip(workload.operations, workload.kind_of.tolist(), strict=True))
         ]
-        return SupportReport(device=name, revision=device.revision, supported=all(forms), operations=operations)
+        return SupportReport(
+            device=name, revision=device.revision, supported=all(forms) and not wrong, operations=operations
+        )

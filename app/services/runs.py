@@ -41,6 +41,13 @@ def with_outputs(run: Run, outputs: Mapping[str, Array], encoding: Encoding) -> 
     return run.model_copy(update={"outputs": {name: TensorJson.model_construct(**x) for name, x in encoded.items()}})
 
 
+def _ended(run: Run, error: MusterError | None) -> Run:
+    ending: dict[str, Any] = {"status": RunStatus.SUCCEEDED, "finished_at": now()}
+    if error:
+        ending |= {"status": RunStatus.FAILED, "error": RunError(code=error.code, detail=error.detail)}
+    return run.model_copy(update=ending)
+
+
 class Runs:
     def __init__(
         self,
@@ -68,11 +75,12 @@ class Runs:
 
     def get(self, run_id: str, encoding: Encoding | None = None) -> Run:
         stored = self._stored(run_id)
-        outputs = stored.held.arrays(self._files) if stored.run.status is RunStatus.SUCCEEDED else {}
-        return with_outputs(stored.run, outputs, encoding or stored.options.encoding)
+        return with_outputs(*self._outcome_of(stored), encoding or stored.options.encoding)
 
     def outcome(self, run_id: str) -> Outcome:
-        stored = self._stored(run_id)
+        return self._outcome_of(self._stored(run_id))
+
+    def _outcome_of(self, stored: StoredRun) -> Outcome:
         return stored.run, stored.held.arrays(self._files) if stored.run.status is RunStatus.SUCCEEDED else {}
 
     def list(self, limit: int, cursor: str | None = None, **equal: str | None) -> Page[Run]:
@@ -117,7 +125,7 @@ class Runs:
                 return task.result()
         while (stored := await self._patiently(self._stored, run_id)).run.finished_at is None:
             await asyncio.sleep(0.2)
-        return stored.run, await asyncio.to_thread(stored.held.arrays, self._files)
+        return await asyncio.to_thread(self._outcome_of, stored)
 
     async def _drive(self, job: Job) -> Outcome:
         started = job.run.status is RunStatus.RUNNING
@@ -149,10 +157,7 @@ class Runs:
     async def _end(
         self, run: Run, outputs: Mapping[str, Array], error: MusterError | None, fair_us: float | None = None
     ) -> Outcome:
-        ending: dict[str, Any] = {"status": RunStatus.SUCCEEDED, "finished_at": now()}
-        if error:
-            ending |= {"status": RunStatus.FAILED, "error": RunError(code=error.code, detail=error.detail)}
-        ended = run.model_copy(update=ending)
+        ended = _ended(run, error)
         try:
             recorded = None
             with contextlib.suppress(Unavailable), self._database.uncontended() as free:
@@ -160,8 +165,11 @@ class Runs:
             if recorded is None:
                 recorded = await self._patiently(self._record, ended, outputs)
         except Unavailable as outage:
-            # If even the failure cannot be recorded, the row stays ours, and a later heartbeat starts it again.
-            return (run, {}) if error else await self._end(run, {}, outage)
+            # If a failure can be recorded at once, it is the outputs that cannot be stored. If not, the store is away:
+            # the row stays ours, and a later heartbeat starts it again.
+            ended, outputs, recorded = _ended(run, error or outage), {}, False
+            with contextlib.suppress(Unavailable):
+                recorded = await asyncio.to_thread(self._record, ended, outputs)
         if recorded:
             self._metrics.run_ended(ended, fair_us)
         return (ended, outputs) if recorded else (run, {})
@@ -206,8 +214,13 @@ class Runs:
                     raise RunFailed(f"{stored.adoptions} servers stopped while they had this run, so it was given up.")
                 if stored.run.finished_at is None:
                     self.start(await asyncio.to_thread(rebuild, stored))
+            except Unavailable:
+                log.warning("Run %s cannot be taken over until the store is back.", run_id)
             except MusterError as error:
                 await self._end(stored.run, {}, error)
+            except Exception as error:
+                log.exception("Run %s cannot be taken over.", run_id)
+                await self._end(stored.run, {}, RunFailed(f"The run could not be taken over: {error!r}"))
 
     def beat(self) -> set[str]:
         """Returns the ids of the unfinished runs that are ours."""

@@ -102,6 +102,8 @@ class Tokens:
     def revoke(self, actor: TokenInfo, name: str) -> None:
         require(actor, Right.ADMINISTER)
         with self._database.write() as connection:
+            if actor.devices and (target := tokens.named(connection, name)) and target.devices != actor.devices:
+                raise Forbidden(f"A token limited to {actor.devices} can only revoke tokens with the same limit.")
             if not tokens.revoke(connection, name):
                 raise NotFound(f"There is no token '{name}'.")
             audit.add(connection, actor.name, "revoke token", name)

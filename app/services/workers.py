@@ -5,6 +5,7 @@ import asyncio
 from app import __version__
 from app.capability.device import DeviceStatus
 from app.capability.document import Capabilities
+from app.capability.fleet import Fleet
 from app.dispatch.cluster import Cluster, Member
 from app.dispatch.launch import DASK_VERSION
 from app.dispatch.messages import Identity
@@ -71,7 +72,9 @@ class Workers:
     async def tend(self) -> None:
         await self._cluster.refresh(self._admit)
         if self._cluster.is_informed:
-            await asyncio.to_thread(self._follow_heartbeats)
+            fleet = await asyncio.to_thread(self._registry.fleet)
+            self._cluster.withhold(lambda name: bool((found := fleet.find(name)) and found.quarantine))
+            await asyncio.to_thread(self._follow_heartbeats, fleet)
 
     async def _admit(self, member: Member) -> None:
         """A worker measures itself once per driver version, so a restart makes no new revision."""
@@ -90,8 +93,7 @@ class Workers:
             if document:
                 devices.add_revisions(connection, {identity.name: document}, version, {"uploaded_by": identity.name})
 
-    def _follow_heartbeats(self) -> None:
-        fleet = self._registry.fleet()
+    def _follow_heartbeats(self, fleet: Fleet) -> None:
         with self._database.read() as connection:
             silent = devices.online_with_workers(connection) - self._cluster.heard
         # Another replica may have lost sight of a worker for a moment.

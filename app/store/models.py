@@ -37,5 +37,5 @@ def latest(connection: Connection, limit: int, after: str = "") -> list[ModelInf
     return list(map(_info, connection.execute(query.order_by(models.c.name).limit(limit))))
 
 
-def remove(connection: Connection, name: str) -> bool:
-    return connection.execute(models.delete().where(models.c.name == name)).rowcount > 0
+def remove(connection: Connection, name: str) -> None:
+    connection.execute(models.delete().where(models.c.name == name))

@@ -40,6 +40,10 @@ def record(connection: Connection, seen: Seen) -> None:
         connection.execute(observations.insert().values(asdict(seen) | {"samples_us": samples, "seen_at": now()}))
 
 
+def forget(connection: Connection, device: str) -> None:
+    connection.execute(observations.delete().where(observations.c.device == device))
+
+
 def bearing_on(connection: Connection, graph_digest: str) -> list[Seen]:
     return [
         Seen(*row) for row in connection.execute(_FIELDS.where(observations.c.graph_digest.in_(["", graph_digest])))

@@ -119,7 +119,9 @@ def test_observations_hold_for_one_driver_version(server, name):
         client.observe(name, **subject, wrong="all zeros")
         with pytest.raises(NoDevice, match="wrong results: all zeros"):
             client.place(**request)
+        assert client.support(name, model=name).operations[0].reasons[0].code == "KNOWN_WRONG"
         client.observe(name, **subject, wrong=None)
+        assert client.support(name, model=name).supported
     client.observe(name, op="Cosh", wrong="all zeros")
     client.upload(name, capabilities(driverVersion="2"))
     assert client.place(**request).source == "estimated"

@@ -8,7 +8,7 @@ from app.capability.fleet import Fleet
 from app.errors import Invalid, NoDevice
 from app.planning.advice import advise
 from app.planning.check import InvalidPlan, price
-from app.planning.field import Field, Situation
+from app.planning.field import Field, Measurement, Situation
 from app.planning.judge import Judge
 from app.planning.options import Options
 from app.planning.place import place
@@ -213,3 +213,11 @@ def test_hosts_are_ranked_as_if_each_were_planned_alone():
     assert ([x.estimated_us for x in found], total) == ([*alone, None], 7)
     assert found[-1].blockers[0].code == "OPERATOR_UNSUPPORTED"
     assert rank_hosts(field, 2)[0] == found[:2]
+
+
+def test_a_split_cannot_escape_a_bad_measurement():
+    model = graph([(f"t{n + 1}", "Tanh", f"t{n}", {}) for n in range(9)], shape=(512, 512))
+    fleet = device("cpu", capabilities(1.0), "CPU"), device("gpu", capabilities(0.1, launchUs=100))
+    assert plan(model, *fleet).device == "gpu"
+    slow = Situation(measured={"gpu": Measurement(*[20 * plan(model, fleet[0]).estimated_us] * 3)})
+    assert [step.device for step in plan(model, *fleet, situation=slow).steps] == ["cpu"]
