@@ -37,7 +37,7 @@ _MIN_ROUNDS, _MAX_ROUNDS = 3, 25
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
 _COPIES = 8
 _ROWS_PER_SERIES = 32
-# A worker runs a step after waiting for it, so its caches are cold. The probe waits too, and takes graphs in turn.
+# A worker launches a step after waiting for it, which is slower than in a tight loop. So the probe waits too.
 _PAUSE_SECONDS = 0.02
 
 # These live in the sandbox's process.
@@ -51,14 +51,12 @@ def _bench(backend: Backend, key: Hashable, make: Callable[[], Graph]) -> Bench:
     return _benches[key]
 
 
-def _cooled(bench: Bench) -> Bench:
-    time.sleep(_PAUSE_SECONDS)
-    return bench
-
-
 def _time_operations(backend: Backend, number: int) -> dict[str, float]:
+    """On a second run: a real model repeats its kernels, so it pays for cold caches far less than a short one does."""
+    bench = _bench(backend, ("network", number), NETWORKS[number])
     times_us: dict[str, float] = {}
-    _cooled(_bench(backend, ("network", number), NETWORKS[number])).us(times_us)
+    bench.us()
+    bench.us(times_us)
     return times_us
 
 
@@ -70,7 +68,9 @@ def _time_type(backend: Backend, kind: OperandType) -> float:
 
 
 def _time_passthrough(backend: Backend, elements: int) -> float:
-    return _cooled(_bench(backend, ("elements", elements), partial(passthrough, elements))).us()
+    bench = _bench(backend, ("elements", elements), partial(passthrough, elements))
+    time.sleep(_PAUSE_SECONDS)
+    return bench.us()
 
 
 def _watts(backend: Backend) -> float | None:
