@@ -99,10 +99,13 @@ def _fault(model: type[BaseModel], error: ErrorDetails) -> Fault:
         return Fault(where, FaultCode.UNKNOWN_KEY, f"Unknown key '{key}'.{hint}")
     if kind in FaultCode.__members__:
         return Fault(where, kind, f"{key}: {error['msg']}")
-    message = "Input should be a JSON object" if kind == "model_type" else error["msg"].removeprefix("Value error, ")
-    if NAME_PATTERN in message:
-        message = f"A name has {NAME_RULE}"
-    return Fault(where, FaultCode.INVALID_VALUE, f"{key}: {message.rstrip('.')}.")
+    message = "Input should be a JSON object" if kind == "model_type" else in_words(error["msg"])
+    return Fault(where, FaultCode.INVALID_VALUE, f"{key}: {message}.")
+
+
+def in_words(message: str) -> str:
+    """One of pydantic's messages, without its jargon or a full stop."""
+    return (f"A name has {NAME_RULE}" if NAME_PATTERN in message else message.removeprefix("Value error, ")).rstrip(".")
 
 
 def _keys_at(model: type[BaseModel], path: Path) -> list[str]:

@@ -34,4 +34,5 @@ def configure(level: str | None) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json=not on_terminal))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("app").setLevel((level or ("warning" if on_terminal else "info")).upper())

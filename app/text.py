@@ -17,6 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
+_TRAILING_COMMA = re.compile(r",\s*[]}]\Z")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -56,7 +57,9 @@ def parse_json(content: bytes | str) -> Any:
     try:
         value = json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:
-        hint = " The document seems to be cut short." if error.pos >= len(text) - 1 else ""
+        hint = " The document seems to be cut short." if error.pos >= len(text) else ""
+        if _TRAILING_COMMA.search(text, max(error.pos - 200, 0), error.pos + 1):
+            hint = " Remove the comma before the closing bracket."
         raise Malformed(f"Not JSON at line {error.lineno}, column {error.colno}: {error.msg}.{hint}") from None
     except RecursionError:
         raise _too_deep() from None

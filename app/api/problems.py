@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from app import errors
+from app.documents import in_words
 from app.errors import Fault, FaultCode, MusterError, pointer
 
 MEDIA_TYPE = "application/problem+json"
@@ -69,7 +70,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def parameters(request: Request, error: RequestValidationError) -> Response:
-        found = ((fault["loc"][-1], fault["msg"]) for fault in error.errors())
+        found = ((fault["loc"][-1], in_words(fault["msg"])) for fault in error.errors())
         faults = [Fault(pointer(name), FaultCode.INVALID_VALUE, f"{name}: {message}.") for name, message in found]
         return respond(request, errors.Invalid.of(faults))
 

@@ -54,7 +54,7 @@ class Fleet:
     def get(self, name: str) -> Device:
         device = self.find(name)
         if device is None:
-            raise NotFound(f"There is no device '{name[:128]}'.{self.nearest(name) or ' Register it first.'}")
+            raise NotFound(f"There is no device '{name[:128]}'.{self.nearest(name) or ' `muster devices` lists them.'}")
         return device
 
     def nearest(self, name: str) -> str:

@@ -1,12 +1,13 @@
 """A run's inputs and outputs as .npy and .npz files."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from app.cli.files import read_bytes, using
+from app.cli.output import say
 from app.errors import Invalid
 from app.graph import tensors
 from app.graph.codec import is_float
@@ -58,10 +59,18 @@ def _as_dtype(name: str, array: Array, dtype: np.dtype[np.generic] | None) -> Ar
     return converted
 
 
-def random_inputs(model: ModelInfo, shapes: Mapping[str, Sequence[int]], seed: int) -> dict[str, Array]:
+def random_inputs(
+    model: ModelInfo, shapes: Mapping[str, Sequence[int]], seed: int, given: Collection[str]
+) -> dict[str, Array]:
     rng = np.random.default_rng(seed)
     sizes = {x.name: shapes.get(x.name, [1 if n is None else n for n in x.shape or ()]) for x in model.inputs}
-    return {x.name: random_tensor(x.dtype, sizes[x.name], rng) for x in model.inputs if x.dtype in tensors.DTYPES}
+    made_up = {}
+    for x in model.inputs:
+        if x.dtype in tensors.DTYPES and x.name not in given:
+            made_up[x.name] = random_tensor(x.dtype, sizes[x.name], rng)
+            if None in (x.shape or ()) and x.name not in shapes:
+                say(f"'{x.name}' is made up as {sizes[x.name]}. Choose its size with --shape.", "yellow", stderr=True)
+    return made_up
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:

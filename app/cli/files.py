@@ -26,6 +26,12 @@ def using(path: Path) -> Iterator[None]:
         raise Invalid(f"{path}: {error.strerror or error}.") from None
 
 
+def check_folder_of(path: Path) -> None:
+    """For a file that is written after work which cannot be repeated."""
+    if not path.parent.is_dir():
+        raise Invalid(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
+
+
 def read_bytes(path: Path) -> bytes:
     """A dash is standard input."""
     with using(path):

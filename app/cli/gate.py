@@ -13,6 +13,8 @@ _IMPROVEMENTS_SHOWN = 15
 def _headline(upload: Upload) -> str:
     state = "stored as" if upload.stored else "not stored again; it is" if upload.unchanged else "would be"
     against = f", compared with revision {upload.compared_with}" if upload.compared_with else ""
+    if upload.revision == 1 and not upload.unchanged:
+        against = ", with nothing to compare it with"
     verdict = "REGRESSION" if upload.regression else "No regression"
     return f"{upload.device}: {state} revision {upload.revision}{against}. {verdict}."
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -27,12 +28,29 @@ def connect() -> "Client":
     return Client()
 
 
+def _discard(stream: IO[str]) -> None:
+    """A reader that leaves early, as `head` does, must not change the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def emit(text: str) -> None:
+    """Prints text as it is, for programs to read."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        _discard(sys.stdout)
+
+
 @cache
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
+    class Output(Console):
+        def on_broken_pipe(self) -> None:
+            _discard(self.file)
+
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+    return Output(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
 def say(text: str = "", style: str | None = None, stderr: bool = False) -> None:
@@ -40,7 +58,7 @@ def say(text: str = "", style: str | None = None, stderr: bool = False) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
+    emit(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
@@ -76,6 +94,7 @@ def report_error(error: MusterError) -> None:
     for rejection in error.extra.get("rejected", ()):
         for reason in rejection["reasons"]:
             at = f" [{reason['operation']}]" if reason["operation"] else ""
-            say(f"  {rejection['device']}: {reason['detail']}{at}", stderr=True)
+            if (line := f"{rejection['device']}: {reason['detail']}{at}") not in error.detail:
+                say(f"  {line}", stderr=True)
     for advice in error.extra.get("advice", ()):
         say(f"  Advice: {advice['detail']}", stderr=True)

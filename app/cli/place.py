@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.cli.devices import Selector
-from app.cli.files import name_from, pairs, upload_model
+from app.cli.files import check_folder_of, name_from, pairs, upload_model
 from app.cli.output import AsJson, connect, print_json, working
 from app.errors import Invalid
 
@@ -90,16 +90,19 @@ def run(
 ) -> None:
     """Place a model and run it."""
     from app.cli import arrays
-    from app.cli.plans import print_outputs, print_placement, print_run
+    from app.cli.plans import print_choice, print_outputs, print_run
     from app.client import outputs_of
 
     options: dict[str, Any] = _options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
+    if output:
+        check_folder_of(output)
     with connect() as client:
         stored = _stored(client, model)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
             raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
-        made_up = arrays.random_inputs(stored, options["shapes"], seed) if random else {}
-        given = made_up | arrays.read_inputs(inputs or (), stored)
+        given = arrays.read_inputs(inputs or (), stored)
+        if random:
+            given = arrays.random_inputs(stored, options["shapes"], seed, given.keys()) | given
         if stored.inputs and not given:
             raise Invalid(f"Give --input {stored.inputs[0].name}=FILE.npy, or --random.")
         with working("Running"):
@@ -109,7 +112,7 @@ def run(
     if as_json:
         print_json(placement)
     else:
-        print_placement(placement)
+        print_choice(placement)
         print_run(placement.run)
     if placement.run.error:
         raise typer.Exit(1)

@@ -6,6 +6,7 @@ from app.capability.reasons import Reason
 from app.cli.output import say, table
 from app.graph.ir import Array
 from app.graph.tensors import to_values
+from app.planning.answer import Estimated
 from app.schemas.placements import Placement, Ranking, Run
 from app.units import counted, duration
 
@@ -19,16 +20,20 @@ def _where(reason: Reason) -> str:
     return f"{reason.operation}{more}" if reason.operation else ""
 
 
-def print_placement(placement: Placement, ranking: Ranking | None = None) -> None:
-    devices = " + ".join(placement.shares)
-    time = (
-        "no estimate" if placement.estimated_us is None else f"{duration(placement.estimated_us)} ({placement.source})"
-    )
-    say(f"Best: {devices}, {time}", "bold green")
+def _time(figure: Estimated) -> str:
+    return "no estimate" if figure.estimated_us is None else f"{duration(figure.estimated_us)} ({figure.source})"
+
+
+def print_choice(placement: Placement) -> None:
+    say(f"Best: {' + '.join(placement.shares)}, {_time(placement)}", "bold green")
     for note in placement.notes:
         say(f"  {note}", "dim")
     if len(placement.steps) > 1:
         _print_steps(placement)
+
+
+def print_placement(placement: Placement, ranking: Ranking | None) -> None:
+    print_choice(placement)
     if placement.advice:
         say()
         say("Advice", "bold")
@@ -63,7 +68,7 @@ def _print_hosts(ranking: Ranking) -> None:
     for entry in ranking.items:
         shares = ", ".join(f"{device} {share:.0%}" for device, share in entry.shares.items())
         blocker = entry.blockers[0].detail if entry.blockers else "No plan meets the request."
-        rows.append((entry.host, duration(entry.estimated_us) if entry.device else "cannot", shares or blocker))
+        rows.append((entry.host, _time(entry) if entry.device else "cannot", shares or blocker))
     table(("Host", "Time>", "Share of the work"), rows)
 
 
@@ -71,7 +76,7 @@ def _print_devices(placement: Placement) -> None:
     if placement.candidates:
         say()
         say(f"{counted(placement.candidates_total, 'device')} can run it alone", "bold")
-        table(("Device", "Host", "Time>"), ((x.device, x.host, duration(x.estimated_us)) for x in placement.candidates))
+        table(("Device", "Host", "Time>"), ((x.device, x.host, _time(x)) for x in placement.candidates))
     if placement.rejected:
         say()
         say(f"{counted(placement.rejected_total, 'device')} cannot", "bold")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.files import pairs, read_bytes, using
-from app.cli.output import AsJson, connect, say
-from app.errors import Malformed, NotFound, UnknownFormat
+from app.cli.files import check_folder_of, pairs, read_bytes, using
+from app.cli.output import AsJson, connect, emit, say
+from app.errors import Malformed, MusterError, NotFound, UnknownFormat
 from app.text import parse_json
 
 if TYPE_CHECKING:
@@ -53,17 +53,31 @@ def upload(
     """Upload a device's capabilities, and report what changed."""
     content, facts = read_bytes(file), {"type": type, "host": host, "labels": pairs(label, "--label", "lab=east")}
     options = {"dry_run": dry_run, "threshold": threshold, "commit": commit, "job_url": job_url or _github_job()}
+    for path in report or ():
+        check_folder_of(path)
     with connect() as client:
+        unknown = _why_unknown(client, name) if fail_on else None
         if _is_own_format(content):
             uploads = [_upload_document(client, name, content, facts, options)]
         else:
             uploads = _upload_report(client, content, facts, options | {"device": name, "index": index, "model": model})
-    print(_rendered(uploads, Format.JSON if as_json else format))
+    emit(_rendered(uploads, Format.JSON if as_json else format))
+    if unknown and uploads[0].device == name:
+        say(f"Warning: The gate had nothing to compare with. {unknown}", "yellow", stderr=True)
     for path in report or ():
         with using(path):
             path.write_text(_rendered(uploads, _BY_SUFFIX.get(path.suffix.lower(), Format.TEXT)) + "\n", "utf-8")
     if fail_on and any(each.regression for each in uploads):
         raise typer.Exit(1)
+
+
+def _why_unknown(client: "Client", name: str) -> str | None:
+    """The server's answer names the nearest device, which gives a mistyped name away."""
+    try:
+        client.device(name)
+    except NotFound as error:
+        return error.detail
+    return None
 
 
 def _github_job() -> str | None:
@@ -83,6 +97,16 @@ def _is_own_format(content: bytes) -> bool:
             and not {"name", "version"} & document.keys()
         )
     return '"operandPerformance"' in decode(content)
+
+
+def _is_model(content: bytes) -> bool:
+    from app.readers.formats import read
+
+    try:
+        read(content)
+    except MusterError:
+        return False
+    return True
 
 
 def _register(client: "Client", name: str, facts: dict[str, Any], details: dict[str, str]) -> None:
@@ -115,13 +139,15 @@ def _upload_report(client: "Client", content: bytes, facts: dict[str, Any], opti
     try:
         result = client.import_report(content, host=facts["host"], **options)
     except UnknownFormat:
+        if _is_model(content):
+            raise UnknownFormat("This is a model, not a device's report. Store it with `muster models add`.") from None
         if content.lstrip().startswith(b"{"):
             Capabilities.parse(parse_json(content))  # It was probably meant as one, so these faults say more.
         raise
-    for warning in result.warnings:
-        say(f"Warning: {warning}", "yellow", stderr=True)
     if not result.devices:
         raise UnknownFormat("The report lists no devices, so nothing was uploaded. Is the driver installed?")
+    for warning in result.warnings:
+        say(f"Warning: {warning}", "yellow", stderr=True)
     for device in result.devices if not options["dry_run"] else ():
         _register(client, device.name, facts, {})
     return [device.upload for device in result.devices if device.upload]

@@ -161,7 +161,7 @@ class Field:
     def reasons(self, device: Device) -> list[Reason]:
         found = [*_standing(device), *self._missing_flags(device)]
         if self.options.require_worker and device.name not in self.situation.live:
-            detail = "It has no live worker. Start one with `muster worker`, or drop requireWorker."
+            detail = "It has no live worker. Start one with `muster worker`, or do not require one."
             found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
         if device.profile is None:
             return found

@@ -105,7 +105,7 @@ def _notes(problem: Problem, priced: Priced, used: list[Device]) -> Iterator[str
             yield f"{device.name} lists no operators, so it is assumed to run everything."
     if workload.dynamic_inputs:
         names = ", ".join(f"'{name}'" for name in workload.dynamic_inputs[:5])
-        yield f"The size of {names} is not known, so there is no estimate and sizes count as 1. Give `shapes`."
+        yield f"The size of {names} is not known, so it counts as 1 and there is no estimate. Give `shapes` or --shape."
     unpriced = {
         (problem.devices[step.device].name, workload.works[workload.kind_of[at]].type)
         for step in priced.steps

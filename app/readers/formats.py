@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from app.errors import UnknownFormat
 from app.graph.ir import Graph
 from app.readers import json_graph, onnx_file, tflite_file
+from app.text import decode
 
 DEFAULT_MAX_OPERATIONS = 100_000
 
@@ -29,7 +30,10 @@ def format_of(content: bytes | memoryview) -> Format:
     for candidate in FORMATS:
         if candidate.recognises(view):
             return candidate
-    hint = "Send the file's own bytes as the body, not a form or an archive."
+    first = decode(bytes(view[:80])).strip().partition("\n")[0]
+    hint = f"It starts with {first!r}. Give the model's own file: no form, archive or comment line."
+    if not view:
+        hint = "It is empty."
     if bytes(view[:40]).startswith(b"version https://git-lfs"):
         hint = "It is a Git LFS pointer; run `git lfs pull` to get the model."
     raise UnknownFormat(f"This is not an ONNX, TFLite or JSON graph. {hint}")

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
 from app.capability.changes import Change
 from app.capability.device import DeviceStatus, DeviceType
@@ -84,6 +84,9 @@ class Revision(RevisionInfo):
 
 
 class UploadOptions(Document):
+    # Built later, FastAPI's adapters for query parameters would warn outside its filter for that warning.
+    model_config = ConfigDict(defer_build=False)
+
     dry_run: bool = Field(False, description="Say what would change, and store nothing")
     threshold: float | None = Field(None, ge=0, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
     commit: Line | None = None

@@ -95,7 +95,9 @@ class Imports:
         except NotFound:
             if options.model:
                 raise
-            which = f"the model '{latency.model}'" if latency.model else "its model, and name it with `model`"
+            which = (
+                f"the model '{latency.model}'" if latency.model else "its model, and name it with `model` or --model"
+            )
             report.warnings.append(f"The time of the whole run is not kept. To keep it, first store {which}.")
             latency.model = None
             return stated

@@ -5,10 +5,11 @@ import sys
 
 import numpy as np
 import psutil
+import pytest
 
 from app.api import examples
 from tests.support.documents import capabilities
-from tests.support.processes import Server, eventually, free_port
+from tests.support.processes import TOKEN, Server, environment, eventually, free_port
 
 
 def test_upload_list_show_and_remove(sqlite_server, name, tmp_path):
@@ -34,6 +35,33 @@ def test_run_reads_and_writes_numpy_files(sqlite_server, name, tmp_path):
     assert "Best: local-0" in sqlite_server.cli("run", tmp_path / f"{name}.json", *arguments).stdout
     assert np.load(tmp_path / "out.npz")["y"].tolist() == [0, 1, 6]
     assert "SUCCEEDED" in sqlite_server.cli("run", name, "--random").stdout
+
+
+def test_a_gate_on_a_mistyped_name_says_that_it_compared_nothing(sqlite_server, name):
+    sqlite_server.add(f"{name}-board", capabilities())
+    done = sqlite_server.cli("upload", f"{name}-bord", "-", "--fail-on", "regression", stdin=json.dumps(capabilities()))
+    assert "nothing to compare" in done.stdout
+    assert f"Did you mean '{name}-board'?" in done.stderr
+    assert "Warning:" not in sqlite_server.log
+
+
+def test_a_mistake_is_named_before_any_work(sqlite_server, name, tmp_path):
+    for content, more, words in (
+        (json.dumps(examples.GRAPH), (), "muster models add"),
+        ('{"operandPerformance": [],\n}', (), "Remove the comma"),
+        (json.dumps(capabilities()), ("--report", tmp_path / "no/gate.xml"), "there is no folder"),
+    ):
+        refused = sqlite_server.cli("upload", name, "-", *more, stdin=content)
+        assert (refused.returncode, words in refused.stderr) == (2, True), refused.stderr
+    assert sqlite_server.http.get(f"/v1/devices/{name}").status_code == 404
+
+
+@pytest.mark.parametrize("more", [[], ["--json"]])
+def test_a_reader_that_leaves_early_is_no_failure(sqlite_server, more):
+    command, env = [sys.executable, "-m", "app", "devices", *more], environment(url=sqlite_server.url, token=TOKEN)
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
 
 
 def test_help_loads_nothing_heavy():
