@@ -32,7 +32,7 @@ def print_choice(placement: Placement) -> None:
         _print_steps(placement)
 
 
-def print_placement(placement: Placement, ranking: Ranking | None) -> None:
+def print_placement(placement: Placement, ranking: Ranking | None = None) -> None:
     print_choice(placement)
     if placement.advice:
         say()
