@@ -7,7 +7,7 @@ import pytest
 from app.client import Client
 from app.errors import Conflict, Forbidden, Invalid, Unavailable
 from tests.support.documents import capabilities, graph
-from tests.support.processes import Server, eventually
+from tests.support.processes import Server, bearer, eventually
 
 RELU = graph("y=Relu(x)", shape=[2])
 
@@ -74,3 +74,21 @@ def test_a_quarantined_worker_imitates_no_other_device(tmp_path):
         eventually(lambda: server.http.post("/v1/placements?wait=false", json=body).status_code == 503)
         server.client.quarantine("local-0", None)
         eventually(runs)
+
+
+def test_sample_inputs_are_made_only_for_a_run_that_may_happen(sqlite_server):
+    huge = sqlite_server.client.place(graph=graph("y=Relu(x)", shape=[10**7, 10**7]), devices=["local-0"])
+    answers = [
+        sqlite_server.http.post(f"/placements/{huge.id}", data={"run": "1"}, headers=bearer(sqlite_server.token(role)))
+        for role in ("read", "run")
+    ]
+    assert [answer.status_code for answer in answers] == [403, 413]
+
+
+def test_an_old_placement_is_not_planned_again_on_another_model_of_its_name(sqlite_server, name):
+    client = sqlite_server.client
+    client.add_model(name, json.dumps(RELU).encode())
+    old = client.place(model=name, devices=["local-0"])
+    client.remove_model(name)
+    client.add_model(name, json.dumps(graph("y=Abs(x)")).encode())
+    assert sqlite_server.http.post(f"/placements/{old.id}", data={}).status_code == 404
