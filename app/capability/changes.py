@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from app.capability.device import ROWS, Profile
-from app.capability.document import Capabilities, FloatFlag, FloatingPoint, PerformanceInfo
+from app.capability.device import ROWS
+from app.capability.document import FLT_MAX, Capabilities, FloatFlag, FloatingPoint, PerformanceInfo, as_float32
 from app.capability.rules import Rule
 from app.documents import Answer
 from app.graph.types import OperandType, Precision
@@ -45,12 +45,11 @@ def _moved(kind: str, subject: str, ratio: float, allowance: float, figures: str
 
 def _infos(document: Capabilities) -> dict[str, PerformanceInfo]:
     """FLT_MAX means the same as no row."""
-    profile = Profile.of(document)
     rows: dict[Any, PerformanceInfo | None] = {row.type: row.info for row in document.operand_performance}
     rows |= {"relaxedScalar": document.relaxed_scalar, "relaxedTensor": document.relaxed_tensor}
     rows |= {"if": document.if_performance, "while": document.while_performance}
-    named = ((key.name if isinstance(key, OperandType) else key, key, rows.get(key)) for key in ROWS)
-    return {str(name): info for name, key, info in named if info and key is not None and profile.exec_time(key)}
+    named = ((key.name if isinstance(key, OperandType) else key, rows.get(key)) for key in ROWS)
+    return {str(name): info for name, info in named if info and as_float32(info.exec_time) < FLT_MAX}
 
 
 def _performance(old: Capabilities, new: Capabilities, threshold: float) -> Iterator[Change]:

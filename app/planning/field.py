@@ -44,6 +44,16 @@ class Situation:
     measured: Mapping[str, Measurement] = field(default_factory=dict)
     wrong: Mapping[str, Sequence[Verdict]] = field(default_factory=dict)
 
+    def known_wrong(self, name: str, workload: Workload) -> Iterator[tuple[int, Reason]]:
+        for op, detail in self.wrong.get(name, ()):
+            reason = Reason(
+                code=ReasonCode.KNOWN_WRONG, detail=f"{op or 'This model'} gives wrong results: {detail}", op=op
+            )
+            for at, operation in enumerate(workload.operations):
+                inner = (x.op for graph in operation.subgraphs.values() for x in graph.walk())
+                if op in (None, operation.op) or op in inner:
+                    yield at, reason
+
     def without_measurements(self) -> "Situation":
         """For a graph other than the one that was measured."""
         return Situation(self.live, {}, self.wrong)
@@ -80,15 +90,8 @@ class Field:
             raise Invalid.at(pointer(option, key), f"The graph has no operation or operator '{key}'.{hint}")
         return found
 
-    def known_wrong(self, name: str) -> Iterator[tuple[int, Reason]]:
-        for op, detail in self.situation.wrong.get(name, ()):
-            reason = Reason(
-                code=ReasonCode.KNOWN_WRONG, detail=f"{op or 'This model'} gives wrong results: {detail}", op=op
-            )
-            for at, operation in enumerate(self.workload.operations):
-                inner = (x.op for graph in operation.subgraphs.values() for x in graph.walk())
-                if op in (None, operation.op) or op in inner:
-                    yield at, reason
+    def _known_wrong(self, name: str) -> Iterator[tuple[int, Reason]]:
+        return self.situation.known_wrong(name, self.workload)
 
     def _barred(self, slot: int) -> list[int]:
         """The operations that the caller keeps off this device."""
@@ -137,7 +140,7 @@ class Field:
         for name, whole in self._measured.items():
             if np.isfinite(figures := alone[self.fleet.slots[name]]).all():
                 figures[TIME], figures[ENERGY] = whole.us, whole.energy
-        distrusted = [self.fleet.slots[name] for name in self.situation.wrong if any(self.known_wrong(name))]
+        distrusted = [self.fleet.slots[name] for name in self.situation.wrong if any(self._known_wrong(name))]
         alone[distrusted + [slot for _, slots in self._exclusions for slot in slots]] = np.inf
         return alone
 
@@ -154,7 +157,7 @@ class Field:
     def problem(self, slots: list[int]) -> Problem:
         barred = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
         for at, slot in enumerate(slots):
-            barred[at, self._barred(slot) + [index for index, _ in self.known_wrong(self.fleet[slot].name)]] = True
+            barred[at, self._barred(slot) + [index for index, _ in self._known_wrong(self.fleet[slot].name)]] = True
         devices = [self.fleet[slot] for slot in slots]
         return Problem(self.workload, devices, self.options, self.situation.live, barred, self._measured)
 
@@ -170,7 +173,7 @@ class Field:
         by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
         barred = sorted(set(self._barred(self.fleet.slots[device.name])))
         found += grouped((self.workload.operations[at].name, by_request) for at in barred)
-        found += grouped((self.workload.operations[at].name, reason) for at, reason in self.known_wrong(device.name))
+        found += grouped((self.workload.operations[at].name, reason) for at, reason in self._known_wrong(device.name))
         return (found + grouped(self.refusals(device)))[:_REASONS_SHOWN]
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:

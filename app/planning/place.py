@@ -65,7 +65,8 @@ def _in_time(field: Field, slots: Array) -> Array:
 
 
 def _consider_alone(field: Field, judge: Judge, alone: Array) -> None:
-    for slot in _in_time(field, alone)[:1] if len(_in_time(field, alone)) else alone[:1]:
+    in_time = _in_time(field, alone)
+    for slot in (in_time if len(in_time) else alone)[:1]:
         judge.consider(field.problem([slot]), [Step(0, tuple(range(len(field.workload.operations))))])
 
 

@@ -54,12 +54,8 @@ class Imports:
         names = self._names(report, options)
         for name in names if storing else ():
             require(actor, Right.UPLOAD, name)
-        parts = [
-            self._stated(
-                found, report, options, dict(zip(unique_names(x.product for x in report.devices), names, strict=True))
-            )
-            for found in report.devices
-        ]
+        stored_as = dict(zip(unique_names(x.product for x in report.devices), names, strict=True))
+        parts = [self._stated(found, report, options, stored_as) for found in report.devices]
         documents = [merged(None, stated) for stated in parts]  # Every device is valid before any is stored.
         entries = []
         for name, found, stated, document in zip(names, report.devices, parts, documents, strict=True):

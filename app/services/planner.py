@@ -95,9 +95,7 @@ class Planner:
         support = device.profile.support
         forms = workload.forms(support, request.relaxed).tolist()
         reasons = [question.reasons(support, request.relaxed) for question in workload.questions]
-        wrong = dict(
-            Field(workload, subject.fleet, Options(relaxed=request.relaxed), subject.situation).known_wrong(name)
-        )
+        wrong = dict(subject.situation.known_wrong(name, workload))
         operations = [
             OperationSupport(
                 operation=operation.name,
