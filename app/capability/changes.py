@@ -8,13 +8,11 @@ from typing import Any
 
 from app.capability.device import ROWS
 from app.capability.document import FLT_MAX, Capabilities, FloatFlag, FloatingPoint, PerformanceInfo, as_float32
-from app.capability.rules import Rule
 from app.documents import Answer
 from app.graph.types import OperandType, Precision
 
 # Below this, a timer's own noise is as large as the figure.
 _LEAST_COMPARED_US = 5.0
-_ABOUT_A_RULE = {"verified", "kernel"}
 
 
 class Change(Answer):
@@ -125,14 +123,10 @@ def _operators(old: Capabilities, new: Capabilities) -> Iterator[Change]:
             yield _lost("operator", op, f"{op} is no longer supported.")
         elif op not in old.operations:
             yield Change(kind="operator", subject=op, detail=f"{op} is now supported.")
-        elif (a := _conditions(old.operations[op])) != (b := _conditions(new.operations[op])):
+        elif (a := old.operations[op].conditions()) != (b := new.operations[op].conditions()):
             narrowed = [f"{key} is {json.dumps(b[key])[:200]}" for key in b if not _allows_all(key, a.get(key), b[key])]
             detail = f"{op} was narrowed: {'; '.join(narrowed)}." if narrowed else f"{op} was widened."
             yield Change(kind="operator", subject=op, detail=detail, regression=bool(narrowed))
-
-
-def _conditions(rule: Rule) -> dict[str, Any]:
-    return rule.model_dump(mode="json", exclude_none=True, exclude=_ABOUT_A_RULE)
 
 
 def _allows_all(key: str, old: Any, new: Any) -> bool:

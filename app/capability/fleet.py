@@ -81,6 +81,11 @@ class Fleet:
         matches = parse_selector(selector or "")
         return self.column(("selector", selector or ""), lambda device: matches(device.labels or {}))
 
+    def by_name(self, selector: str | None) -> Array:
+        """The slots that match, sorted by name."""
+        order = self.order("name", lambda device: device.name)
+        return order[self.matching(selector)[order]]
+
     def hosts(self) -> Array:
         """A number per host. Devices that name no host share one."""
         numbers = self._host_numbers

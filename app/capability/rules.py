@@ -77,3 +77,7 @@ class Rule(TensorRule):
     wrong: Sentence | None = Field(None, description="The device accepts the operator but computes it wrongly")
     verified: Flag | None = Field(None, description="A probe ran the operator and got the reference's result")
     kernel: Literal["tuned", "reference"] | None = Field(None, description="What a probe found behind the operator")
+
+    def conditions(self) -> dict[str, Any]:
+        """As JSON, without what a probe noted about the operator."""
+        return self.model_dump(mode="json", exclude_none=True, exclude={"verified", "kernel"})

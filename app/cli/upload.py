@@ -12,7 +12,7 @@ import typer
 from app.cli.files import check_folder_of, pairs, read_bytes, using
 from app.cli.output import AsJson, connect, emit, say
 from app.errors import Malformed, MusterError, NotFound, UnknownFormat
-from app.text import parse_json
+from app.text import decode, parse_json
 
 if TYPE_CHECKING:
     from app.client import Client
@@ -87,8 +87,6 @@ def _github_job() -> str | None:
 
 def _is_own_format(content: bytes) -> bool:
     """A damaged document counts too, so that its fault is reported and half of it is never imported."""
-    from app.text import decode
-
     with contextlib.suppress(Malformed):
         document = parse_json(content)
         return (

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
 from app.api.requests import Body, Number, PathName, Services
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
+from app.capability.rules import Rule
 from app.dashboard import charts
 from app.dashboard.pages import GUARDED_UPLOAD, Form, Viewer, go_to, render
 from app.errors import Invalid
@@ -22,9 +23,8 @@ _REVISIONS_SHOWN = 40
 _WORDS = {True: "yes", False: "no", None: "unknown"}
 
 
-def conditions(rule: Any) -> str:
-    stated = {key: value for key, value in rule.to_json().items() if key not in ("verified", "kernel")}
-    return "; ".join(f"{key} {json.dumps(value)}".replace('"', "") for key, value in stated.items())
+def conditions(rule: Rule) -> str:
+    return "; ".join(f"{key} {json.dumps(value)}".replace('"', "") for key, value in rule.conditions().items())
 
 
 @router.get("/devices/{name}")

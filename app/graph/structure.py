@@ -116,3 +116,9 @@ def closed(subgraph: Graph) -> Graph:
     """A subgraph as a graph of its own: what it reads from around it becomes its last inputs."""
     free = {name: replace(subgraph.operands[name], constant=False) for name in subgraph.free_names}
     return replace(subgraph, operands={**subgraph.operands, **free}, inputs=subgraph.inputs + subgraph.free_names)
+
+
+def handed_on(graph: Graph, operations: Sequence[Operation]) -> list[str]:
+    """What these operations write that the graph gives out, or that another operation reads."""
+    own, written = set(operations), (name for operation in operations for name in operation.writes)
+    return [name for name in written if name in graph.outputs or not own.issuperset(graph.consumers.get(name, ()))]

@@ -67,8 +67,7 @@ def _by_beam(problem: Problem, judge: Judge) -> bool:
             blend = (np.array(energies) + share * np.array(times)).tolist()
             judge.consider_assignment(problem, Beam(problem, blend, 1 + share).search(width))
     elif assignment is None or priced:
-        views = any(x.has_sub_tensors for x in problem.profiles) and problem.workload.can_be_view.any()
-        return adds_up and plain and not (beam.truncated or views or (priced and options.deadline_us))
+        return adds_up and plain and not (beam.truncated or problem.has_views or (priced and options.deadline_us))
     return False
 
 

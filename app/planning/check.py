@@ -7,7 +7,7 @@ from typing import Literal
 
 from app.capability.document import Source
 from app.graph.ir import Operation
-from app.graph.structure import part
+from app.graph.structure import handed_on, part
 from app.graph.work import peak_bytes
 from app.planning.options import Executor
 from app.planning.problem import Problem, Steps
@@ -80,10 +80,8 @@ def _validate(problem: Problem, steps: Steps) -> list[int]:
 
 
 def _bytes_needed(problem: Problem, operations: list[Operation]) -> int:
-    graph, own = problem.workload.graph, set(operations)
-    written = (name for operation in operations for name in operation.writes)
-    leaving = [name for name in written if name in graph.outputs or not own.issuperset(graph.consumers.get(name, ()))]
-    return peak_bytes(part(graph, operations, leaving))
+    graph = problem.workload.graph
+    return peak_bytes(part(graph, operations, handed_on(graph, operations)))
 
 
 class _Timeline:

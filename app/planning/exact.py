@@ -125,7 +125,7 @@ def search(problem: Problem, judge: Judge) -> bool:
     except _OutOfNodes:
         return False
     # Only some ways to cut an assignment into steps are tried, which is all that matters but for these.
-    views = any(profile.has_sub_tensors for profile in problem.profiles) and problem.workload.can_be_view.any()
+    views = problem.has_views
     if options.executor is Executor.PARALLEL:
         return not views and not (any(problem.launches) or options.max_steps) and (by_order or not options.deadline_us)
     return not views and not (

@@ -108,6 +108,10 @@ class Problem:
     def feasible(self) -> bool:
         return bool(np.isfinite(self.time_table).any(axis=1).all())
 
+    @cached_property
+    def has_views(self) -> bool:
+        return any(profile.has_sub_tensors for profile in self.profiles) and bool(self.workload.can_be_view.any())
+
     def optimistic(self) -> tuple[list[list[float]], list[list[float]]]:
         """Times and energies, with each Concat and Split that could be a view taken to be one."""
         viewers = [at for at, profile in enumerate(self.profiles) if profile.has_sub_tensors]

@@ -49,6 +49,12 @@ class Backend(Protocol):
         """A rising count of the energy used, where the hardware has one that can be read."""
 
 
+def kernel_kinds() -> dict[str, str | None]:
+    """Every operator, with the kind of kernel that Muster's own runtime has for it."""
+    names = {*standard_operators(), *(composite.counts_as for composite in COMPOSITES.values())}
+    return {op: kernel_kind(Operation("", op, (), ())) for op in sorted(names)}
+
+
 def cpu_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text(errors="replace").splitlines() if cpuinfo.exists() else []
@@ -71,8 +77,7 @@ class NumpyBackend:
         return Executable(graph, self._target, arithmetic)
 
     def operators(self) -> Mapping[str, str | None]:
-        names = {*standard_operators(), *(composite.counts_as for composite in COMPOSITES.values())}
-        return {op: kernel_kind(Operation("", op, (), ())) for op in sorted(names)}
+        return kernel_kinds()
 
     def joules(self) -> float | None:
         try:

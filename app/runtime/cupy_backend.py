@@ -16,13 +16,11 @@ import numpy as np
 
 from app import __version__
 from app.errors import MusterError, NotRunnable, RunFailed, TooLarge
-from app.graph.composites import COMPOSITES
-from app.graph.ir import Array, Graph, Operand, Operation
-from app.graph.operators import standard_operators
+from app.graph.ir import Array, Graph, Operand
 from app.runtime.arithmetic import Arithmetic
-from app.runtime.backend import Hardware, Prepared
+from app.runtime.backend import Hardware, Prepared, kernel_kinds
 from app.runtime.builder import Call, HostCall
-from app.runtime.executable import Executable, kernel_kind
+from app.runtime.executable import Executable
 from app.runtime.program import Cell, Program, Target, checkpoint, load, store
 from app.runtime.views import by_rows
 
@@ -301,8 +299,7 @@ class CupyBackend:
 
     def operators(self) -> Mapping[str, str | None]:
         """Reference code would run on the host anyway, so the planner had better put it there."""
-        names = {*standard_operators(), *(composite.counts_as for composite in COMPOSITES.values())}
-        tuned = {op for op in names if kernel_kind(Operation("", op, (), ())) == "tuned"}
+        tuned = {op for op, kind in kernel_kinds().items() if kind == "tuned"}
         return dict.fromkeys(sorted(tuned | _FOLDED), "tuned")
 
     def joules(self) -> float | None:

@@ -62,9 +62,9 @@ def shares(fleet: Fleet, selector: str) -> tuple[int, list[Share]]:
 
 def split(fleet: Fleet, selector: str, kind: str, key: str) -> dict[bool | None, list[Device]]:
     """The devices that have it, lack it, and do not say."""
-    test, order = _test(kind, key), fleet.order("name", lambda device: device.name)
+    test = _test(kind, key)
     groups: dict[bool | None, list[Device]] = {True: [], False: [], None: []}
-    for device in map(fleet.__getitem__, order[fleet.matching(selector)[order]].tolist()):
+    for device in map(fleet.__getitem__, fleet.by_name(selector).tolist()):
         if device.profile:
             groups[test(device.profile)].append(device)
     return groups

@@ -49,8 +49,7 @@ class Devices:
 
     def list(self, selector: str | None, limit: int, cursor: str | None) -> Page[DeviceInfo]:
         fleet = self._registry.fleet()
-        order = fleet.order("name", lambda device: device.name)
-        slots = order[fleet.matching(selector)[order]]
+        slots = fleet.by_name(selector)
         start = bisect.bisect_right(slots, cursor or "", key=lambda slot: fleet[slot].name)
         return page(self.describe([fleet[slot] for slot in slots[start : start + limit + 1]]), limit, lambda x: x.name)
 

@@ -8,7 +8,7 @@ from app.capability.device import Device
 from app.capability.document import FloatFlag, FloatingPoint
 from app.capability.fleet import Fleet
 from app.graph.ir import Graph
-from app.graph.structure import part
+from app.graph.structure import handed_on, part
 from app.graph.types import Precision
 from app.planning.answer import Plan
 from app.runtime.arithmetic import Arithmetic
@@ -54,14 +54,8 @@ def stages_of(shaped: Shaped, plan: Plan, fleet: Fleet, live: Collection[str], r
     graph, workload = shaped.graph, shaped.workload
     stages = []
     for step in plan.steps:
-        own = set(step.operations)
         operations = [graph.operations[workload.index[name]] for name in step.operations]
-        outputs = [
-            name
-            for operation in operations
-            for name in operation.writes
-            if name in graph.outputs or any(reader.name not in own for reader in graph.consumers.get(name, ()))
-        ]
+        outputs = handed_on(graph, operations)
         if step is plan.steps[-1]:  # Someone must hand back the outputs that no operation writes.
             outputs += [name for name in graph.outputs if name in graph.inputs or graph.operands[name].constant]
         imitated = None if step.device in live else arithmetic_of(fleet.find(step.device), relaxed)
