@@ -50,10 +50,10 @@ def environment(**settings):
 class Process:
     """A muster command in the background, with its output in a log."""
 
-    def __init__(self, folder, *arguments, prefix=(), **settings):
+    def __init__(self, folder, *arguments, prefix=(), program=MUSTER, **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.command = [*prefix, *MUSTER, *map(str, arguments)]
+        self.command = [*prefix, *program, *map(str, arguments)]
         self.settings = {"data_dir": self.folder / "data", **settings}
         self.process = None
 

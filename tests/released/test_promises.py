@@ -1,0 +1,94 @@
+"""Every release's programs keep working, and what it stored opens whole. `record.py` makes the folders beside this."""
+
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.released.contents import IDEMPOTENT_REQUEST, OBSERVED_US
+from tests.released.surface import surface
+from tests.support.documents import capabilities
+from tests.support.processes import Server, bearer
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+@every_release
+def test_all_that_was_offered_still_is(release, sqlite_server):
+    http = sqlite_server.http
+    today = surface(http.get("/openapi.json").json(), http.get("/metrics").text)
+    assert sorted(set((release / "surface.txt").read_text().splitlines()) - set(today)) == []
+
+
+@every_release
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_a_store_opens_whole(release, kind, tmp_path, request):
+    recorded = unpack(release / f"{kind}.zip", tmp_path)
+    script = (tmp_path / "store.sql").read_text()
+    url = new_database(kind, request)
+    if kind == "sqlite":
+        with closing(sqlite3.connect(tmp_path / "data" / "muster.db")) as connection:
+            connection.executescript(script)
+    else:
+        with psycopg.connect(url) as connection:
+            connection.execute(script)
+    with server_of(tmp_path, url) as server:
+        assert_whole(server, recorded)
+
+
+@every_release
+@pytest.mark.parametrize(("written_on", "restored_on"), [("sqlite", "postgres"), ("postgres", "sqlite")])
+def test_a_backup_restores_whole(release, written_on, restored_on, tmp_path, request):
+    recorded = unpack(release / f"{written_on}.zip", tmp_path)
+    url = new_database(restored_on, request)
+    server = server_of(tmp_path / "restored", url)
+    restored = server.cli("restore", tmp_path / "backup.zip", database_url=url)
+    assert restored.returncode == 0, restored.stderr
+    with server:
+        assert_whole(server, recorded)
+
+
+def unpack(recording, folder):
+    with zipfile.ZipFile(recording) as archive:
+        archive.extractall(folder)
+    return json.loads((folder / "answers.json").read_text())
+
+
+def new_database(kind, request):
+    return request.getfixturevalue("postgres").new_database() if kind == "postgres" else None
+
+
+def server_of(folder, url):
+    # The recorded runs must not expire, however old the release is.
+    return Server(folder, database_url=url, retention_days=36_500)
+
+
+def assert_whole(server, recorded):
+    for path, answer in recorded["answers"].items():
+        assert only_keys_of(answer, server.http.get(path).json()) == answer, path
+
+    first = next(answer for path, answer in recorded["answers"].items() if path.startswith("/v1/placements/"))
+    assert server.http.post("/v1/placements", **IDEMPOTENT_REQUEST).json()["id"] == first["id"]
+    assert server.client.place(model="scale", devices=["gpu"]).estimated_us == OBSERVED_US
+    (relu,) = server.client.support("npu", model="scale", version=1).operations
+    assert [reason.code for reason in relu.reasons] == ["KNOWN_WRONG"]
+    run = server.client.run({"x": [1, 2, 3]}, model="scale", require_worker=True, encoding="data").run
+    assert run.outputs["y"].data == [2, 4, 6]
+
+    uploaded = server.http.put("/v1/devices/gpu/capabilities", json=capabilities(), headers=bearer(recorded["token"]))
+    assert (uploaded.json()["revision"], uploaded.json()["comparedWith"]) == (3, 1)
+    assert server.add("gone", capabilities(2.0)).revision == 2
+
+
+def only_keys_of(old, new):
+    """`new`, without the keys that later releases added."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: only_keys_of(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [only_keys_of(*pair) for pair in zip(old, new, strict=True)]
+    return new
