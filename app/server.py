@@ -18,18 +18,18 @@ from fastapi import FastAPI
 
 from app import __version__
 from app.api import routes
+from app.cluster import launch
+from app.cluster.members import Cluster
+from app.cluster.tls import Authority
 from app.dashboard import routes as pages
-from app.dispatch import launch
-from app.dispatch.cluster import Cluster
-from app.dispatch.messages import Assignment
-from app.dispatch.tls import Authority
 from app.errors import Invalid, Unavailable, Unreachable
-from app.services.hub import Hub
-from app.services.runs import BEAT_SECONDS
+from app.services.container import Services
+from app.services.runs.driver import BEAT_SECONDS
 from app.settings import Settings
 from app.store.database import Database
 from app.store.files import Files
 from app.store.opening import open_store
+from app.worker.messages import WorkerConfig
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def create_app(settings: Settings) -> FastAPI:
         async with contextlib.AsyncExitStack() as stack:
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
             stack.callback(database.close)
-            app.state.hub = await _start(settings, database, files, stack)
+            app.state.services = await _start(settings, database, files, stack)
             yield
 
     app = FastAPI(
@@ -69,7 +69,7 @@ def create_app(settings: Settings) -> FastAPI:
     return app
 
 
-async def _start(settings: Settings, database: Database, files: Files, stack: contextlib.AsyncExitStack) -> Hub:
+async def _start(settings: Settings, database: Database, files: Files, stack: contextlib.AsyncExitStack) -> Services:
     authority = Authority(settings.authority_dir)
     credentials = authority.credentials("server")
     launch.configure()
@@ -83,36 +83,38 @@ async def _start(settings: Settings, database: Database, files: Files, stack: co
         cluster = Cluster(launch.address(settings.local_host, scheduler.port), credentials)
     await cluster.start()
     stack.push_async_callback(cluster.close)
-    assignments = _local_workers(settings)
-    hub = Hub(settings, database, files, cluster, authority, advertised, [each.name for each in assignments])
-    hub.tokens.ensure_admin(settings)
-    hub.runs.beat()
+    configs = _local_workers(settings)
+    services = Services(settings, database, files, cluster, authority, advertised, [each.name for each in configs])
+    services.tokens.ensure_admin(settings)
+    services.runs.beat()
 
     def begin(chore: Callable[[], Awaitable[None]], pause_seconds: Callable[[], float]) -> None:
         stack.push_async_callback(_stop, asyncio.create_task(_repeat(chore, pause_seconds)))
 
-    async def keep_worker(assignment: Assignment) -> None:
-        async with launch.worker(cluster.scheduler, credentials, assignment, settings.data_dir / "scratch") as nanny:
+    async def keep_worker(config: WorkerConfig) -> None:
+        async with launch.worker(cluster.scheduler, credentials, config, settings.data_dir / "scratch") as nanny:
             await nanny.finished()
 
-    for assignment in assignments:
-        begin(partial(keep_worker, assignment), lambda: 1)
-    stack.push_async_callback(hub.runs.close)
-    begin(hub.workers.tend, lambda: _STARTUP_POLL_SECONDS if hub.absent_workers() else _MEMBERSHIP_POLL_SECONDS)
-    begin(partial(hub.runs.tend, hub.placements.rebuild), lambda: BEAT_SECONDS)
-    begin(partial(asyncio.to_thread, hub.observations.flush), lambda: BEAT_SECONDS)
-    begin(partial(asyncio.to_thread, hub.upkeep.expire), lambda: _EXPIRY_SECONDS)
-    return hub
+    for config in configs:
+        begin(partial(keep_worker, config), lambda: 1)
+    stack.push_async_callback(services.runs.close)
+    begin(
+        services.workers.tend, lambda: _STARTUP_POLL_SECONDS if services.absent_workers() else _MEMBERSHIP_POLL_SECONDS
+    )
+    begin(partial(services.runs.tend, services.placements.rebuild), lambda: BEAT_SECONDS)
+    begin(partial(asyncio.to_thread, services.observations.flush), lambda: BEAT_SECONDS)
+    begin(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
+    return services
 
 
-def _local_workers(settings: Settings) -> list[Assignment]:
+def _local_workers(settings: Settings) -> list[WorkerConfig]:
     """Replicas that share a scheduler need names that differ."""
     host = socket.gethostname()
     prefix = re.sub(r"[^A-Za-z0-9.-]", "-", f"{host}-{settings.port}") if settings.scheduler else "local"
     backends = {str(number): "numpy" for number in range(settings.workers)}
     backends |= {x.lower().replace(":", "-"): x for x in settings.extra_workers.replace(",", " ").split()}
     limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
-    return [Assignment(f"{prefix}-{name}", host, x, *limits, shared=x == "numpy") for name, x in backends.items()]
+    return [WorkerConfig(f"{prefix}-{name}", host, x, *limits, shared=x == "numpy") for name, x in backends.items()]
 
 
 async def _stop(task: asyncio.Task[None]) -> None:
@@ -131,7 +133,7 @@ async def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: Callable[
         await asyncio.sleep(pause_seconds())
 
 
-def serve(settings: Settings, on_ready: Callable[[Hub], None]) -> None:
+def serve(settings: Settings, on_ready: Callable[[Services], None]) -> None:
     """Serves until a signal. `on_ready` runs in a thread once the local workers have joined."""
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
@@ -146,17 +148,17 @@ def serve(settings: Settings, on_ready: Callable[[Hub], None]) -> None:
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=75)
-    _Server(config, lambda: _when_ready(app.state.hub, on_ready)).run([listener])
+    _Server(config, lambda: _when_ready(app.state.services, on_ready)).run([listener])
 
 
-def _when_ready(hub: Hub, on_ready: Callable[[Hub], None]) -> None:
+def _when_ready(services: Services, on_ready: Callable[[Services], None]) -> None:
     give_up = time.monotonic() + 120
-    while hub.absent_workers() and time.monotonic() < give_up:
+    while services.absent_workers() and time.monotonic() < give_up:
         time.sleep(_STARTUP_POLL_SECONDS)
-    if absent := hub.absent_workers():
+    if absent := services.absent_workers():
         log.error("These local workers did not start: %s", ", ".join(absent))
     else:
-        on_ready(hub)
+        on_ready(services)
 
 
 class _Server(uvicorn.Server):

@@ -5,9 +5,9 @@ import statistics
 import tempfile
 from functools import partial
 
+from app.backends.table import open_backend
 from app.capability.changes import changes
-from app.probe.survey import probe
-from app.runtime.backends import open_backend
+from app.probe.full import probe
 from app.settings import Settings
 from benchmarks.support import CLASSIC, classic, inputs_for, own_models, table
 from tests.support.processes import Server

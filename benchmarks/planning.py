@@ -7,11 +7,11 @@ import threading
 
 import psutil
 
-from app.capability.fleet import Fleet
 from app.errors import NoDevice
-from app.planning.options import Options
+from app.fleet.snapshot import Fleet
+from app.planning.cost.workload import Workload
 from app.planning.place import place
-from app.planning.workload import Workload
+from app.schemas.plan_options import PlanOptions
 from benchmarks.support import CLASSIC, classic, inputs_for, median_ms, milliseconds, own_models, session, table
 from tests.support.documents import F16, F32, capabilities, device, graph, resolved
 from tests.support.processes import Server
@@ -36,10 +36,10 @@ def costs(name, content, inputs):
     ratios = {strategy: [] for strategy in STRATEGIES[1:]}
     for _ in range(20):
         fleet = Fleet.of(*(device(x["name"], x["capabilities"], x["type"]) for x in documents(rng, ops, 4)))
-        best = place(workload, fleet, Options()).estimated_us
+        best = place(workload, fleet, PlanOptions()).estimated_us
         for strategy, found in ratios.items() if best else ():
             try:
-                found.append(place(workload, fleet, Options(strategy=strategy)).estimated_us / best)
+                found.append(place(workload, fleet, PlanOptions(strategy=strategy)).estimated_us / best)
             except NoDevice:
                 continue
     return name, *(f"{statistics.geometric_mean(x):.2f} ({min(x):.2f} to {max(x):.1f})" for x in ratios.values() if x)

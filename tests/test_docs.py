@@ -13,10 +13,10 @@ from app.capability.document import Capabilities
 from app.capability.reasons import ReasonCode
 from app.capability.rules import Rule
 from app.cli.main import cli
+from app.engine.kernels import KERNELS
 from app.errors import FaultCode, error_classes
 from app.graph.composites import COMPOSITES
 from app.readers.tflite_operators import BUILTINS
-from app.runtime.kernels import KERNELS
 from app.schemas.placements import PlacementRequest
 from app.settings import Settings
 from tests.support.processes import Server, environment

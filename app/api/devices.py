@@ -6,7 +6,8 @@ from fastapi import APIRouter, Header, Query, Response
 
 from app.api import examples
 from app.api.problems import documented
-from app.api.requests import Body, Caller, Cursor, Limit, Number, PathName, Services, accepts, reply
+from app.api.requests import Body, Caller, Cursor, Limit, Number, PathName, ServicesDep, accepts, reply
+from app.base.text import parse_json
 from app.capability.document import Capabilities
 from app.schemas.common import Page
 from app.schemas.devices import (
@@ -19,16 +20,17 @@ from app.schemas.devices import (
     Upload,
     UploadOptions,
 )
-from app.text import parse_json
 
 router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404))
 _WRITES = documented(400, 403, 413)
 
 
 @router.get("")
-def list_devices(hub: Services, selector: str = "", limit: Limit = 100, cursor: Cursor = None) -> Page[DeviceInfo]:
+def list_devices(
+    services: ServicesDep, selector: str = "", limit: Limit = 100, cursor: Cursor = None
+) -> Page[DeviceInfo]:
     """By name. `selector` is a Kubernetes label selector, such as `lab=east,tier in (a,b)`."""
-    return hub.devices.list(selector, limit, cursor)
+    return services.devices.list(selector, limit, cursor)
 
 
 @router.post(
@@ -38,9 +40,9 @@ def list_devices(hub: Services, selector: str = "", limit: Limit = 100, cursor: 
         DeviceBatch, one={"devices": [{"name": "phone-gpu", **examples.DEVICE, "capabilities": examples.CAPABILITIES}]}
     ),
 )
-def register_devices(hub: Services, actor: Caller, body: Body) -> Page[DeviceInfo]:
+def register_devices(services: ServicesDep, actor: Caller, body: Body) -> Page[DeviceInfo]:
     """Registers or updates up to 1,000 devices with their capabilities: all, or none."""
-    return hub.devices.put_many(actor, DeviceBatch.parse(parse_json(body)))
+    return services.devices.put_many(actor, DeviceBatch.parse(parse_json(body)))
 
 
 @router.put(
@@ -49,20 +51,20 @@ def register_devices(hub: Services, actor: Caller, body: Body) -> Page[DeviceInf
     responses={201: {"model": DeviceInfo}, **_WRITES},
     openapi_extra=accepts(DeviceUpdate, gpu=examples.DEVICE),
 )
-def register_device(hub: Services, actor: Caller, name: PathName, body: Body) -> Response:
-    device, created = hub.devices.put(actor, name, DeviceUpdate.parse(parse_json(body)))
+def register_device(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> Response:
+    device, created = services.devices.put(actor, name, DeviceUpdate.parse(parse_json(body)))
     return reply(device, 201 if created else 200)
 
 
 @router.get("/{name}")
-def get_device(hub: Services, name: PathName) -> DeviceInfo:
-    return hub.devices.get(name)
+def get_device(services: ServicesDep, name: PathName) -> DeviceInfo:
+    return services.devices.get(name)
 
 
 @router.delete("/{name}", status_code=204, responses=documented(403))
-def remove_device(hub: Services, actor: Caller, name: PathName) -> None:
+def remove_device(services: ServicesDep, actor: Caller, name: PathName) -> None:
     """Its revisions are kept, and its numbering goes on if the name is registered again."""
-    hub.devices.remove(actor, name)
+    services.devices.remove(actor, name)
 
 
 def _tags(header: str | None) -> list[str] | None:
@@ -76,7 +78,7 @@ def _tags(header: str | None) -> list[str] | None:
     openapi_extra=accepts(Capabilities, gpu=examples.CAPABILITIES),
 )
 def upload_capabilities(
-    hub: Services,
+    services: ServicesDep,
     actor: Caller,
     name: PathName,
     body: Body,
@@ -85,15 +87,18 @@ def upload_capabilities(
 ) -> Response:
     """Stores an immutable revision. A document identical to the current one makes no new revision."""
     document = Capabilities.parse(parse_json(body))
-    upload = hub.capabilities.upload(actor, name, lambda _: document, options, _tags(if_match))
+    upload = services.capabilities.upload(actor, name, lambda _: document, options, _tags(if_match))
     return reply(upload, headers=None if options.dry_run else {"ETag": f'"{upload.revision}"'})
 
 
 @router.get("/{name}/capabilities", response_model=Revision, responses={304: {"description": "Not modified"}})
 def get_capabilities(
-    hub: Services, name: PathName, revision: Number = None, if_none_match: Annotated[str | None, Header()] = None
+    services: ServicesDep,
+    name: PathName,
+    revision: Number = None,
+    if_none_match: Annotated[str | None, Header()] = None,
 ) -> Response:
-    found = hub.capabilities.get(name, revision)
+    found = services.capabilities.get(name, revision)
     headers = {"ETag": f'"{found.revision}"'}
     if str(found.revision) in (_tags(if_none_match) or ()):
         return Response(status_code=304, headers=headers)
@@ -101,17 +106,19 @@ def get_capabilities(
 
 
 @router.get("/{name}/revisions")
-def list_revisions(hub: Services, name: PathName, limit: Limit = 100, cursor: Cursor = None) -> Page[RevisionInfo]:
+def list_revisions(
+    services: ServicesDep, name: PathName, limit: Limit = 100, cursor: Cursor = None
+) -> Page[RevisionInfo]:
     """Newest first."""
-    return hub.capabilities.history(name, limit, cursor)
+    return services.capabilities.history(name, limit, cursor)
 
 
 @router.put("/{name}/quarantine", responses=_WRITES, openapi_extra=accepts(Quarantine, hot={"reason": "Overheats"}))
-def quarantine_device(hub: Services, actor: Caller, name: PathName, body: Body) -> DeviceInfo:
+def quarantine_device(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> DeviceInfo:
     """Takes it out of placement, with a reason that refusals repeat."""
-    return hub.devices.quarantine(actor, name, Quarantine.parse(parse_json(body)).reason)
+    return services.devices.quarantine(actor, name, Quarantine.parse(parse_json(body)).reason)
 
 
 @router.delete("/{name}/quarantine", responses=documented(403))
-def release_device(hub: Services, actor: Caller, name: PathName) -> DeviceInfo:
-    return hub.devices.quarantine(actor, name, None)
+def release_device(services: ServicesDep, actor: Caller, name: PathName) -> DeviceInfo:
+    return services.devices.quarantine(actor, name, None)

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 
 from app import __version__
 from app.api.problems import documented
-from app.api.requests import Caller, Cursor, Limit, QueryName, Services, caller
+from app.api.requests import Caller, Cursor, Limit, QueryName, ServicesDep, caller
 from app.schemas.common import AuditEntry, Health, Page
 
 router = APIRouter(tags=["health"])
@@ -17,23 +17,23 @@ async def alive() -> Health:
 
 
 @router.get("/readyz", responses=documented(503))
-def ready(hub: Services) -> Health:
+def ready(services: ServicesDep) -> Health:
     """The store answers, and the local workers have joined."""
-    hub.check_ready()
+    services.check_ready()
     return Health(status="ready", version=__version__)
 
 
 @router.get(
     "/metrics", dependencies=[Depends(caller)], response_class=PlainTextResponse, responses=documented(401, 429, 503)
 )
-def metrics(hub: Services) -> bytes:
+def metrics(services: ServicesDep) -> bytes:
     """For Prometheus, with any token."""
-    return hub.metrics.exposition(hub.registry.fleet(), hub.cluster.loads(), hub.runs.unfinished)
+    return services.metrics.exposition(services.fleet_cache.fleet(), services.cluster.loads(), services.runs.unfinished)
 
 
 @router.get("/v1/audit", responses=documented(401, 403, 422, 429, 503))
 def audit_trail(
-    hub: Services, actor: Caller, subject: QueryName = None, limit: Limit = 100, cursor: Cursor = None
+    services: ServicesDep, actor: Caller, subject: QueryName = None, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[AuditEntry]:
     """Who changed what, newest first."""
-    return hub.upkeep.audit(actor, limit, cursor, subject)
+    return services.upkeep.audit(actor, limit, cursor, subject)

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from app import __version__
 from app.api import inference_codec as codec
-from app.api.requests import ACCEPTS_FILE, Services, bearer_of, caller, hub_of, read_body
-from app.documents import NAME_PATTERN
+from app.api.requests import ACCEPTS_FILE, ServicesDep, bearer_of, caller, read_body, services_of
+from app.base.documents import NAME_PATTERN
 from app.errors import NotFound, error_for
 from app.schemas.models import ModelInfo, TensorInfo
 from app.schemas.placements import PlacementRequest
@@ -31,7 +31,7 @@ def _identity(request: Request) -> tuple[str, int | None]:
 
 
 def _model(request: Request) -> ModelInfo:
-    return hub_of(request).models.get(*_identity(request))
+    return services_of(request).models.get(*_identity(request))
 
 
 def _on_models(method: str, suffix: str = "", extra: dict[str, Any] | None = None, **options: Any) -> Callable[[F], F]:
@@ -63,7 +63,7 @@ async def server_live() -> Response:
 async def infer(request: Request) -> Response:
     """Placement options travel as `parameters`, and the reply's `parameters` name the device."""
     # FastAPI's dependencies would cost as much as running a small model does.
-    hub, actor, (name, version) = hub_of(request), await bearer_of(request), _identity(request)
+    services, actor, (name, version) = services_of(request), await bearer_of(request), _identity(request)
     body, key = await read_body(request), request.headers.get("idempotency-key")
 
     def decode() -> tuple[codec.Inference, PlacementRequest]:
@@ -73,14 +73,14 @@ async def infer(request: Request) -> Response:
         )
 
     asked, wanted = decode() if len(body) < _SMALL_BYTES else await asyncio.to_thread(decode)
-    accepted = None if key else hub.placements.at_once(actor, wanted)
+    accepted = None if key else services.placements.at_once(actor, wanted)
     placement, run, job = accepted or await asyncio.to_thread(
-        hub.placements.place, actor, wanted, key, body, reuse=True
+        services.placements.place, actor, wanted, key, body, reuse=True
     )
     assert run is not None
     if job is not None:
-        hub.runs.start(job)
-    run, outputs = await hub.runs.wait(run.id)
+        services.runs.start(job)
+    run, outputs = await services.runs.wait(run.id)
     if run.error:
         raise error_for(run.error.code, run.error.detail)
     about: dict[str, Any] = {"device": run.steps[-1].device if run.fallbacks else placement.device, "run": run.id}
@@ -98,8 +98,8 @@ async def infer(request: Request) -> Response:
 
 
 @router.get("/health/ready")
-def server_ready(hub: Services) -> Response:
-    hub.check_ready()
+def server_ready(services: ServicesDep) -> Response:
+    services.check_ready()
     return Response()
 
 
@@ -116,19 +116,19 @@ def _described(tensor: TensorInfo) -> dict[str, Any]:
 @_on_models("GET", dependencies=_CLOSED)
 def model_metadata(request: Request) -> dict[str, Any]:
     model = _model(request)
-    versions = [str(each.version) for each in reversed(hub_of(request).models.versions(model.name, 1000).items)]
+    versions = [str(each.version) for each in reversed(services_of(request).models.versions(model.name, 1000).items)]
     sides = {"inputs": list(map(_described, model.inputs)), "outputs": list(map(_described, model.outputs))}
     return {"name": model.name, "versions": versions, "platform": model.format, **sides}
 
 
 @_on_models("GET", "/ready", dependencies=_CLOSED)
 def model_ready(request: Request) -> Response:
-    return Response(status_code=200 if not _model(request).unrunnable and hub_of(request).cluster.loads() else 400)
+    return Response(status_code=200 if not _model(request).unrunnable and services_of(request).cluster.loads() else 400)
 
 
 @router.post("/repository/index", dependencies=_CLOSED)
-def repository_index(hub: Services) -> list[dict[str, str]]:
-    models = hub.models.list(10_000).items
+def repository_index(services: ServicesDep) -> list[dict[str, str]]:
+    models = services.models.list(10_000).items
     return [
         {"name": x.name, "version": str(x.version), "state": "UNAVAILABLE" if x.unrunnable else "READY"} for x in models
     ]

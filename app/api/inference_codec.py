@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from app.base.text import parse_json
 from app.errors import Invalid, Malformed, suggestion
 from app.graph import tensors
 from app.graph.ir import Array
-from app.text import parse_json
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in tensors.DTYPES}

@@ -5,19 +5,19 @@ import asyncio
 from fastapi import APIRouter, Request, Response
 
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, Services, chunks, reply
+from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, ServicesDep, chunks, reply
 from app.schemas.common import Page
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
-from app.services.hub import Hub
+from app.services.container import Services
 
 router = APIRouter(prefix="/models", tags=["models"], responses=documented(404))
 
 
 @router.get("")
-def list_models(hub: Services, limit: Limit = 100, cursor: Cursor = None) -> Page[ModelInfo]:
+def list_models(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None) -> Page[ModelInfo]:
     """The latest version of each, by name."""
-    return hub.models.list(limit, cursor)
+    return services.models.list(limit, cursor)
 
 
 @router.put(
@@ -26,32 +26,32 @@ def list_models(hub: Services, limit: Limit = 100, cursor: Cursor = None) -> Pag
     responses={201: {"model": ModelInfo}, **documented(400, 403, 413)},
     openapi_extra=ACCEPTS_FILE,
 )
-async def store_model(hub: Services, actor: Caller, name: PathName, request: Request) -> Response:
+async def store_model(services: ServicesDep, actor: Caller, name: PathName, request: Request) -> Response:
     """The body is an ONNX file, a TFLite file or a JSON graph. New content makes a new version."""
-    model, created = await receive_model(hub, actor, name, request)
+    model, created = await receive_model(services, actor, name, request)
     return reply(model, 201 if created else 200)
 
 
-async def receive_model(hub: Hub, actor: TokenInfo, name: str, request: Request) -> tuple[ModelInfo, bool]:
+async def receive_model(services: Services, actor: TokenInfo, name: str, request: Request) -> tuple[ModelInfo, bool]:
     """The body goes straight to a file, however large it is."""
-    with hub.models.incoming(actor) as incoming:
-        async for chunk in chunks(request, hub.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
+    with services.models.incoming(actor) as incoming:
+        async for chunk in chunks(request, services.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
             await asyncio.to_thread(incoming.write, chunk)
-        return await asyncio.to_thread(hub.models.put, actor, name, incoming)
+        return await asyncio.to_thread(services.models.put, actor, name, incoming)
 
 
 @router.get("/{name}")
-def get_model(hub: Services, name: PathName, version: Number = None) -> ModelInfo:
-    return hub.models.get(name, version)
+def get_model(services: ServicesDep, name: PathName, version: Number = None) -> ModelInfo:
+    return services.models.get(name, version)
 
 
 @router.get("/{name}/versions")
-def list_versions(hub: Services, name: PathName, limit: Limit = 100, cursor: Cursor = None) -> Page[ModelInfo]:
+def list_versions(services: ServicesDep, name: PathName, limit: Limit = 100, cursor: Cursor = None) -> Page[ModelInfo]:
     """Newest first."""
-    return hub.models.versions(name, limit, cursor)
+    return services.models.versions(name, limit, cursor)
 
 
 @router.delete("/{name}", status_code=204, responses=documented(403))
-def remove_model(hub: Services, actor: Caller, name: PathName) -> None:
+def remove_model(services: ServicesDep, actor: Caller, name: PathName) -> None:
     """Removes every version."""
-    hub.models.remove(actor, name)
+    services.models.remove(actor, name)

@@ -7,7 +7,7 @@ import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.logs import request_id
+from app.base.logs import request_id
 
 log = logging.getLogger("app.requests")
 
@@ -46,7 +46,7 @@ class Observing:
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:
-    metrics, route = scope["app"].state.hub.metrics, getattr(scope.get("route"), "name", "unmatched")
+    metrics, route = scope["app"].state.services.metrics, getattr(scope.get("route"), "name", "unmatched")
     metrics.requests.labels(scope["method"] if scope["method"] in _METHODS else "OTHER", route, status).inc()
     metrics.latency.labels(route).observe(seconds)
     if status >= 400 or not scope["path"].startswith(_PROBES):

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from app import errors
-from app.documents import in_words
+from app.base.documents import in_words
 from app.errors import Fault, FaultCode, MusterError, pointer
 
 MEDIA_TYPE = "application/problem+json"

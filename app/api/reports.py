@@ -5,18 +5,20 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Body, Caller, PathName, Services, accepts
+from app.api.requests import ACCEPTS_FILE, Body, Caller, PathName, ServicesDep, accepts
+from app.base.text import parse_json
 from app.schemas.devices import Baseline, Comparison, Import, ImportOptions, ObservationRequest, RevisionInfo
-from app.text import parse_json
 
 router = APIRouter(tags=["reports"], responses=documented(400, 403, 404, 413))
 _REFERENCE = r"^[A-Za-z0-9._-]{1,128}(@[0-9]{1,9})?$"
 
 
 @router.post("/imports", openapi_extra=ACCEPTS_FILE)
-def import_report(hub: Services, actor: Caller, body: Body, options: Annotated[ImportOptions, Query()]) -> Import:
+def import_report(
+    services: ServicesDep, actor: Caller, body: Body, options: Annotated[ImportOptions, Query()]
+) -> Import:
     """The body is a device report as some tool wrote it. It is stored only with `host` or `device`."""
-    return hub.imports.take(actor, body, options)
+    return services.imports.take(actor, body, options)
 
 
 @router.post(
@@ -28,37 +30,37 @@ def import_report(hub: Services, actor: Caller, body: Body, options: Annotated[I
         verdict={"op": "Pad", "wrong": "zeros"},
     ),
 )
-def observe(hub: Services, actor: Caller, name: PathName, body: Body) -> None:
+def observe(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> None:
     """Records a model's times, or a verdict on a model or an operator, for the device's current driver version."""
-    hub.imports.observe(actor, name, ObservationRequest.parse(parse_json(body)))
+    services.imports.observe(actor, name, ObservationRequest.parse(parse_json(body)))
 
 
 @router.put("/devices/{name}/baseline", status_code=204, openapi_extra=accepts(Baseline, pin={"revision": 1}))
-def pin_baseline(hub: Services, actor: Caller, name: PathName, body: Body) -> None:
+def pin_baseline(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> None:
     """Uploads are compared with this revision, so that slow drift is caught."""
-    hub.capabilities.pin(actor, name, Baseline.parse(parse_json(body)).revision)
+    services.capabilities.pin(actor, name, Baseline.parse(parse_json(body)).revision)
 
 
 @router.delete("/devices/{name}/baseline", status_code=204)
-def unpin_baseline(hub: Services, actor: Caller, name: PathName) -> None:
+def unpin_baseline(services: ServicesDep, actor: Caller, name: PathName) -> None:
     """Each upload is compared with the revision before it."""
-    hub.capabilities.pin(actor, name, None)
+    services.capabilities.pin(actor, name, None)
 
 
 @router.post("/devices/{name}/revisions/{revision}/accept")
 def accept_revision(
-    hub: Services, actor: Caller, name: PathName, revision: Annotated[int, Path(ge=1, lt=2**31)]
+    services: ServicesDep, actor: Caller, name: PathName, revision: Annotated[int, Path(ge=1, lt=2**31)]
 ) -> RevisionInfo:
     """Its regressions stop counting, and a pinned baseline moves to it."""
-    return hub.capabilities.accept(actor, name, revision)
+    return services.capabilities.accept(actor, name, revision)
 
 
 @router.get("/comparisons")
 def compare(
-    hub: Services,
+    services: ServicesDep,
     first: Annotated[str, Query(alias="from", pattern=_REFERENCE)],
     to: Annotated[str, Query(pattern=_REFERENCE)],
     threshold: Annotated[float | None, Query(ge=0, le=100)] = None,
 ) -> Comparison:
     """Any two devices or revisions, each as NAME or NAME@REVISION."""
-    return hub.capabilities.compare(first, to, threshold)
+    return services.capabilities.compare(first, to, threshold)

@@ -9,35 +9,35 @@ from fastapi import Depends, Path, Query, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
-from app.documents import NAME_PATTERN, NAME_RULE, Document
+from app.base.documents import NAME_PATTERN, NAME_RULE, Document
 from app.errors import Malformed, TooLarge, Unauthenticated
 from app.schemas.tokens import TokenInfo
-from app.services.hub import Hub
+from app.services.container import Services
 
 _INFLATED_PIECE_BYTES = 2**20
 _bearer = HTTPBearer(auto_error=False)
 BODY_MODELS: list[type[Document]] = []
 
 
-def hub_of(request: Request) -> Hub:
-    hub: Hub = request.app.state.hub
-    return hub
+def services_of(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
 
 
-async def _hub(request: Request) -> Hub:
-    return hub_of(request)
+async def _services(request: Request) -> Services:
+    return services_of(request)
 
 
 async def authenticate(request: Request, secret: str | None) -> TokenInfo:
     if not secret:
         raise Unauthenticated("Send the header 'Authorization: Bearer TOKEN'. The CLI takes it from MUSTER_TOKEN.")
-    tokens = hub_of(request).tokens
+    tokens = services_of(request).tokens
     return admitted(request, tokens.remembered(secret) or await asyncio.to_thread(tokens.authenticate, secret))
 
 
 def admitted(request: Request, actor: TokenInfo) -> TokenInfo:
     request.scope["actor"] = actor.name
-    hub_of(request).tokens.count_request(actor)
+    services_of(request).tokens.count_request(actor)
     return actor
 
 
@@ -89,7 +89,7 @@ async def _inflated(request: Request, limit_bytes: int, too_large: TooLarge) -> 
 
 async def read_body(request: Request) -> bytes:
     """Whatever the content type says: `curl --data-binary` calls everything a form."""
-    limit = hub_of(request).settings.max_body_bytes
+    limit = services_of(request).settings.max_body_bytes
     return b"".join([chunk async for chunk in chunks(request, limit, "MUSTER_MAX_BODY_BYTES")])
 
 
@@ -113,7 +113,7 @@ def reply(answer: BaseModel, status: int = 200, headers: dict[str, str] | None =
     return Response(answer.model_dump_json(), status, headers, "application/json")
 
 
-Services = Annotated[Hub, Depends(_hub)]
+ServicesDep = Annotated[Services, Depends(_services)]
 Caller = Annotated[TokenInfo, Depends(caller)]
 Body = Annotated[bytes, Depends(read_body)]
 PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE)]

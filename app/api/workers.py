@@ -3,21 +3,21 @@
 from fastapi import APIRouter
 
 from app.api.problems import documented
-from app.api.requests import Body, Caller, Cursor, Limit, Services, accepts
+from app.api.requests import Body, Caller, Cursor, Limit, ServicesDep, accepts
+from app.base.text import parse_json
 from app.schemas.common import Page
 from app.schemas.devices import JoinRequest, Ticket, WorkerInfo
-from app.text import parse_json
 
 router = APIRouter(prefix="/workers", tags=["workers"])
 
 
 @router.get("")
-def list_workers(hub: Services, limit: Limit = 100, cursor: Cursor = None) -> Page[WorkerInfo]:
+def list_workers(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None) -> Page[WorkerInfo]:
     """Those that are live and that this replica can reach."""
-    return hub.workers.list(limit, cursor)
+    return services.workers.list(limit, cursor)
 
 
 @router.post("/join", responses=documented(400, 403, 409, 413), openapi_extra=accepts(JoinRequest))
-def join_cluster(hub: Services, actor: Caller, body: Body) -> Ticket:
+def join_cluster(services: ServicesDep, actor: Caller, body: Body) -> Ticket:
     """Signs a worker's key. A member of the cluster can run code on every other member, this server included."""
-    return hub.workers.join(actor, JoinRequest.parse(parse_json(body)))
+    return services.workers.join(actor, JoinRequest.parse(parse_json(body)))

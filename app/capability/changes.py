@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from app.capability.device import ROWS
+from app.base.documents import ResponseModel
 from app.capability.document import FLT_MAX, Capabilities, FloatFlag, FloatingPoint, PerformanceInfo, as_float32
-from app.documents import Answer
+from app.capability.index import ROWS
 from app.graph.types import OperandType, Precision
 
 # Below this, a timer's own noise is as large as the figure.
 _LEAST_COMPARED_US = 5.0
 
 
-class Change(Answer):
+class Change(ResponseModel):
     # driver, performance, energy, timing, transfer, launch, precision, flag, operator or setting.
     kind: str
     subject: str

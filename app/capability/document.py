@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
 
-from app.capability.profiles import PROFILES
+from app.base.documents import Amount, Choice, Count, Document, Finding, Flag, Name, Text, refuse, validate_with
+from app.capability.presets import PRESETS
 from app.capability.rules import OperatorName, Rule
-from app.documents import Amount, Choice, Count, Document, Finding, Flag, Name, Text, refuse, validate_with
 from app.errors import FaultCode
 from app.graph.names import canonical_operator
 from app.graph.types import Layout, OperandType, Precision, TypeName
@@ -182,13 +182,13 @@ class Capabilities(Document):
     @classmethod
     def _from_profile(cls, value: Any) -> Any:
         """The rules are copied, so that a stored revision never changes with a later release's profile."""
-        if not isinstance(value, dict) or str(value.get("profile")).lower() not in PROFILES:
+        if not isinstance(value, dict) or str(value.get("profile")).lower() not in PRESETS:
             return value
         name, own = value["profile"].lower(), value.get("operations") or {}
         if not isinstance(own, dict):
             return value
         replaced = set(map(canonical_operator, own))
-        rules = {op: rule for op, rule in PROFILES[name].items() if op not in replaced} | own
+        rules = {op: rule for op, rule in PRESETS[name].items() if op not in replaced} | own
         return {**value, "profile": name, "operations": {op: rule for op, rule in rules.items() if rule is not None}}
 
     @field_validator("operand_performance", mode="wrap")

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from pydantic import Field
 
-from app.documents import Answer
+from app.base.documents import ResponseModel
 
 _NAMES_SHOWN = 20
 
@@ -32,7 +32,7 @@ class ReasonCode(StrEnum):
     NO_ALTERNATIVE = "NO_ALTERNATIVE"
 
 
-class Reason(Answer):
+class Reason(ResponseModel):
     code: str
     detail: str
     needed: str | None = None

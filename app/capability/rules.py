@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
-from app.documents import Count, Document, Flag, Sentence, refuse
+from app.base.documents import Count, Document, Flag, Sentence, refuse
 from app.errors import FaultCode
 from app.graph.names import canonical_operator, unknown_operator_hint
 from app.graph.types import TypeName

@@ -18,7 +18,7 @@ from app.graph.operators import attribute
 from app.graph.types import OperandType
 
 
-class Form(IntEnum):
+class ComputeMode(IntEnum):
     """How a device takes an operation."""
 
     REFUSED = 0
@@ -29,10 +29,16 @@ class Form(IntEnum):
     NARROWED = 3
 
 
-RETYPED: dict[Form, dict[OperandType | None, OperandType]] = {
-    Form.NATIVE: {},
-    Form.WIDENED: {OperandType.TENSOR_FLOAT16: OperandType.TENSOR_FLOAT32, OperandType.FLOAT16: OperandType.FLOAT32},
-    Form.NARROWED: {OperandType.TENSOR_FLOAT32: OperandType.TENSOR_FLOAT16, OperandType.FLOAT32: OperandType.FLOAT16},
+RETYPED: dict[ComputeMode, dict[OperandType | None, OperandType]] = {
+    ComputeMode.NATIVE: {},
+    ComputeMode.WIDENED: {
+        OperandType.TENSOR_FLOAT16: OperandType.TENSOR_FLOAT32,
+        OperandType.FLOAT16: OperandType.FLOAT32,
+    },
+    ComputeMode.NARROWED: {
+        OperandType.TENSOR_FLOAT32: OperandType.TENSOR_FLOAT16,
+        OperandType.FLOAT32: OperandType.FLOAT16,
+    },
 }
 _ANYTHING = Rule()
 
@@ -68,23 +74,25 @@ def _shared_rule(rule: Rule) -> Rule:
 
 
 @dataclass(eq=False)
-class Question:
+class SupportCheck:
     """One operation, to be put to many devices. It remembers what each rule said of it."""
 
     operation: Operation
     graph: Graph
-    _answers: dict[tuple[int, Form], tuple[Rule, list[Reason]]] = field(default_factory=dict)
+    _answers: dict[tuple[int, ComputeMode], tuple[Rule, list[Reason]]] = field(default_factory=dict)
 
-    def form_on(self, support: Support, relaxed: bool) -> Form:
+    def form_on(self, support: Support, relaxed: bool) -> ComputeMode:
         for form in self._forms:
-            if (relaxed or form is not Form.NARROWED) and next(self._refusals(support, form, relaxed), None) is None:
+            if (relaxed or form is not ComputeMode.NARROWED) and next(
+                self._refusals(support, form, relaxed), None
+            ) is None:
                 return form
-        return Form.REFUSED
+        return ComputeMode.REFUSED
 
     def reasons(self, support: Support, relaxed: bool) -> list[Reason]:
         if self.form_on(support, relaxed):
             return []
-        return list({reason.detail: reason for reason in self._refusals(support, Form.NATIVE, relaxed)}.values())
+        return list({reason.detail: reason for reason in self._refusals(support, ComputeMode.NATIVE, relaxed)}.values())
 
     @cached_property
     def _tensors(self) -> list[tuple[str, Operand]]:
@@ -96,11 +104,11 @@ class Question:
         return sorted({operand.type for _, operand in self._tensors if operand.type is not None})
 
     @cached_property
-    def _forms(self) -> list[Form]:
+    def _forms(self) -> list[ComputeMode]:
         return [form for form, changes in RETYPED.items() if not changes or changes.keys() & set(self._types)]
 
     @cached_property
-    def _precisions(self) -> dict[Form, list[Any]]:
+    def _precisions(self) -> dict[ComputeMode, list[Any]]:
         found = {form: {RETYPED[form].get(kind, kind).precision for kind in self._types} for form in self._forms}
         return {form: sorted(filter(None, precisions)) for form, precisions in found.items()}
 
@@ -117,8 +125,8 @@ class Question:
         return facts_of(self.operation, self.graph)
 
     @cached_property
-    def _inner(self) -> list["Question"]:
-        return [Question(x, graph) for graph in self.operation.subgraphs.values() for x in graph.operations]
+    def _inner(self) -> list["SupportCheck"]:
+        return [SupportCheck(x, graph) for graph in self.operation.subgraphs.values() for x in graph.operations]
 
     @cached_property
     def _unlisted(self) -> Reason:
@@ -131,7 +139,7 @@ class Question:
         """A device that lists no operators runs all that are standard, but no vendor's own."""
         return _ANYTHING if is_known(self.operation) else None
 
-    def _refusals(self, support: Support, form: Form, relaxed: bool) -> Iterator[Reason]:
+    def _refusals(self, support: Support, form: ComputeMode, relaxed: bool) -> Iterator[Reason]:
         op, rules = self.operation.op, support.operations
         rule = self._assumed if rules is None else rules.get(self.operation.definition) or rules.get(op)
         if rule is None:
@@ -155,7 +163,7 @@ class Question:
             for reason in inner.reasons(support, relaxed):
                 yield reason.model_copy(update={"detail": f"Inside {op}, {reason.detail}"})
 
-    def _broken(self, rule: Rule, form: Form) -> Iterator[Reason]:
+    def _broken(self, rule: Rule, form: ComputeMode) -> Iterator[Reason]:
         operation, op = self.operation, self.operation.op
         if rule.wrong:
             yield Reason(code=ReasonCode.KNOWN_WRONG, detail=f"{op} gives wrong results: {rule.wrong}", op=op)
@@ -180,7 +188,7 @@ class Question:
         defaults = composite.expansion.__kwdefaults__ if composite else None
         return attribute(self.operation, key, (defaults or {}).get(key))
 
-    def _broken_tensors(self, rule: Rule, form: Form) -> Iterator[Reason]:
+    def _broken_tensors(self, rule: Rule, form: ComputeMode) -> Iterator[Reason]:
         op, first = self.operation.op, self._tensors[0][0]
         constants = {f"input {at}" for at in rule.constant_inputs or ()}
         for place, operand in self._tensors:

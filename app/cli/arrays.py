@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from app.base.text import parse_json
 from app.cli.files import read_bytes, using
 from app.cli.output import say
 from app.errors import Invalid
@@ -14,7 +15,6 @@ from app.graph.codec import is_float
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
 from app.schemas.models import ModelInfo
-from app.text import parse_json
 
 
 def read_inputs(arguments: Sequence[str], model: ModelInfo) -> dict[str, Array]:

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from app.base.extras import require
+from app.base.units import counted
 from app.cli.files import using
 from app.cli.output import say, working
 from app.cli.serve import DataDir
-from app.extras import require
-from app.units import counted
 
 Archive = Annotated[Path, typer.Argument(help="A zip file.")]
 

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from app.base.extras import require
 from app.cli.probe import USUAL_SECONDS, Backend, measure
-from app.extras import require
 
 
 def worker(
@@ -24,23 +24,23 @@ def worker(
 ) -> None:
     """Probe this machine, join a server and take work. SIGTERM lets the current step finish."""
     require("worker")
-    from app import logs
+    from app.backends.table import open_backend
+    from app.base import logs
     from app.client import Client
-    from app.dispatch.messages import Assignment
-    from app.remote import RemoteWorker
-    from app.runtime.backends import open_backend
+    from app.cluster.remote import RemoteWorker
     from app.settings import Settings
+    from app.worker.messages import WorkerConfig
 
     settings, host = Settings.load(), socket.gethostname()
     logs.configure(settings.log_level)
     limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
     name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", f"{host}-{backend}".lower())
-    assignment = Assignment(name, host, backend, *limits, shared=shared and backend.lower() == "numpy")
+    config = WorkerConfig(name, host, backend, *limits, shared=shared and backend.lower() == "numpy")
     hardware = open_backend(backend, settings.worker_threads).hardware
     probe = None if quick else partial(measure, backend, USUAL_SECONDS)
     with Client(url, token) as client:
         asyncio.run(
-            RemoteWorker(client, assignment, hardware, settings.data_dir / "scratch", (listen, port), probe).serve()
+            RemoteWorker(client, config, hardware, settings.data_dir / "scratch", (listen, port), probe).serve()
         )
 
 
@@ -50,9 +50,9 @@ def scheduler(
 ) -> None:
     """Run the Dask scheduler that several replicas share. It needs their MUSTER_CLUSTER_DIR."""
     require("worker")
-    from app import logs
-    from app.dispatch import launch
-    from app.dispatch.tls import Authority
+    from app.base import logs
+    from app.cluster import launch
+    from app.cluster.tls import Authority
     from app.settings import Settings
 
     settings = Settings.load()

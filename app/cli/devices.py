@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.base.text import printable
 from app.cli.output import AsJson, connect, print_json, say, table
 from app.errors import Invalid
-from app.text import printable
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities

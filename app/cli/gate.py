@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
+from app.base.text import printable
 from app.schemas.devices import Upload
-from app.text import printable
 
 _IMPROVEMENTS_SHOWN = 15
 

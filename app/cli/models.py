@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.base.units import counted, size
 from app.cli.files import name_from, upload_model
 from app.cli.output import AsJson, connect, print_json, say, table
-from app.units import counted, size
 
 if TYPE_CHECKING:
     from app.schemas.models import ModelInfo

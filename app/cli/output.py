@@ -10,8 +10,8 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from app.base.text import printable
 from app.errors import MusterError
-from app.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from app.base.units import counted, duration
 from app.capability.reasons import Reason
 from app.cli.output import say, table
 from app.graph.ir import Array
 from app.graph.tensors import to_values
-from app.planning.answer import Estimated
 from app.schemas.placements import Placement, Ranking, Run
-from app.units import counted, duration
+from app.schemas.plans import Estimated
 
 _ROWS_SHOWN = 12
 _REASONS_SHOWN = 3

@@ -21,8 +21,8 @@ USUAL_SECONDS = 45
 def measure(backend: str, seconds: float) -> "Capabilities":
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    from app.probe.survey import probe
-    from app.runtime.backends import open_backend
+    from app.backends.table import open_backend
+    from app.probe.full import probe
     from app.settings import Settings
 
     opener = partial(open_backend, backend, Settings.load().worker_threads)

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from app.base.extras import require
 from app.cli.output import report_error, say
 from app.errors import MusterError
-from app.extras import require
 
 if TYPE_CHECKING:
-    from app.services.hub import Hub
+    from app.services.container import Services
 
 Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
 Port = Annotated[int | None, typer.Option(help="The port to listen on. [default: 8470]")]
@@ -30,9 +30,10 @@ def demo(host: Host = None, port: Port = None, data_dir: DataDir = None, workers
     _serve(_show_example, "warning", host=host, port=port, data_dir=data_dir, workers=workers)
 
 
-def _serve(on_ready: Callable[["Hub"], None], log_level: str | None = None, **flags: Any) -> None:
+def _serve(on_ready: Callable[["Services"], None], log_level: str | None = None, **flags: Any) -> None:
     require("server")
-    from app import logs, server
+    from app import server
+    from app.base import logs
     from app.settings import Settings
 
     settings = Settings.load(**flags)
@@ -40,19 +41,19 @@ def _serve(on_ready: Callable[["Hub"], None], log_level: str | None = None, **fl
     server.serve(settings, on_ready)
 
 
-def _announce(hub: "Hub") -> None:
-    settings = hub.settings
+def _announce(services: "Services") -> None:
+    settings = services.settings
     say(f"Muster is ready at {settings.local_url}", "bold")
     if not settings.admin_token and settings.token_file.exists():
         say(f"Its admin token is in {settings.token_file}. Stop it with Ctrl-C.")
 
 
-def _show_example(hub: "Hub") -> None:
+def _show_example(services: "Services") -> None:
     from app import demo
     from app.cli.plans import print_placement, print_run
     from app.client import Client, outputs_of
 
-    settings = hub.settings
+    settings = services.settings
     try:
         token = settings.admin_token.get_secret_value() if settings.admin_token else settings.token_file.read_text()
         with Client(settings.local_url, token) as client:
@@ -65,11 +66,11 @@ def _show_example(hub: "Hub") -> None:
         print_placement(placement)
         print_run(placement.run)
         print("", demo.picture(outputs_of(placement.run)["iterations"]), "", sep="\n", flush=True)
-        link = f"{settings.local_url}/sign-in?code={hub.sessions.open(token, one_time=True)}"
+        link = f"{settings.local_url}/sign-in?code={services.sessions.open(token, one_time=True)}"
         say(f"Open the dashboard (the link works once): {link}", "bold")
         say(f"Remove the examples later with: muster devices remove --selector {demo.SELECTOR}")
     except MusterError as error:
         report_error(error)
     except OSError:
         say("The example needs MUSTER_ADMIN_TOKEN, as this store's admin token is not in the data folder.", stderr=True)
-    _announce(hub)
+    _announce(services)

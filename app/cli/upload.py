@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from app.base.text import decode, parse_json
 from app.cli.files import check_folder_of, pairs, read_bytes, using
 from app.cli.output import AsJson, connect, emit, say
 from app.errors import Malformed, MusterError, NotFound, UnknownFormat
-from app.text import decode, parse_json
 
 if TYPE_CHECKING:
     from app.client import Client

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from string import ascii_uppercase
 
+from app.base.units import duration, size
 from app.graph.types import OperandType
-from app.planning.answer import Plan
-from app.planning.workload import Workload
+from app.planning.cost.workload import Workload
 from app.schemas.devices import RevisionInfo
-from app.units import duration, size
+from app.schemas.plans import Plan
 
 WIDTH = 1000
 _COLOURS = 8

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.api.requests import Body, Number, PathName, Services
+from app.api.requests import Body, Number, PathName, ServicesDep
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
 from app.capability.rules import Rule
 from app.dashboard import charts
@@ -28,11 +28,11 @@ def conditions(rule: Rule) -> str:
 
 
 @router.get("/devices/{name}")
-def device_page(request: Request, hub: Services, name: PathName, revision: Number = None) -> Response:
-    device = hub.devices.get(name)
-    shown = hub.capabilities.get(name, revision) if device.revision or revision else None
+def device_page(request: Request, services: ServicesDep, name: PathName, revision: Number = None) -> Response:
+    device = services.devices.get(name)
+    shown = services.capabilities.get(name, revision) if device.revision or revision else None
     document = Capabilities.model_validate(shown.capabilities) if shown else None
-    history = hub.capabilities.history(name, _REVISIONS_SHOWN).items
+    history = services.capabilities.history(name, _REVISIONS_SHOWN).items
     return render(
         request,
         "device.html",
@@ -43,26 +43,26 @@ def device_page(request: Request, hub: Services, name: PathName, revision: Numbe
         flags=FloatFlag,
         conditions=conditions,
         history=history,
-        chart=charts.performance(history[::-1], hub.capabilities.ratios(name, _REVISIONS_SHOWN)),
-        runs=hub.runs.list(10, device=name).items,
+        chart=charts.performance(history[::-1], services.capabilities.ratios(name, _REVISIONS_SHOWN)),
+        runs=services.runs.list(10, device=name).items,
     )
 
 
 @router.post("/devices/{name}/{action}")
 def act_on_device(
-    hub: Services,
+    services: ServicesDep,
     actor: Viewer,
     name: PathName,
     action: Literal["quarantine", "release", "accept", "pin", "unpin"],
     form: Form,
 ) -> Response:
     if action in ("quarantine", "release"):
-        hub.devices.quarantine(actor, name, Quarantine.parse(form).reason if action == "quarantine" else None)
+        services.devices.quarantine(actor, name, Quarantine.parse(form).reason if action == "quarantine" else None)
     elif action == "unpin":
-        hub.capabilities.pin(actor, name, None)
+        services.capabilities.pin(actor, name, None)
     else:
         number = Baseline.parse({"revision": number_in(form.get("revision"))}).revision
-        hub.capabilities.accept(actor, name, number) if action == "accept" else hub.capabilities.pin(
+        services.capabilities.accept(actor, name, number) if action == "accept" else services.capabilities.pin(
             actor, name, number
         )
     return go_to(f"/devices/{name}")
@@ -91,12 +91,12 @@ def _facts(document: Capabilities) -> Iterator[tuple[tuple[str, str], object]]:
 
 @router.get("/compare")
 def compare_page(
-    request: Request, hub: Services, d: Annotated[list[str] | None, Query()] = None, diff: bool = False
+    request: Request, services: ServicesDep, d: Annotated[list[str] | None, Query()] = None, diff: bool = False
 ) -> Response:
     references = [reference for entry in d or () for reference in entry.replace(",", " ").split()]
     if len(references) > _MAX_COMPARED:
         raise Invalid(f"Up to {_MAX_COMPARED} devices or revisions can be compared, not {len(references)}.")
-    revisions = [hub.capabilities.referred_to(reference) for reference in references]
+    revisions = [services.capabilities.referred_to(reference) for reference in references]
     columns = [dict(_facts(Capabilities.model_validate(revision.capabilities))) for revision in revisions]
     sections: dict[str, list[tuple[str, list[object], bool]]] = {}
     for section, label in dict.fromkeys(key for column in columns for key in column):
@@ -115,7 +115,7 @@ def import_page(request: Request) -> Response:
 
 
 @router.post("/import", dependencies=GUARDED_UPLOAD)
-def import_report(request: Request, hub: Services, actor: Viewer, body: Body, host: str = "") -> Response:
+def import_report(request: Request, services: ServicesDep, actor: Viewer, body: Body, host: str = "") -> Response:
     """Without a host it is a preview."""
-    result = hub.imports.take(actor, body, ImportOptions.parse({"host": host.strip() or None}))
+    result = services.imports.take(actor, body, ImportOptions.parse({"host": host.strip() or None}))
     return render(request, "imported.html", result=result, stored=bool(host.strip()))

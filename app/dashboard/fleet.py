@@ -9,13 +9,13 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from app.api.requests import Services
-from app.capability.device import Device
-from app.capability.fleet import Fleet
+from app.api.requests import ServicesDep
 from app.dashboard.pages import render
+from app.fleet.device import Device
+from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.graph.types import OperandType, Precision
-from app.services import coverage
+from app.services.devices import coverage
 
 router = APIRouter()
 
@@ -32,14 +32,14 @@ HEAT_COLUMNS: dict[str, OperandType | str] = {
 
 
 def _by_ratio(row: OperandType | str) -> Callable[[Device], float]:
-    return lambda device: (device.profile and device.profile.exec_time(row)) or np.inf
+    return lambda device: (device.capabilities and device.capabilities.exec_time(row)) or np.inf
 
 
 _ORDERS: dict[str, Callable[[Device], Any]] = {
     "host": lambda device: (device.host is None, device.host or ""),
     "name": lambda device: device.name,
     "status": lambda device: "QUARANTINED" if device.quarantine else device.status.value,
-    "driver": lambda device: (device.profile.driver_version if device.profile else None) or "",
+    "driver": lambda device: (device.capabilities.driver_version if device.capabilities else None) or "",
     "uploaded": lambda device: -device.uploaded_at.timestamp() if device.uploaded_at else 0,
     **{key: _by_ratio(row) for key, row in HEAT_COLUMNS.items()},
 }
@@ -62,14 +62,14 @@ class View(BaseModel):
 
 
 def _text_of(device: Device) -> str:
-    driver = device.profile.driver_version if device.profile else None
+    driver = device.capabilities.driver_version if device.capabilities else None
     words = (device.name, device.host, device.vendor, device.product, device.type, driver)
     return " ".join(word for word in words if word).lower()
 
 
 @router.get("/")
-def fleet_page(request: Request, hub: Services, view: Annotated[View, Query()]) -> Response:
-    fleet = hub.registry.fleet()
+def fleet_page(request: Request, services: ServicesDep, view: Annotated[View, Query()]) -> Response:
+    fleet = services.fleet_cache.fleet()
     slots = view.slots(fleet)
     devices = [fleet[slot] for slot in slots[(view.page - 1) * _ROWS : view.page * _ROWS]]
     down = fleet.column("down", lambda device: bool(device.quarantine) or device.status == "OFFLINE")
@@ -78,14 +78,14 @@ def fleet_page(request: Request, hub: Services, view: Annotated[View, Query()]) 
         request,
         "fleet.html",
         view=view,
-        rows=list(zip(devices, hub.devices.describe(devices), strict=True)),
+        rows=list(zip(devices, services.devices.describe(devices), strict=True)),
         totals=totals,
         down=int(down[slots].sum()),
-        workers=len(hub.cluster.members),
+        workers=len(services.cluster.members),
         pages=-(-len(slots) // _ROWS),
         columns=HEAT_COLUMNS,
         precisions=Precision,
-        regressions=hub.capabilities.regressions(5),
+        regressions=services.capabilities.regressions(5),
     )
 
 
@@ -95,8 +95,8 @@ def _cell(value: object) -> object:
 
 
 @router.get("/fleet.csv")
-def fleet_csv(hub: Services, view: Annotated[View, Query()]) -> Response:
-    fleet, text = hub.registry.fleet(), io.StringIO()
+def fleet_csv(services: ServicesDep, view: Annotated[View, Query()]) -> Response:
+    fleet, text = services.fleet_cache.fleet(), io.StringIO()
     devices = [fleet[slot] for slot in view.slots(fleet)]
     keys = (
         "name",
@@ -112,24 +112,24 @@ def fleet_csv(hub: Services, view: Annotated[View, Query()]) -> Response:
     )
     writer = csv.writer(text)
     writer.writerow([*keys, "labels", *(f"exec_time_{key}" for key in HEAT_COLUMNS)])
-    for device, info in zip(devices, hub.devices.describe(devices), strict=True):
+    for device, info in zip(devices, services.devices.describe(devices), strict=True):
         labels = ",".join(f"{key}={value}" for key, value in info.labels.items())
-        ratios = (device.profile and device.profile.exec_time(row) for row in HEAT_COLUMNS.values())
+        ratios = (device.capabilities and device.capabilities.exec_time(row) for row in HEAT_COLUMNS.values())
         writer.writerow(map(_cell, [*(getattr(info, key) for key in keys), labels, *ratios]))
     headers = {"Content-Disposition": 'attachment; filename="fleet.csv"'}
     return Response(text.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
 @router.get("/coverage")
-def coverage_page(request: Request, hub: Services, selector: str = "") -> Response:
-    total, shares = coverage.shares(hub.registry.fleet(), selector)
+def coverage_page(request: Request, services: ServicesDep, selector: str = "") -> Response:
+    total, shares = coverage.shares(services.fleet_cache.fleet(), selector)
     return render(request, "coverage.html", total=total, shares=shares, selector=selector)
 
 
 @router.get("/coverage/{kind}")
 def coverage_of(
-    request: Request, hub: Services, kind: Literal["operator", "type", "flag"], key: str, selector: str = ""
+    request: Request, services: ServicesDep, kind: Literal["operator", "type", "flag"], key: str, selector: str = ""
 ) -> Response:
-    groups = coverage.split(hub.registry.fleet(), selector, kind, key)
-    firsts = coverage.first_drivers(hub.capabilities, groups[True], kind, key)
+    groups = coverage.split(services.fleet_cache.fleet(), selector, kind, key)
+    firsts = coverage.first_drivers(services.capabilities, groups[True], kind, key)
     return render(request, "coverage_of.html", kind=kind, key=key, groups=groups, firsts=firsts, listed=_LISTED)

@@ -11,12 +11,13 @@ import jinja2
 from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from app import __version__, units
-from app.api.requests import admitted, bearer_of, chunks, hub_of
+from app import __version__
+from app.api.requests import admitted, bearer_of, chunks, services_of
+from app.base import units
 from app.errors import Forbidden, Unauthenticated
 from app.graph.ir import describe_shape
 from app.schemas.tokens import TokenInfo
-from app.services.access import Right, may
+from app.services.access.rights import Right, may
 
 COOKIE = "muster_session"
 _FORM_BYTES = 64 * 1024
@@ -52,7 +53,7 @@ def csrf_token(request: Request) -> str:
 async def viewer(request: Request) -> TokenInfo:
     if "authorization" in request.headers:
         actor = await bearer_of(request)
-    elif found := await asyncio.to_thread(hub_of(request).sessions.holder, request.cookies.get(COOKIE, "")):
+    elif found := await asyncio.to_thread(services_of(request).sessions.holder, request.cookies.get(COOKIE, "")):
         actor = admitted(request, found)
     else:
         raise Unauthenticated("")

@@ -7,15 +7,15 @@ import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
 from app.api.models import receive_model
-from app.api.requests import Cursor, PathName, Services
+from app.api.requests import Cursor, PathName, ServicesDep
 from app.dashboard import charts
 from app.dashboard.pages import GUARDED_UPLOAD, Form, Viewer, go_to, render
 from app.errors import MusterError
 from app.graph.tensors import to_values
-from app.planning.answer import HostPlan
-from app.planning.options import Preference
 from app.schemas.placements import PlacementRequest, PlanRequest, RunStatus
-from app.services.hub import Hub
+from app.schemas.plan_options import Preference
+from app.schemas.plans import HostPlan
+from app.services.container import Services
 
 router = APIRouter()
 
@@ -27,9 +27,9 @@ def _choices(form: dict[str, str]) -> dict[str, Any]:
     return {"preference": form.get("preference", Preference.FAST_SINGLE_ANSWER), "relaxed": "relaxed" in form}
 
 
-def _by_host(hub: Hub, model: str, devices: list[str]) -> dict[str | None, HostPlan]:
+def _by_host(services: Services, model: str, devices: list[str]) -> dict[str | None, HostPlan]:
     try:
-        ranking = hub.planner.rank(PlanRequest.parse({"model": model, "devices": devices, "limit": _HOSTS_SHOWN}))
+        ranking = services.planner.rank(PlanRequest.parse({"model": model, "devices": devices, "limit": _HOSTS_SHOWN}))
     except MusterError:
         return {}
     return {entry.host: entry for entry in ranking.items}
@@ -37,9 +37,9 @@ def _by_host(hub: Hub, model: str, devices: list[str]) -> dict[str | None, HostP
 
 @router.get("/models")
 def models_page(
-    request: Request, hub: Services, cursor: Cursor = None, hosts: Annotated[int, Query(ge=0)] = 0
+    request: Request, services: ServicesDep, cursor: Cursor = None, hosts: Annotated[int, Query(ge=0)] = 0
 ) -> Response:
-    fleet, models = hub.registry.fleet(), hub.models.list(_MODELS_SHOWN, cursor)
+    fleet, models = services.fleet_cache.fleet(), services.models.list(_MODELS_SHOWN, cursor)
     present, numbers = fleet.matching(None), fleet.hosts()
     every = np.unique(numbers[present])
     groups = [np.flatnonzero(present & (numbers == x))[:_DEVICES_PER_HOST] for x in every[hosts : hosts + _HOSTS_SHOWN]]
@@ -50,73 +50,85 @@ def models_page(
         models=models,
         hosts=[fleet[slots[0]].host for slots in groups],
         more_hosts=hosts + _HOSTS_SHOWN if hosts + _HOSTS_SHOWN < len(every) else None,
-        matrix={model.name: _by_host(hub, model.name, names) for model in models.items},
+        matrix={model.name: _by_host(services, model.name, names) for model in models.items},
     )
 
 
 @router.post("/models/{name}", dependencies=GUARDED_UPLOAD)
-async def drop_model(request: Request, hub: Services, actor: Viewer, name: PathName) -> Response:
-    await receive_model(hub, actor, name, request)
+async def drop_model(request: Request, services: ServicesDep, actor: Viewer, name: PathName) -> Response:
+    await receive_model(services, actor, name, request)
     return Response(status_code=201, headers={"Location": f"/models/{name}"})
 
 
 @router.get("/models/{name}")
-def model_page(request: Request, hub: Services, name: PathName, cursor: Cursor = None) -> Response:
+def model_page(request: Request, services: ServicesDep, name: PathName, cursor: Cursor = None) -> Response:
     asked = PlanRequest.parse({"model": name, "limit": 15, **_choices(dict(request.query_params))})
-    context: dict[str, Any] = {"model": hub.models.get(name), "placements": hub.placements.list(8, model=name).items}
+    context: dict[str, Any] = {
+        "model": services.models.get(name),
+        "placements": services.placements.list(8, model=name).items,
+    }
     return render(
-        request, "model.html", ranking=hub.planner.rank(asked, cursor), asked=asked, preferences=Preference, **context
+        request,
+        "model.html",
+        ranking=services.planner.rank(asked, cursor),
+        asked=asked,
+        preferences=Preference,
+        **context,
     )
 
 
 @router.post("/models/{name}/place")
-def place_model(hub: Services, actor: Viewer, name: PathName, form: Form) -> Response:
+def place_model(services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
     asked = PlacementRequest.parse({"model": name, "advice": True, **_choices(form)})
-    return go_to(f"/placements/{hub.placements.place(actor, asked).placement.id}")
+    return go_to(f"/placements/{services.placements.place(actor, asked).placement.id}")
 
 
 @router.get("/placements/{id}")
-def placement_page(request: Request, hub: Services, id: PathName) -> Response:
-    placement, shaped = hub.placements.shaped_for(id)
+def placement_page(request: Request, services: ServicesDep, id: PathName) -> Response:
+    placement, resolved = services.placements.resolved_for(id)
     return render(
         request,
         "placement.html",
         placement=placement,
-        graph=charts.graph(shaped.workload, placement),
+        graph=charts.graph(resolved.workload, placement),
         timeline=charts.timeline(placement),
-        runs=hub.runs.list(10, placement_id=id).items,
+        runs=services.runs.list(10, placement_id=id).items,
         preferences=Preference,
     )
 
 
 @router.post("/placements/{id}")
-async def plan_again(hub: Services, actor: Viewer, id: PathName, form: Form) -> Response:
+async def plan_again(services: ServicesDep, actor: Viewer, id: PathName, form: Form) -> Response:
     def accept() -> Any:
-        asked = hub.placements.question_of(id) | _choices(form) | {"advice": True}
+        asked = services.placements.question_of(id) | _choices(form) | {"advice": True}
         if "run" in form:
-            inputs = hub.placements.sample_inputs(actor, id)
+            inputs = services.placements.sample_inputs(actor, id)
             asked |= {"inputs": inputs, "verify": True, "profile": True}
-        return hub.placements.place(actor, PlacementRequest.parse(asked))
+        return services.placements.place(actor, PlacementRequest.parse(asked))
 
     placement, run, job = await asyncio.to_thread(accept)
     if job is None:
         return go_to(f"/placements/{placement.id}")
-    hub.runs.start(job)
+    services.runs.start(job)
     return go_to(f"/runs/{run.id}")
 
 
 @router.get("/runs")
-def runs_page(request: Request, hub: Services, cursor: Cursor = None, status: RunStatus | None = None) -> Response:
+def runs_page(
+    request: Request, services: ServicesDep, cursor: Cursor = None, status: RunStatus | None = None
+) -> Response:
     lists: dict[str, Any] = {
-        "runs": hub.runs.list(40, cursor, status=status),
-        "placements": hub.placements.list(10).items,
+        "runs": services.runs.list(40, cursor, status=status),
+        "placements": services.placements.list(10).items,
     }
-    return render(request, "runs.html", workers=hub.workers.list(200).items, statuses=RunStatus, chosen=status, **lists)
+    return render(
+        request, "runs.html", workers=services.workers.list(200).items, statuses=RunStatus, chosen=status, **lists
+    )
 
 
 @router.get("/runs/{id}")
-def run_page(request: Request, hub: Services, id: PathName) -> Response:
-    run, outputs = hub.runs.outcome(id)
+def run_page(request: Request, services: ServicesDep, id: PathName) -> Response:
+    run, outputs = services.runs.outcome(id)
     firsts = {name: to_values(array.ravel()[:_VALUES_SHOWN]) for name, array in outputs.items()}
     slowest = sorted(run.profile or (), key=lambda time: -time.us)[:15]
     return render(request, "run.html", run=run, outputs=outputs, firsts=firsts, slowest=slowest)

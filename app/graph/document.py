@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from app.documents import Count, Document, Whole
+from app.base.documents import Count, Document, Int64
 from app.graph.ir import DEFAULT_OPSET
 from app.graph.tensors import MAX_RANK
 from app.graph.types import Layout, TypeName
@@ -21,7 +21,7 @@ class OperandDocument(Document):
     data: Any = Field(None, description="Makes it a constant: a flat or nested list of stored values")
     base64: str | None = Field(None, description="Instead of `data`: little-endian bytes")
     scale: Scale | None = None
-    zero_point: Whole | None = None
+    zero_point: Int64 | None = None
     scales: list[Scale] | None = Field(None, description="One per index along `channelDim`")
     channel_dim: Count | None = None
 

@@ -8,7 +8,7 @@ from app.graph import operators
 from app.graph.composites import COMPOSITES, Composite
 from app.graph.composites.activations import activate
 from app.graph.ir import Operand, Operation
-from app.graph.sketch import Sketch
+from app.graph.op_builder import OpBuilder
 from app.graph.types import Layout
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
@@ -45,7 +45,7 @@ def as_seen_by(operation: Operation, operand: Operand) -> Operand:
     return Operand(operand.name, np.dtype("float32"), operand.shape, constant=operand.constant)
 
 
-def expand(s: Sketch, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
+def expand(s: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
     """Returns one operand of the sketch per output. Raises ValueError or NeedsRuntime."""
     inputs = list(inputs)
     channels_last = operation.layout is Layout.NHWC

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from app.cache import Cache
+from app.base.cache import Cache
 from app.graph import operators
 from app.graph.expand import as_seen_by, expand, is_known, is_plain
 from app.graph.infer import frozen
 from app.graph.ir import Operand, Operation
-from app.graph.sketch import NeedsRuntime, Sketch
+from app.graph.op_builder import NeedsRuntime, OpBuilder
 
 MAX_FOLDED_ELEMENTS = 1024
 _SHAPE_ARITHMETIC = operators.COMPARISONS | {
@@ -56,7 +56,7 @@ def _through_composite(
     reads_shape_only = operation.op in ("Shape", "Size", "ConstantOfShape")
     if not reads_shape_only and not all(x is None or (x.data is not None and x.quantization is None) for x in inputs):
         return None
-    sketch = Sketch(operation.name)
+    sketch = OpBuilder(operation.name)
     try:
         results = expand(sketch, operation, [x and as_seen_by(operation, x) for x in inputs])
     except NeedsRuntime:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from app.cache import Cache
+from app.base.cache import Cache
 from app.graph import operators
 from app.graph.ir import Operand, Operation, describe_shape
 from app.graph.operators import attribute

@@ -11,8 +11,8 @@ from app.graph.expand import as_seen_by, expand, is_known, is_plain
 from app.graph.fold import fold
 from app.graph.infer import infer
 from app.graph.ir import Graph, Operand, Operation, Shape, describe_shape
+from app.graph.op_builder import NeedsRuntime, OpBuilder
 from app.graph.quantized import fuse_quantized
-from app.graph.sketch import NeedsRuntime, Sketch
 from app.graph.structure import pruned
 from app.graph.tensors import MAX_RANK
 
@@ -90,7 +90,7 @@ def _outputs(operation: Operation, inputs: Sequence[Operand | None]) -> list[Ope
     if is_plain(operation):
         return infer(operation, seen)
     try:
-        results = expand(Sketch(operation.name), operation, seen)
+        results = expand(OpBuilder(operation.name), operation, seen)
     except NeedsRuntime:
         return [Operand(name) for name in operation.outputs]
     return [Operand(name, x.dtype, x.shape) for name, x in zip(operation.outputs, results, strict=True)]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
-from app.documents import Choice, refuse
+from app.base.documents import Choice, refuse
 from app.errors import FaultCode, suggestion
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from app.graph.expand import as_seen_by, composite_of, expand
 from app.graph.ir import Graph, Operand, Operation
+from app.graph.op_builder import NeedsRuntime, OpBuilder
 from app.graph.operators import attribute
-from app.graph.sketch import NeedsRuntime, Sketch
 from app.graph.types import OperandType
 from app.graph.variants import variant_of
 
@@ -55,7 +55,7 @@ def work_of(operation: Operation, graph: Graph) -> Work:
 def flops_of(operation: Operation, graph: Graph) -> int:
     inputs = [graph.operands[name] if name else None for name in operation.inputs]
     if composite_of(operation):
-        sketch = Sketch("")
+        sketch = OpBuilder("")
         try:
             expand(sketch, operation, [x and as_seen_by(operation, x) for x in inputs])
         except NeedsRuntime:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from app.capability.document import FloatFlag
-from app.importers.report import Found, Report, device_type, leading_number
+from app.importers.report import Report, ReportedDevice, device_type, leading_number
 
 _FLAG_ROWS = {
     **dict.fromkeys(("denormals", "denorms"), FloatFlag.DENORM),
@@ -91,9 +91,11 @@ def _runs(rows: list[tuple[str, bool, str]], opener: str) -> tuple[list[list[_Se
     return runs, counts
 
 
-def _device(section: _Section) -> Found:
+def _device(section: _Section) -> ReportedDevice:
     values = section.values
-    device = Found(values.get("name") or "Unnamed device", device_type(values.get("type")), values.get("vendor"))
+    device = ReportedDevice(
+        values.get("name") or "Unnamed device", device_type(values.get("type")), values.get("vendor")
+    )
     device.state(values.get("driver version"), values.get("global memory size"), values.get("max memory allocation"))
     for name, bits in (("half", 16), ("single", 32), ("double", 64)):
         if name in section.precisions:

@@ -6,7 +6,7 @@ from typing import Any
 
 from app.capability.document import FloatFlag
 from app.importers.masks import flags_of
-from app.importers.report import Found, Report, device_type
+from app.importers.report import Report, ReportedDevice, device_type
 
 _RAW_ROW = re.compile(r"^[ \t]*\[([^\]/\n]*)/(\d+)\][ \t]+(CL_\w+)[ \t]*(.*)$", re.MULTILINE)
 
@@ -31,9 +31,9 @@ def read_raw(text: str) -> Report | None:
     return report
 
 
-def _device(entry: Mapping[str, Any]) -> Found:
+def _device(entry: Mapping[str, Any]) -> ReportedDevice:
     name, vendor = str(entry.get("CL_DEVICE_NAME") or "Unnamed device"), entry.get("CL_DEVICE_VENDOR")
-    device = Found(name, device_type(entry.get("CL_DEVICE_TYPE")), vendor and str(vendor))
+    device = ReportedDevice(name, device_type(entry.get("CL_DEVICE_TYPE")), vendor and str(vendor))
     device.state(*map(entry.get, ("CL_DRIVER_VERSION", "CL_DEVICE_GLOBAL_MEM_SIZE", "CL_DEVICE_MAX_MEM_ALLOC_SIZE")))
     for precision, bits in (("half", 16), ("single", 32), ("double", 64)):
         config = entry.get(f"CL_DEVICE_{precision.upper()}_FP_CONFIG")

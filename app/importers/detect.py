@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from app.base.text import decode
 from app.errors import Invalid, TooLarge, UnknownFormat
 from app.importers import clinfo, clinfo_keys, masks, nnapi, offload, profiles, vulkan
 from app.importers.report import Report
-from app.text import decode
 
 MAX_REPORT_BYTES = 32 * 2**20
 MAX_DEVICES = 1000

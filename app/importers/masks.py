@@ -3,7 +3,7 @@
 from typing import Any
 
 from app.capability.document import FloatFlag
-from app.importers.report import Found, Report, device_type, is_true
+from app.importers.report import Report, ReportedDevice, device_type, is_true
 
 _EXACT, _SOFT = FloatFlag.CORRECTLY_ROUNDED_DIVIDE_SQRT, FloatFlag.SOFT_FLOAT
 _ROUNDING = (FloatFlag.ROUND_TO_NEAREST, FloatFlag.ROUND_TO_ZERO, FloatFlag.ROUND_TO_INF)
@@ -26,7 +26,7 @@ def read(document: Any) -> Report | None:
         raise ValueError(f"'api' must be one of {', '.join(BITS)}")
     report = Report(f"{api}-masks")
     for entry in document.get("devices", [document]):
-        device = Found(str(entry.get("name", api)), device_type(entry.get("type")))
+        device = ReportedDevice(str(entry.get("name", api)), device_type(entry.get("type")))
         device.state(entry.get("driverVersion"))
         for precision in ("half", "single", "double"):
             if entry.get(precision) is None:

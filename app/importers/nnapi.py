@@ -3,7 +3,7 @@
 from typing import Any
 
 from app.graph.types import OperandType
-from app.importers.report import Found, Report, device_type
+from app.importers.report import Report, ReportedDevice, device_type
 
 _RELAXED = "relaxedFloat32toFloat16Performance"
 _FLOATS, _QUANTIZED = (0, 3), (1, 2, 4, 5, 10000, 10001)
@@ -32,6 +32,6 @@ def read(document: Any) -> Report | None:
         ]
     else:
         return None
-    device = Found(str(document.get("name", "NNAPI driver")), device_type(document.get("type")), stated=stated)
+    device = ReportedDevice(str(document.get("name", "NNAPI driver")), device_type(document.get("type")), stated=stated)
     device.state(document.get("version") or document.get("driverVersion"))
     return Report(f"nnapi-{version}", [device])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
 from app.graph.types import Precision
 from app.importers.masks import flags_of
-from app.importers.report import Found, Report, device_type, is_true, leading_number
+from app.importers.report import Report, ReportedDevice, device_type, is_true, leading_number
 
 _ORDER = (Precision.SINGLE, Precision.DOUBLE, Precision.HALF)
 _HEADING = re.compile(r"^[ \t]*\[(?!Liboffload error)(.+)\][ \t]*$", re.MULTILINE)
@@ -20,7 +20,7 @@ def read(text: str) -> Report | None:
     report = Report("offload")
     for title, body in zip(parts[::2], parts[1::2], strict=True):
         values = {key.lower(): value for key, value in reversed(_ROW.findall(body))}
-        device = Found(values.get("product name") or title, device_type(values.get("type")))
+        device = ReportedDevice(values.get("product name") or title, device_type(values.get("type")))
         device.state(*map(values.get, ("driver version", "global mem size", "max mem allocation size")))
         for precision in _ORDER:
             label = f"{precision} precision floating point"

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from app.capability.device import DeviceType
+from app.fleet.device import DeviceType
 from app.graph.ir import Operand
 from app.graph.names import canonical_operator
-from app.importers.report import Found, Latency, Report, device_type, unique_names
+from app.importers.report import Latency, Report, ReportedDevice, device_type, unique_names
 
 _ONE_UNSUPPORTED = 2**31 - 1
 _ONE_NAMES = {
@@ -61,7 +61,7 @@ def read_exec_time(document: Any) -> Report | None:
                     rows["timings"].append({"op": op or f"one.{key}", "type": kind, "bytes": size, "us": us, **variant})
         stated: dict[str, Any] = {key: found for key, found in rows.items() if found}
         report.devices.append(
-            Found(backend, device_type(backend), None, stated | {"sources": dict.fromkeys(stated, "measured")})
+            ReportedDevice(backend, device_type(backend), None, stated | {"sources": dict.fromkeys(stated, "measured")})
         )
     return report
 
@@ -97,7 +97,7 @@ def read_ort(document: Any) -> Report | None:
         ]
         kind = DeviceType(_ORT_TYPES.get(provider.removesuffix("ExecutionProvider"), "ACCELERATOR"))
         latency = Latency(None, runs[len(runs) > 1 :]) if runs and len(times) == 1 else None
-        report.devices.append(Found(provider, kind, None, {"timings": rows, "sources": _MEASURED}, latency))
+        report.devices.append(ReportedDevice(provider, kind, None, {"timings": rows, "sources": _MEASURED}, latency))
         if kind is DeviceType.GPU:
             report.warnings.append(f"{provider}: a node's time is that of launching its kernel, which may end later.")
     return report
@@ -122,5 +122,5 @@ def read_tflite(text: str) -> Report | None:
     latency = Latency(path and PurePosixPath(path[1]).stem, [us] if 0 < us < math.inf else [], own)
     delegate = re.search(r"applied (\w+) delegate", text)
     kind = DeviceType.CPU if not delegate or delegate[1] == "XNNPACK" else device_type(delegate[1])
-    device = Found(f"TFLite {delegate[1] if delegate else 'CPU'}", kind, latency=latency)
+    device = ReportedDevice(f"TFLite {delegate[1] if delegate else 'CPU'}", kind, latency=latency)
     return Report("tflite-benchmark", [device])

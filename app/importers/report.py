@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from app.capability.device import DeviceType
 from app.capability.document import FloatFlag
+from app.fleet.device import DeviceType
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Latency:
 
 
 @dataclass
-class Found:
+class ReportedDevice:
     """One device. `stated` holds, as JSON, only the parts of a capability document that the report states."""
 
     product: str
@@ -51,7 +51,7 @@ class Found:
 @dataclass
 class Report:
     format: str
-    devices: list[Found] = field(default_factory=list)
+    devices: list[ReportedDevice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def expect(self, count: int | None) -> None:

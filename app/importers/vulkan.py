@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from app.capability.device import DeviceType
 from app.capability.document import FloatFlag
-from app.importers.report import Found, Report, device_type, is_true
+from app.fleet.device import DeviceType
+from app.importers.report import Report, ReportedDevice, device_type, is_true
 
 _CONTROLS = {
     FloatFlag.DENORM: "DenormPreserve",
@@ -48,11 +48,11 @@ def _leaves(node: Any, trusted: bool = False) -> Iterator[tuple[bool, str, Any]]
                 yield trusted, key, value
 
 
-def _device(tree: Any, label: str) -> Found:
+def _device(tree: Any, label: str) -> ReportedDevice:
     values = {key: value for _, key, value in sorted(_leaves(tree), key=lambda leaf: leaf[0])}
     product, _, rest = label.partition(" driver ")
     kind = values.get("deviceType")
-    device = Found(
+    device = ReportedDevice(
         str(values.get("deviceName") or product or "Unnamed device"), _TYPE_NUMBERS.get(str(kind)) or device_type(kind)
     )
     device.state(

@@ -7,41 +7,44 @@ from typing import Any
 
 import numpy as np
 
-from app.capability.device import Device, row_of
-from app.capability.fleet import Fleet
+from app.base.units import counted, duration
+from app.capability.index import row_of
 from app.errors import Invalid, NoDevice
+from app.fleet.device import Device
+from app.fleet.snapshot import Fleet
 from app.graph.ir import describe_shape
 from app.graph.resolve import resolve
 from app.graph.types import OperandType
 from app.planning import hosts
-from app.planning.answer import Advice, Plan
-from app.planning.field import Field, Situation
-from app.planning.options import Options
+from app.planning.cost.workload import Workload
+from app.planning.eligible import EligibleDevices, FleetEvidence
 from app.planning.place import place
-from app.planning.workload import Workload
-from app.units import counted, duration
+from app.schemas.plan_options import PlanOptions
+from app.schemas.plans import Advice, Plan
 
 _OPERATORS_TRIED = 6
 _HOSTS_TRIED = 3
 _WORTH_SAYING = 0.98
 
 
-def advise(workload: Workload, fleet: Fleet, options: Options, situation: Situation, plan: Plan | None) -> list[Advice]:
+def advise(
+    workload: Workload, fleet: Fleet, options: PlanOptions, evidence: FleetEvidence, plan: Plan | None
+) -> list[Advice]:
     """Most time saved first. `plan` is None when there is no feasible one."""
-    adviser = _Adviser(Field(workload, fleet, options.model_copy(update={"limit": 0}), situation), plan)
+    adviser = _Adviser(EligibleDevices(workload, fleet, options.model_copy(update={"limit": 0}), evidence), plan)
     found = [*adviser.shapes(), *adviser.switches(), *adviser.operators()]
     return sorted(found, key=lambda advice: (-(advice.saved_us or 0), advice.estimated_us or np.inf))
 
 
 class _Adviser:
-    def __init__(self, field: Field, plan: Plan | None) -> None:
+    def __init__(self, field: EligibleDevices, plan: Plan | None) -> None:
         self._field, self._plan = field, plan
 
     def _replan(self, workload: Workload, fleet: Fleet | None = None, **changes: Any) -> Plan | None:
         field = self._field
-        situation = field.situation if workload is field.workload else field.situation.without_measurements()
+        evidence = field.evidence if workload is field.workload else field.evidence.without_measurements()
         with contextlib.suppress(NoDevice, Invalid):
-            return place(workload, fleet or field.fleet, field.options.model_copy(update=changes), situation)
+            return place(workload, fleet or field.fleet, field.options.model_copy(update=changes), evidence)
         return None
 
     def _priced(self, kind: str, action: str, new: Plan | None, old: Plan | None, **more: Any) -> Iterator[Advice]:
@@ -84,7 +87,7 @@ class _Adviser:
                 refused.setdefault(op, {}).setdefault(device.name, set()).add(name)
         counts = Counter({op: max(map(len, by_device.values())) for op, by_device in refused.items()})
         for op, _ in counts.most_common(_OPERATORS_TRIED):
-            new = self._replan(field.workload.pardoning(op), Fleet.of(*devices), devices=None, selector=None)
+            new = self._replan(field.workload.assuming_supported(op), Fleet.of(*devices), devices=None, selector=None)
             refuser = next((name for name in (new.shares if new else ()) if name in refused[op]), None)
             if new and refuser:
                 names = sorted(refused[op][refuser], key=field.workload.index.__getitem__)
@@ -101,7 +104,7 @@ class _Adviser:
         )
         row = row_of(kind, field.options.relaxed)
         ratios = fleet.column(
-            ("ratio", row), lambda x: x.profile.performance[row, 0] if x.profile else np.inf, np.float64
+            ("ratio", row), lambda x: x.capabilities.performance[row, 0] if x.capabilities else np.inf, np.float64
         )
         refusing = field.usable[np.isinf(field.alone[field.usable, 0])]
         leaders = refusing[np.argsort(ratios[refusing], kind="stable")[:_HOSTS_TRIED]].tolist()

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from app.capability.device import TIME
+from app.capability.index import TIME
 from app.graph.ir import Array
-from app.planning.field import Field
-from app.planning.options import Executor, Preference
-from app.planning.problem import profile_of
+from app.planning.cost.model import capabilities_of
+from app.planning.eligible import EligibleDevices
+from app.schemas.plan_options import Executor, Preference
 
 MAX_DEVICES = 8
 
 
-def floor_of(field: Field, slots: Array) -> float:
+def floor_of(field: EligibleDevices, slots: Array) -> float:
     return float(_floors(field, slots, np.zeros(1, np.intp))[0])
 
 
-def _floors(field: Field, slots: Array, starts: Array) -> Array:
+def _floors(field: EligibleDevices, slots: Array, starts: Array) -> Array:
     """For each run of slots, a figure that no plan on those devices can beat: each operation at its best, for free."""
     options, counts = field.options, np.diff(starts, append=len(slots))
     table = field.survey.floors[field.measure]
@@ -31,7 +31,7 @@ def _floors(field: Field, slots: Array, starts: Array) -> Array:
     return floors / counts if at_once and field.measure == TIME else floors
 
 
-def by_promise(field: Field) -> Iterator[tuple[float, Array]]:
+def by_promise(field: EligibleDevices) -> Iterator[tuple[float, Array]]:
     """Each host's floor and usable slots. The floor is infinite if some operation has no device there."""
     if not len(field.usable):
         return
@@ -45,7 +45,7 @@ def by_promise(field: Field) -> Iterator[tuple[float, Array]]:
         yield float(floors[at]), slots[starts[at] : ends[at]]
 
 
-def shortlist(field: Field, slots: Array) -> list[int]:
+def shortlist(field: EligibleDevices, slots: Array) -> list[int]:
     """Of many devices, the few that are best at some part of the graph, in their given order."""
     if len(slots) <= MAX_DEVICES:
         return slots.tolist()
@@ -61,10 +61,12 @@ def shortlist(field: Field, slots: Array) -> list[int]:
     return with_permuter(field, slots, chosen)
 
 
-def with_permuter(field: Field, slots: Array, chosen: list[int]) -> list[int]:
+def with_permuter(field: EligibleDevices, slots: Array, chosen: list[int]) -> list[int]:
     """`chosen` indexes `slots`. Devices of different layouts may need a third one between them."""
-    profiles = [profile_of(field.fleet[slots[at]]) for at in chosen]
+    profiles = [capabilities_of(field.fleet[slots[at]]) for at in chosen]
     if len({x.layout for x in profiles} - {None}) > 1 and not any(x.permutes for x in profiles):
-        permutes = field.fleet.column("permutes", lambda device: bool(device.profile and device.profile.permutes))
+        permutes = field.fleet.column(
+            "permutes", lambda device: bool(device.capabilities and device.capabilities.permutes)
+        )
         chosen = [*chosen, *np.flatnonzero(permutes[slots])[:1]]
     return slots[sorted(set(chosen))].tolist()

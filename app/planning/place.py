@@ -4,18 +4,19 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from app.capability.fleet import Fleet
+from app.base.units import counted
 from app.errors import NoDevice
+from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
-from app.planning import auto, hosts, nnapi, report
-from app.planning.answer import Decision, Plan
-from app.planning.field import Field, Situation
-from app.planning.heft import Heft
-from app.planning.judge import Judge
-from app.planning.options import Options, Strategy
-from app.planning.problem import Step, profile_of
-from app.planning.workload import Workload
-from app.units import counted
+from app.planning import hosts, report
+from app.planning.cost.model import Step, capabilities_of
+from app.planning.cost.workload import Workload
+from app.planning.eligible import EligibleDevices, FleetEvidence
+from app.planning.strategies import auto, nnapi
+from app.planning.strategies.heft import Heft
+from app.planning.strategies.selector import PlanSelector
+from app.schemas.plan_options import PlanOptions, Strategy
+from app.schemas.plans import Decision, Plan
 
 # Operations times hosts that one request may search.
 _EFFORT = 1000
@@ -25,9 +26,9 @@ _MAX_FRUITLESS_HOSTS = 64
 _EQUAL_WITHIN = 1.1
 
 
-def place(workload: Workload, fleet: Fleet, options: Options, situation: Situation | None = None) -> Decision:
-    field = Field(workload, fleet, options, situation or Situation())
-    judge = Judge(options)
+def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: FleetEvidence | None = None) -> Decision:
+    field = EligibleDevices(workload, fleet, options, evidence or FleetEvidence())
+    judge = PlanSelector(options)
     plan = best_plan(field, judge, field.candidates, hosts.by_promise(field))
     if plan is None:
         raise _no_device(field, judge)
@@ -40,7 +41,9 @@ def place(workload: Workload, fleet: Fleet, options: Options, situation: Situati
     )
 
 
-def best_plan(field: Field, judge: Judge, alone: Array, groups: Iterable[tuple[float, Array]]) -> Plan | None:
+def best_plan(
+    field: EligibleDevices, judge: PlanSelector, alone: Array, groups: Iterable[tuple[float, Array]]
+) -> Plan | None:
     """`alone` are slots that can run the whole graph, best first. `groups` are sets of slots, by rising floor."""
     strategy, proven = field.options.strategy, True
     by_rule = strategy in (Strategy.NNAPI, Strategy.HEFT) and bool(field.workload.operations)
@@ -51,26 +54,26 @@ def best_plan(field: Field, judge: Judge, alone: Array, groups: Iterable[tuple[f
     if judge.best is None:
         return None
     if not by_rule and (idler := _less_loaded(field, judge, alone)) is not None:
-        judge = Judge(field.options)
+        judge = PlanSelector(field.options)
         _consider_alone(field, judge, np.array([idler]))
     assert judge.best is not None
     return report.plan(
-        field, *judge.best, "rule" if by_rule else "exact" if proven and not field.situation.measured else "bounded"
+        field, *judge.best, "rule" if by_rule else "exact" if proven and not field.evidence.measured else "bounded"
     )
 
 
-def _in_time(field: Field, slots: Array) -> Array:
+def _in_time(field: EligibleDevices, slots: Array) -> Array:
     deadline = field.options.deadline_us
     return slots if deadline is None else slots[field.alone[slots, 0] <= deadline]
 
 
-def _consider_alone(field: Field, judge: Judge, alone: Array) -> None:
+def _consider_alone(field: EligibleDevices, judge: PlanSelector, alone: Array) -> None:
     in_time = _in_time(field, alone)
     for slot in (in_time if len(in_time) else alone)[:1]:
         judge.consider(field.problem([slot]), [Step(0, tuple(range(len(field.workload.operations))))])
 
 
-def _search_groups(field: Field, judge: Judge, groups: Iterable[tuple[float, Array]]) -> bool:
+def _search_groups(field: EligibleDevices, judge: PlanSelector, groups: Iterable[tuple[float, Array]]) -> bool:
     options, proven = field.options, True
     if options.across_hosts and len(field.usable):
         proven = _search(field, judge, field.usable)
@@ -88,7 +91,7 @@ def _search_groups(field: Field, judge: Judge, groups: Iterable[tuple[float, Arr
     return proven
 
 
-def _search(field: Field, judge: Judge, slots: Array) -> bool:
+def _search(field: EligibleDevices, judge: PlanSelector, slots: Array) -> bool:
     strategy, few = field.options.strategy, len(slots) <= hosts.MAX_DEVICES
     if hosts.floor_of(field, slots) >= judge.bound:
         return True
@@ -106,18 +109,18 @@ def _search(field: Field, judge: Judge, slots: Array) -> bool:
     return auto.search(problem, judge) and few
 
 
-def _less_loaded(field: Field, judge: Judge, alone: Array) -> int | None:
+def _less_loaded(field: EligibleDevices, judge: PlanSelector, alone: Array) -> int | None:
     """Among equal workers, load decides. Twins count as equal whatever noise their own measurements hold."""
     assert judge.best is not None
-    (problem, priced), loads, fleet = judge.best, field.situation.live, field.fleet
+    (problem, priced), loads, fleet = judge.best, field.evidence.live, field.fleet
     best = problem.devices[priced.steps[0].device]
     if len(priced.steps) > 1 or not loads.get(best.name):
         return None
     limit = field.alone[fleet.slots[best.name], field.measure] * _EQUAL_WITHIN
 
     def is_equal(slot: int) -> bool:
-        other, driver = fleet[slot], profile_of(best).driver_version
-        twin = best.product and (other.product, profile_of(other).driver_version) == (best.product, driver)
+        other, driver = fleet[slot], capabilities_of(best).driver_version
+        twin = best.product and (other.product, capabilities_of(other).driver_version) == (best.product, driver)
         return bool(twin or field.alone[slot, field.measure] <= limit)
 
     live = alone[np.isin(alone, [fleet.slots[name] for name in loads if name in fleet.slots])]
@@ -125,7 +128,7 @@ def _less_loaded(field: Field, judge: Judge, alone: Array) -> int | None:
     return idlest if idlest is not None and loads[fleet[idlest].name] < loads[best.name] else None
 
 
-def _no_device(field: Field, judge: Judge) -> NoDevice:
+def _no_device(field: EligibleDevices, judge: PlanSelector) -> NoDevice:
     rejected = report.rejections(field)
     if not len(field.selected):
         detail = "No device matches the request. Register one with `muster upload`, or widen `devices` and `selector`."

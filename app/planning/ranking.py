@@ -9,22 +9,22 @@ import numpy as np
 from app.capability.reasons import Reason, grouped
 from app.graph.ir import Array
 from app.planning import hosts
-from app.planning.answer import HostPlan
-from app.planning.field import Field
-from app.planning.judge import Judge
+from app.planning.eligible import EligibleDevices
 from app.planning.place import best_plan
+from app.planning.strategies.selector import PlanSelector
+from app.schemas.plans import HostPlan
 
 _BLOCKERS_SHOWN = 5
 
 
-def rank_hosts(field: Field, count: int) -> tuple[list[HostPlan], int]:
+def rank_hosts(field: EligibleDevices, count: int) -> tuple[list[HostPlan], int]:
     """The best `count` hosts, and how many there are. Hosts whose floor rules them out are never searched."""
     numbers = field.fleet.hosts()
     ranked: list[tuple[float, int, HostPlan]] = []
     for floor, slots in hosts.by_promise(field):
         if floor == np.inf or (len(ranked) >= count and floor >= ranked[count - 1][0]):
             break
-        judge = Judge(field.options)
+        judge = PlanSelector(field.options)
         plan = best_plan(field, judge, field.candidates[np.isin(field.candidates, slots)], [(floor, slots)])
         if plan is not None:
             summary = {key: getattr(plan, key) for key in HostPlan.model_fields if key not in ("steps", "blockers")}
@@ -39,7 +39,7 @@ def rank_hosts(field: Field, count: int) -> tuple[list[HostPlan], int]:
     return found, len(every)
 
 
-def _blockers(field: Field, slots: Array) -> Iterator[Reason]:
+def _blockers(field: EligibleDevices, slots: Array) -> Iterator[Reason]:
     """The reasons for the operations that no device of the host takes, or else those of its first device."""
     usable = [field.fleet[slot] for slot in slots[np.isin(slots, field.usable)][: hosts.MAX_DEVICES]]
     refusals = [list(field.refusals(device)) for device in usable]

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from app.capability.device import Device
 from app.capability.document import Source
-from app.planning.answer import Candidate, Movement, Plan, PlanStep, Rejection
-from app.planning.check import Priced
-from app.planning.field import Field
-from app.planning.problem import Problem, profile_of
-from app.planning.workload import LAST_RESORT
+from app.fleet.device import Device
+from app.planning.cost.checker import Priced
+from app.planning.cost.model import CostModel, capabilities_of
+from app.planning.cost.workload import LAST_RESORT
+from app.planning.eligible import EligibleDevices
+from app.schemas.plans import Candidate, Movement, Plan, PlanStep, Rejection
 
 Search = Literal["exact", "bounded", "rule"]
 
@@ -19,32 +19,32 @@ _DOUBT_WITH_TIMINGS = 1.4
 _DOUBT_WITH_RATIOS = 3.0
 
 
-def _figure(field: Field, value: float) -> float | None:
+def _figure(field: EligibleDevices, value: float) -> float | None:
     return None if value >= LAST_RESORT or field.workload.dynamic_inputs else float(f"{value:.10g}")
 
 
-def _estimate(field: Field, devices: list[Device], us: float, energy: float) -> dict[str, Any]:
+def _estimate(field: EligibleDevices, devices: list[Device], us: float, energy: float) -> dict[str, Any]:
     known = _figure(field, us)
     figures = {"estimated_us": known, "estimated_energy": _figure(field, energy)}
     if known is None:
         return figures
-    if len(devices) == 1 and (seen := field.situation.measured.get(devices[0].name)) and seen.us == us:
+    if len(devices) == 1 and (seen := field.evidence.measured.get(devices[0].name)) and seen.us == us:
         return figures | {"source": Source.MEASURED, "range_us": (seen.low_us, seen.high_us)}
-    doubt = _DOUBT_WITH_TIMINGS if all(profile_of(device).timings for device in devices) else _DOUBT_WITH_RATIOS
+    doubt = _DOUBT_WITH_TIMINGS if all(capabilities_of(device).timings for device in devices) else _DOUBT_WITH_RATIOS
     return figures | {"source": Source.ESTIMATED, "range_us": (round(known / doubt, 3), round(known * doubt, 3))}
 
 
-def candidates(field: Field) -> list[Candidate]:
+def candidates(field: EligibleDevices) -> list[Candidate]:
     shown = [(field.fleet[slot], field.alone[slot]) for slot in field.candidates[: field.options.limit]]
     return [Candidate(device=x.name, host=x.host, **_estimate(field, [x], *figures)) for x, figures in shown]
 
 
-def rejections(field: Field) -> list[Rejection]:
+def rejections(field: EligibleDevices) -> list[Rejection]:
     shown = [field.fleet[slot] for slot in field.rejected[: field.options.limit]]
     return [Rejection(device=device.name, reasons=field.reasons(device)) for device in shown]
 
 
-def plan(field: Field, problem: Problem, priced: Priced, search: Search) -> Plan:
+def plan(field: EligibleDevices, problem: CostModel, priced: Priced, search: Search) -> Plan:
     workload, devices = problem.workload, problem.devices
     weights = workload.reference_us[workload.kind_of]
     work: Counter[int] = Counter()
@@ -98,10 +98,10 @@ def plan(field: Field, problem: Problem, priced: Priced, search: Search) -> Plan
     )
 
 
-def _notes(problem: Problem, priced: Priced, used: list[Device]) -> Iterator[str]:
+def _notes(problem: CostModel, priced: Priced, used: list[Device]) -> Iterator[str]:
     workload = problem.workload
     for device in used:
-        if profile_of(device).support.operations is None:
+        if capabilities_of(device).support.operations is None:
             yield f"{device.name} lists no operators, so it is assumed to run everything."
     if workload.dynamic_inputs:
         names = ", ".join(f"'{name}'" for name in workload.dynamic_inputs[:5])

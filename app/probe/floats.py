@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from app.backends.interface import Backend
 from app.capability.document import FloatFlag, FloatingPoint, PrecisionSupport
 from app.errors import MusterError
 from app.graph.ir import Array
 from app.graph.types import OperandType, Precision
-from app.probe.graphs import Draft
-from app.runtime.backend import Backend
+from app.probe.graphs import ProbeGraphBuilder
 
 TYPES = {
     Precision.HALF: OperandType.TENSOR_FLOAT16,
@@ -66,7 +66,7 @@ class _Lab:
 
     def run(self, op: str, *values: Any) -> Array:
         arrays = [np.array(value, self._dtype) for value in values]
-        draft = Draft(self._kind)
+        draft = ProbeGraphBuilder(self._kind)
         names = [draft.input(*array.shape) for array in arrays]
         graph = draft.graph(draft.op(op, *names))
         result: Array = self._backend.load(graph).run(dict(zip(names, arrays, strict=True)))[graph.outputs[0]]

@@ -15,7 +15,7 @@ from app.graph.types import OperandType
 _F32 = np.dtype("float32")
 
 
-class Draft:
+class ProbeGraphBuilder:
     """Collects operations on tensors of one operand type."""
 
     def __init__(self, kind: OperandType = OperandType.TENSOR_FLOAT32) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from app.graph.ir import Graph
 from app.graph.types import OperandType
-from app.probe.graphs import Draft
+from app.probe.graphs import ProbeGraphBuilder
 
 _F32 = OperandType.TENSOR_FLOAT32
 _NARROW = (OperandType.TENSOR_FLOAT16, OperandType.TENSOR_QUANT8_ASYMM, OperandType.TENSOR_QUANT8_ASYMM_SIGNED)
@@ -16,30 +16,30 @@ _NARROW = (OperandType.TENSOR_FLOAT16, OperandType.TENSOR_QUANT8_ASYMM, OperandT
 _STAGES = ((96, 16), (64, 24), (52, 64), (30, 96), (24, 32), (15, 224), (12, 48), (7, 448), (6, 96), (4, 32))
 
 
-def _conv(d: Draft, x: str, filters: int, size: int = 1, stride: int = 1, groups: int = 1) -> str:
+def _conv(d: ProbeGraphBuilder, x: str, filters: int, size: int = 1, stride: int = 1, groups: int = 1) -> str:
     weights = d.weights(filters, d.shape(x)[1] // groups, size, size)
     return d.op("Conv", x, weights, d.weights(filters), pads=(size // 2,) * 4, strides=(stride, stride), group=groups)
 
 
-def _norm(d: Draft, x: str) -> str:
+def _norm(d: ProbeGraphBuilder, x: str) -> str:
     if d.kind is not _F32:
         return x
     count = d.shape(x)[1]
     return d.op("BatchNormalization", x, *(d.constant(np.full(count, v), "float32") for v in (1.1, 0.1, 0.1, 1)))
 
 
-def _pool(d: Draft, op: str, x: str, size: int, stride: int) -> str:
+def _pool(d: ProbeGraphBuilder, op: str, x: str, size: int, stride: int) -> str:
     return d.op(op, x, kernel_shape=(size, size), strides=(stride, stride), pads=((size - 1) // 2,) * 4)
 
 
-def _stem(d: Draft, side: int, channels: int) -> str:
+def _stem(d: ProbeGraphBuilder, side: int, channels: int) -> str:
     image = d.input(1, 3, 2 * side, 2 * side)
     return d.op("Relu", _norm(d, _conv(d, image, channels, 7 if channels == 64 else 3, 2)))
 
 
 def vision(kind: OperandType, side: int, channels: int) -> Graph:
     """Residual, branching and depthwise blocks at one resolution."""
-    d = Draft(kind)
+    d = ProbeGraphBuilder(kind)
     x = _stem(d, side, channels)
     wide = d.op("Relu", _norm(d, _conv(d, d.op("Relu", _norm(d, _conv(d, x, channels, 3))), 4 * channels)))
     x = d.op("Relu", d.op("Add", _norm(d, _conv(d, wide, channels)), x))
@@ -55,7 +55,7 @@ def vision(kind: OperandType, side: int, channels: int) -> Graph:
 
 def mobile(side: int, channels: int) -> Graph:
     """Gates, hard activations, channel shuffles and upsampling."""
-    d = Draft()
+    d = ProbeGraphBuilder()
     x, three, six = _stem(d, side, channels), d.constant(3, "float32"), d.constant(6, "float32")
     for groups in (1, 4):
         x = d.op("Add", _conv(d, x, channels, groups=groups), d.weights(channels, 1, 1))
@@ -73,7 +73,7 @@ def mobile(side: int, channels: int) -> Graph:
 
 def encoder(tokens: int, width: int) -> Graph:
     """A transformer layer, spelt out as exporters do."""
-    d = Draft()
+    d = ProbeGraphBuilder()
     x, one = d.input(1, tokens, width), d.constant(1, "float32")
 
     def dense(value: str, units: int) -> str:
@@ -96,7 +96,7 @@ def encoder(tokens: int, width: int) -> Graph:
 
 
 def recurrent(steps: int) -> Graph:
-    d, outputs = Draft(), []
+    d, outputs = ProbeGraphBuilder(), []
     for (op, gates), hidden in itertools.product((("GRU", 3), ("LSTM", 4)), (8, 32, 128)):
         x = d.input(steps, 1, hidden)
         outputs.append(d.op(op, x, *(d.weights(1, gates * hidden, hidden) for _ in range(2)), hidden_size=hidden))
@@ -105,7 +105,7 @@ def recurrent(steps: int) -> Graph:
 
 def passthrough(elements: int) -> Graph:
     """All its time is the launch, and moving the tensor in and out."""
-    d = Draft()
+    d = ProbeGraphBuilder()
     return d.graph(d.op("Identity", d.input(elements)))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from app.backends.interface import Backend
 from app.capability.document import Capabilities, OperandPerformance, PerformanceInfo, Source, Sources
 from app.capability.rules import Rule
 from app.errors import MusterError
@@ -14,8 +15,7 @@ from app.graph.samples import random_inputs
 from app.graph.types import OperandType
 from app.graph.work import work_of
 from app.probe.floats import floating_point
-from app.probe.graphs import Draft
-from app.runtime.backend import Backend
+from app.probe.graphs import ProbeGraphBuilder
 
 _UNMEASURABLE = (OperandType.SUBGRAPH, OperandType.OEM, OperandType.TENSOR_OEM_BYTE)
 MEASURED_TYPES = [kind for kind in OperandType if kind not in _UNMEASURABLE]
@@ -23,7 +23,7 @@ _REPEATS = 7
 
 
 def typical_work(kind: OperandType) -> Graph:
-    draft = Draft(kind)
+    draft = ProbeGraphBuilder(kind)
     if kind.is_scalar or not (kind.is_quantized or "FLOAT" in kind.name):
         x, y = (draft.input(*(() if kind.is_scalar else (256, 256))) for _ in range(2))
         for _ in range(16):

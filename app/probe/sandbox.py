@@ -5,8 +5,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from app.backends.interface import Backend
 from app.errors import MusterError, RunFailed, WorkerLost, error_for
-from app.runtime.backend import Backend
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from app.backends.interface import Backend
 from app.capability.rules import Rule
 from app.errors import MusterError, WorkerLost
 from app.graph.ir import Array
@@ -15,7 +16,6 @@ from app.graph.resolve import resolve
 from app.graph.tensors import DTYPES
 from app.probe.sandbox import Sandbox
 from app.readers.formats import read
-from app.runtime.backend import Backend
 
 _CASES_PER_OPERATOR = 3
 # Loose enough for a device that computes float32 with fewer bits; mantissaBits reports that.

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from app.base.text import decode
 from app.errors import UnknownFormat
 from app.graph.ir import Graph
 from app.readers import json_graph, onnx_file, tflite_file
-from app.text import decode
 
 DEFAULT_MAX_OPERATIONS = 100_000
 

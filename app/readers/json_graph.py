@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from app.base.text import decode, parse_json
 from app.errors import Fault, FaultCode, Invalid, InvalidGraph, pointer
 from app.graph import operators, tensors
 from app.graph.composites import COMPOSITES
@@ -15,7 +16,6 @@ from app.graph.names import canonical_operator
 from app.graph.resolve import fits
 from app.graph.structure import assemble, check_size
 from app.graph.types import OperandType
-from app.text import decode, parse_json
 
 _SYMMETRIC = (OperandType.TENSOR_QUANT8_SYMM, OperandType.TENSOR_QUANT16_SYMM)
 _SUBGRAPH_KEYS = ("then_branch", "else_branch", "body")

@@ -5,18 +5,18 @@ from typing import Generic, TypeVar
 
 from pydantic import ConfigDict, Field
 
-from app.documents import Answer
+from app.base.documents import ResponseModel
 from app.errors import Fault
 
 T = TypeVar("T")
 
 
-class Page(Answer, Generic[T]):
+class Page(ResponseModel, Generic[T]):
     items: list[T]
     next: str | None = Field(description="Pass it as `cursor` for the next page; null on the last")
 
 
-class Problem(Answer):
+class Problem(ResponseModel):
     """An error, as RFC 9457 lays it out."""
 
     model_config = ConfigDict(extra="allow")
@@ -29,7 +29,7 @@ class Problem(Answer):
     errors: list[Fault] = []
 
 
-class AuditEntry(Answer):
+class AuditEntry(ResponseModel):
     id: str
     at: datetime
     actor: str = Field(description="The token's name")
@@ -38,6 +38,6 @@ class AuditEntry(Answer):
     detail: str | None
 
 
-class Health(Answer):
+class Health(ResponseModel):
     status: str
     version: str

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
+from app.base.documents import Amount, Count, Document, Flag, Name, ResponseModel, Sentence, Text
 from app.capability.changes import Change
-from app.capability.device import DeviceStatus, DeviceType
 from app.capability.document import Capabilities
 from app.capability.rules import OperatorName
-from app.capability.selector import LABEL_KEY, LABEL_VALUE
-from app.documents import Amount, Answer, Count, Document, Flag, Name, Sentence, Text
+from app.fleet.device import DeviceStatus, DeviceType
+from app.fleet.selector import LABEL_KEY, LABEL_VALUE
 
 MAX_BATCH = 1000
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,255}$")]
@@ -39,7 +39,7 @@ class DeviceBatch(Document):
     devices: list[DeviceEntry] = Field(max_length=MAX_BATCH)
 
 
-class DeviceInfo(Answer):
+class DeviceInfo(ResponseModel):
     name: str
     type: DeviceType
     vendor: str | None
@@ -54,21 +54,21 @@ class DeviceInfo(Answer):
     uploaded_at: datetime | None
 
 
-class AffectedModel(Answer):
+class AffectedModel(ResponseModel):
     model: str
     version: int
     effect: str = Field(description="'no longer fits', 'moves' or 'slows down'")
     detail: str
 
 
-class Verdict(Answer):
+class GateResult(ResponseModel):
     compared_with: int | None = Field(description="The pinned baseline, or else the revision before")
     regression: bool
     changes: list[Change]
     affected_models: list[AffectedModel]
 
 
-class RevisionInfo(Verdict):
+class RevisionInfo(GateResult):
     device: str
     revision: int
     driver_version: str | None
@@ -122,13 +122,13 @@ class ObservationRequest(Document):
         return self
 
 
-class Comparison(Answer):
+class Comparison(ResponseModel):
     from_: str = Field(alias="from")
     to: str
     changes: list[Change]
 
 
-class Upload(Verdict):
+class Upload(GateResult):
     device: str
     revision: int = Field(description="For a dry run, the number that it would get")
     stored: bool = Field(description="False for a dry run, and for a document identical to the current one")
@@ -136,7 +136,7 @@ class Upload(Verdict):
     capabilities: CapabilitiesJson
 
 
-class ImportedDevice(Answer):
+class ImportedDevice(ResponseModel):
     name: str
     product: str
     type: DeviceType
@@ -146,13 +146,13 @@ class ImportedDevice(Answer):
     upload: Upload | None
 
 
-class Import(Answer):
+class Import(ResponseModel):
     format: str
     devices: list[ImportedDevice]
     warnings: list[str]
 
 
-class WorkerInfo(Answer):
+class WorkerInfo(ResponseModel):
     name: str
     device: str
     host: str
@@ -175,7 +175,7 @@ class JoinRequest(Document):
     dask_version: Text
 
 
-class Ticket(Answer):
+class Ticket(ResponseModel):
     scheduler_host: str | None = Field(description="null: the host of the API")
     scheduler_port: int
     authority: str

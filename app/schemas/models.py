@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import Field
 
-from app.documents import Answer
+from app.base.documents import ResponseModel
 
 
-class TensorInfo(Answer):
+class TensorInfo(ResponseModel):
     name: str
     type: str | None
     dtype: str | None
@@ -16,7 +16,7 @@ class TensorInfo(Answer):
     zero_point: int | None = None
 
 
-class ModelSummary(Answer):
+class ModelSummary(ResponseModel):
     format: str
     bytes: int
     inputs: list[TensorInfo]

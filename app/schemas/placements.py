@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, WithJsonSchema, model_validator
 
-from app.documents import Answer, Choice, Count, Document, Flag, Name
+from app.base.documents import Choice, Count, Document, Flag, Name, ResponseModel
 from app.graph.tensors import MAX_RANK
-from app.planning.answer import Advice, Decision, HostPlan, OperationSupport
-from app.planning.options import Options
-from app.runtime.findings import Accuracy
+from app.schemas.accuracy import Accuracy
 from app.schemas.common import Page
+from app.schemas.plan_options import PlanOptions
+from app.schemas.plans import Advice, Decision, HostPlan, OperationSupport
 
 # The graph reader checks it, so that a posted graph and a stored one get the same errors.
 GraphJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "GraphDocument"})]
@@ -51,16 +51,16 @@ class RunOptions(Document):
     timeout_seconds: float | None = Field(None, gt=0, strict=True, description="At most MUSTER_MAX_RUN_SECONDS")
 
 
-class PlanRequest(GraphChoice, Options):
-    def options(self) -> Options:
-        return Options.model_construct(**{name: getattr(self, name) for name in Options.model_fields})
+class PlanRequest(GraphChoice, PlanOptions):
+    def options(self) -> PlanOptions:
+        return PlanOptions.model_construct(**{name: getattr(self, name) for name in PlanOptions.model_fields})
 
 
 class SupportRequest(GraphChoice):
     relaxed: Flag = False
 
 
-class SupportReport(Answer):
+class SupportReport(ResponseModel):
     device: str
     revision: int
     supported: bool
@@ -78,26 +78,26 @@ class PlacementRequest(PlanRequest, RunOptions):
     )
 
 
-class TensorJson(Answer):
+class TensorJson(ResponseModel):
     dtype: str
     shape: list[int]
     data: list[Any] | None = Field(None, exclude_if=lambda value: value is None)
     base64: str | None = Field(None, exclude_if=lambda value: value is None)
 
 
-class RunStep(Answer):
+class RunStep(ResponseModel):
     device: str
     worker: str
     emulated: bool = Field(description="A numpy worker imitated the device, so `us` is not the device's time")
     us: float = Field(description="Time spent computing on the worker")
 
 
-class RunError(Answer):
+class RunError(ResponseModel):
     code: str
     detail: str
 
 
-class OperationTime(Answer):
+class OperationTime(ResponseModel):
     operation: str
     op: str
     device: str
@@ -105,13 +105,13 @@ class OperationTime(Answer):
     us: float = Field(description="0 for a view, and for an operation that was folded into its neighbour")
 
 
-class Fallback(Answer):
+class Fallback(ResponseModel):
     scope: Literal["step", "graph"] = Field(description="What was run again, on a shared numpy worker")
     device: str = Field(description="Where it had failed")
     cause: RunError
 
 
-class RunResult(Answer):
+class RunResult(ResponseModel):
     steps: list[RunStep] = []
     error: RunError | None = None
     fallbacks: list[Fallback] = []
@@ -131,7 +131,7 @@ class Run(RunResult):
     outputs: dict[str, TensorJson] | None = Field(None, description="Left out of lists")
 
 
-class PlacementInfo(Answer):
+class PlacementInfo(ResponseModel):
     id: str
     created_at: datetime
     model: str | None

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
-from app.documents import Answer, Choice, Document, Name
+from app.base.documents import Choice, Document, Name, ResponseModel
 
 
 class Role(Choice):
@@ -23,7 +23,7 @@ class TokenRequest(Document):
     )
 
 
-class TokenInfo(Answer):
+class TokenInfo(ResponseModel):
     name: str
     role: Role
     devices: str | None

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from app.capability.device import DeviceStatus
-from app.capability.fleet import Fleet
+from app.fleet.device import DeviceStatus
+from app.fleet.snapshot import Fleet
 from app.schemas.placements import Run
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from app.schemas.common import AuditEntry, Page
 from app.schemas.tokens import TokenInfo
-from app.services.access import Right, require
+from app.services.access.rights import Right, require
 from app.services.paging import page
 from app.store import audit, expiry
 from app.store.database import Database, now

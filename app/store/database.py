@@ -16,8 +16,8 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 
+from app.base.extras import require
 from app.errors import Invalid, Unavailable
-from app.extras import require
 from app.store.tables import clock
 
 Connection = sa.Connection
@@ -129,7 +129,7 @@ def version(connection: Connection) -> int:
     return int(connection.execute(_READ_CLOCK).scalar_one())
 
 
-def tick(connection: Connection) -> int:
+def lock_and_bump_version(connection: Connection) -> int:
     """Call it first in a transaction: it waits for every other writer of devices and models."""
     advance = clock.update().values(version=clock.c.version + 1).returning(clock.c.version)
     return int(connection.execute(advance).scalar_one())

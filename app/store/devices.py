@@ -7,8 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.capability.device import Device, DeviceStatus, DeviceType, Profile
 from app.capability.document import FLT_MAX, Capabilities, as_float32
+from app.capability.index import CapabilityIndex
+from app.fleet.device import Device, DeviceStatus, DeviceType
 from app.graph.types import OperandType
 from app.schemas.devices import Revision, RevisionInfo
 from app.store.database import Connection, now
@@ -36,7 +37,7 @@ def changed_since(connection: Connection, version: int) -> Iterator[tuple[str, D
     query = sa.select(devices, revisions.c.document, revisions.c.uploaded_at).outerjoin(revisions, _CURRENT)
     query = query.where(devices.c.changed > version).order_by(devices.c.id)
     for row in connection.execute(query.execution_options(yield_per=200)):
-        profile = None if row.document is None else Profile.of(Capabilities.model_validate(row.document))
+        profile = None if row.document is None else CapabilityIndex.of(Capabilities.model_validate(row.document))
         facts = row.host, row.vendor, row.product, row.labels, DeviceStatus(row.status), row.quarantine
         device = Device(row.name, DeviceType(row.type), profile, *facts, row.revision, row.baseline, row.uploaded_at)
         yield row.name, None if row.removed else device

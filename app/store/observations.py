@@ -12,7 +12,7 @@ _SAMPLES_KEPT = 32
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     """Empty strings stand for what does not apply, so that the five first fields form a key."""
 
     device: str
@@ -30,7 +30,7 @@ _KEY = ("device", "driver_version", "graph_digest", "op", "conditions")
 _FIELDS = sa.select(*(observations.c[name] for name in (*_KEY, "samples_us", "wrong")))
 
 
-def record(connection: Connection, seen: Seen) -> None:
+def record(connection: Connection, seen: Observation) -> None:
     """Samples join the latest ones, and a verdict replaces the last. Callers take turns by ticking the clock."""
     same = [observations.c[name] == getattr(seen, name) for name in _KEY]
     earlier = connection.scalar(sa.select(observations.c.samples_us).where(*same)) or []
@@ -44,7 +44,8 @@ def forget(connection: Connection, device: str) -> None:
     connection.execute(observations.delete().where(observations.c.device == device))
 
 
-def bearing_on(connection: Connection, graph_digest: str) -> list[Seen]:
+def bearing_on(connection: Connection, graph_digest: str) -> list[Observation]:
     return [
-        Seen(*row) for row in connection.execute(_FIELDS.where(observations.c.graph_digest.in_(["", graph_digest])))
+        Observation(*row)
+        for row in connection.execute(_FIELDS.where(observations.c.graph_digest.in_(["", graph_digest])))
     ]

@@ -30,14 +30,14 @@ def are_small(arrays: Mapping[str, Array]) -> bool:
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredTensors:
     """Tensors as a row holds them: inline if small, else as a file."""
 
     tensors: bytes | None = None
     tensors_digest: str | None = None
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array], files: Files) -> "Held":
+    def of(cls, arrays: Mapping[str, Array], files: Files) -> "StoredTensors":
         content = pack(arrays)
         return cls(content) if len(content) <= _INLINE_BYTES else cls(None, files.put(content))
 
@@ -52,7 +52,7 @@ class StoredRun:
     # The devices of the plan that had a worker when the run was accepted. The others are emulated.
     live: Collection[str]
     deadline: datetime
-    held: Held
+    held: StoredTensors
     adoptions: int = 0
 
 
@@ -68,7 +68,7 @@ def mark_running(connection: Connection, run_id: str, owner: str) -> None:
     connection.execute(_OWNED, {"run": run_id, "replica": owner, "status": RunStatus.RUNNING})
 
 
-def finish(connection: Connection, run: Run, outputs: Held, owner: str) -> bool:
+def finish(connection: Connection, run: Run, outputs: StoredTensors, owner: str) -> bool:
     """False if the run was cancelled, or taken over by another replica."""
     result = run.model_dump(mode="json", include=set(RunResult.model_fields))
     values = {"status": run.status, "owner": None, "finished_at": run.finished_at, "result": result, **vars(outputs)}
@@ -77,7 +77,7 @@ def finish(connection: Connection, run: Run, outputs: Held, owner: str) -> bool:
 
 def cancel(connection: Connection, run_id: str, result: RunResult) -> bool:
     """False if it had ended already. Its owner notices at the next heartbeat."""
-    ending = {"status": RunStatus.CANCELLED, "owner": None, "finished_at": now(), **vars(Held())}
+    ending = {"status": RunStatus.CANCELLED, "owner": None, "finished_at": now(), **vars(StoredTensors())}
     unfinished = runs.update().where(runs.c.id == run_id, runs.c.owner.is_not(None))
     return connection.execute(unfinished.values(**ending, result=result.model_dump(mode="json"))).rowcount == 1
 
@@ -92,7 +92,7 @@ def find(connection: Connection, run_id: str) -> StoredRun | None:
     row = connection.execute(_SUMMARY.add_columns(*more).where(runs.c.id == run_id)).first()
     if row is None:
         return None
-    options, held = RunOptions.model_validate(row.options["run"]), Held(row.tensors, row.tensors_digest)
+    options, held = RunOptions.model_validate(row.options["run"]), StoredTensors(row.tensors, row.tensors_digest)
     return StoredRun(_run(row), options, row.options["live"], row.deadline, held, row.adoptions)
 
 

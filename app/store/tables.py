@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, Table, UniqueConstraint
 
-from app.capability.device import DeviceStatus, DeviceType
+from app.fleet.device import DeviceStatus, DeviceType
 from app.graph.types import OperandType
 from app.schemas.placements import RunStatus
 from app.schemas.tokens import Role

@@ -3,11 +3,11 @@ import random
 
 import pytest
 
+from app.base.text import parse_json
 from app.capability.document import Capabilities
-from app.capability.selector import parse_selector
 from app.errors import Invalid, Malformed, TooLarge
+from app.fleet.selector import parse_selector
 from app.graph.types import OperandType
-from app.text import parse_json
 from tests.support.documents import F32, capabilities
 
 

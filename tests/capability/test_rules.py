@@ -1,14 +1,15 @@
 import pytest
 
 from app.capability.document import Capabilities
-from app.capability.support import Question, Support
+from app.capability.support import Support, SupportCheck
 from tests.support.documents import F16, F32, Q8, capabilities, constant, graph, resolved, tensor
 
 
 def refusals(document, model):
     shaped = resolved(model)
     return [
-        x.code for x in Question(shaped.operations[0], shaped).reasons(Support.of(Capabilities.parse(document)), False)
+        x.code
+        for x in SupportCheck(shaped.operations[0], shaped).reasons(Support.of(Capabilities.parse(document)), False)
     ]
 
 

@@ -11,12 +11,12 @@ import pytest
 from onnx.helper import make_node
 
 from app.api import examples, inference_codec
+from app.base.text import parse_json
 from app.capability.changes import changes
 from app.capability.document import Capabilities
 from app.capability.merge import merged
 from app.errors import MusterError
 from app.importers.detect import read_report
-from app.text import parse_json
 from tests.support.documents import Q8, capabilities, constant, device, graph, onnx_model, plan, tensor
 from tests.support.processes import TOKEN, Server
 from tests.support.reports import REPORTS

@@ -4,17 +4,17 @@ import random
 import numpy as np
 import pytest
 
-from app.capability.fleet import Fleet
 from app.errors import Invalid, NoDevice
+from app.fleet.snapshot import Fleet
 from app.planning.advice import advise
-from app.planning.check import InvalidPlan, price
-from app.planning.field import Field, Measurement, Situation
-from app.planning.judge import Judge
-from app.planning.options import Options
+from app.planning.cost.checker import InvalidPlan, price
+from app.planning.cost.model import CostModel, Step
+from app.planning.cost.workload import Workload
+from app.planning.eligible import EligibleDevices, FleetEvidence, MeasuredTime
 from app.planning.place import place
-from app.planning.problem import Problem, Step
 from app.planning.ranking import rank_hosts
-from app.planning.workload import Workload
+from app.planning.strategies.selector import PlanSelector
+from app.schemas.plan_options import PlanOptions
 from tests.support.documents import F16, F32, capabilities, constant, device, graph, plan, resolved, tensor
 
 OPS = ["Relu", "Tanh", "Abs", "Add", "Mul"]
@@ -75,8 +75,8 @@ def test_small_graphs_match_exhaustive_search(seed):
     model, fleet = random_case(rng, 6, 3)
     preference = ["FAST_SINGLE_ANSWER", "LOW_POWER", "SUSTAINED_SPEED"][seed % 3]
     limits = [{}, {"maxSteps": 2}, {"deadlineUs": plan(model, *fleet).estimated_us * 1.2}][seed // 3 % 3]
-    options, workload = Options.parse({"preference": preference, **limits}), Workload(resolved(model))
-    problem, exhaustive, searched = Problem(workload, fleet, options), Judge(options), Judge(options)
+    options, workload = PlanOptions.parse({"preference": preference, **limits}), Workload(resolved(model))
+    problem, exhaustive, searched = CostModel(workload, fleet, options), PlanSelector(options), PlanSelector(options)
     for assignment in itertools.product(range(3), repeat=6):
         exhaustive.consider_assignment(problem, assignment)
     steps = place(workload, Fleet.of(*fleet), options).steps
@@ -110,7 +110,10 @@ def test_auto_is_never_worse_and_always_the_same(seed):
 def test_the_checker_refuses_a_bad_plan(steps, fault):
     devices = [device("a", capabilities()), device("b", capabilities(ops="Relu"))]
     with pytest.raises(InvalidPlan, match=fault):
-        price(Problem(Workload(resolved(graph("t=Relu(x) y=Abs(t)"))), devices, Options()), [Step(*x) for x in steps])
+        price(
+            CostModel(Workload(resolved(graph("t=Relu(x) y=Abs(t)"))), devices, PlanOptions()),
+            [Step(*x) for x in steps],
+        )
 
 
 IMAGE = graph("t=Relu(x) y=Tanh(t)", shape=[1, 8, 64, 64])
@@ -173,12 +176,12 @@ def test_pins_and_exclusions():
 
 def test_among_equal_workers_load_decides():
     fleet = [device("a", capabilities(1)), device("b", capabilities(1.05)), device("c", capabilities(2))]
-    assert plan(IMAGE, *fleet, situation=Situation({"a": 0, "b": 0, "c": 0})).device == "a"
-    assert plan(IMAGE, *fleet, situation=Situation({"a": 2, "b": 1, "c": 0})).device == "b"
+    assert plan(IMAGE, *fleet, evidence=FleetEvidence({"a": 0, "b": 0, "c": 0})).device == "a"
+    assert plan(IMAGE, *fleet, evidence=FleetEvidence({"a": 2, "b": 1, "c": 0})).device == "b"
 
 
 def advice_for(model, *devices):
-    question = Workload(resolved(model)), Fleet.of(*devices), Options(), Situation()
+    question = Workload(resolved(model)), Fleet.of(*devices), PlanOptions(), FleetEvidence()
     return advise(*question, place(*question))
 
 
@@ -202,11 +205,11 @@ def test_advice_to_fix_shapes():
 
 def test_hosts_are_ranked_as_if_each_were_planned_alone():
     model, fleet = random_case(random.Random(0), 20, 18, 6)
-    field = Field(
+    field = EligibleDevices(
         Workload(resolved(model)),
         Fleet.of(*fleet, device("x", capabilities(ops="Elu"), host="z")),
-        Options(),
-        Situation(),
+        PlanOptions(),
+        FleetEvidence(),
     )
     alone = sorted(plan(model, *fleet[at::6]).estimated_us for at in range(6))
     found, total = rank_hosts(field, 10)
@@ -219,5 +222,5 @@ def test_a_split_cannot_escape_a_bad_measurement():
     model = graph([(f"t{n + 1}", "Tanh", f"t{n}", {}) for n in range(9)], shape=(512, 512))
     fleet = device("cpu", capabilities(1.0), "CPU"), device("gpu", capabilities(0.1, launchUs=100))
     assert plan(model, *fleet).device == "gpu"
-    slow = Situation(measured={"gpu": Measurement(*[20 * plan(model, fleet[0]).estimated_us] * 3)})
-    assert [step.device for step in plan(model, *fleet, situation=slow).steps] == ["cpu"]
+    slow = FleetEvidence(measured={"gpu": MeasuredTime(*[20 * plan(model, fleet[0]).estimated_us] * 3)})
+    assert [step.device for step in plan(model, *fleet, evidence=slow).steps] == ["cpu"]

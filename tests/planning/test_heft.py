@@ -3,11 +3,11 @@
 import pytest
 
 from app.capability.curves import Curve
-from app.planning.exec_time import exec_time
-from app.planning.heft import Heft
-from app.planning.options import Options
-from app.planning.problem import Problem
-from app.planning.workload import Workload
+from app.planning.cost.model import CostModel
+from app.planning.cost.workload import Workload
+from app.planning.strategies.exec_time import exec_time
+from app.planning.strategies.heft import Heft
+from app.schemas.plan_options import PlanOptions
 from tests.support.documents import F32, capabilities, device, graph, plan, resolved
 
 BYTES, BACKENDS, EXECUTORS = 4 * 268203, ("cpu", "gpu", "npu"), ("linear", "dataflow", "parallel")
@@ -62,7 +62,7 @@ def test_profiling_fills_the_gaps_and_then_measures_transfers():
 
 def test_ranks_and_finish_times_in_ones_arithmetic():
     def scheduled(model, devices):
-        heft = Heft(Problem(Workload(resolved(model)), devices, Options(executor="parallel")))
+        heft = Heft(CostModel(Workload(resolved(model)), devices, PlanOptions(executor="parallel")))
         heft.steps()
         return heft
 

@@ -1,7 +1,7 @@
 import pytest
 
-from app.capability.device import DeviceStatus
 from app.errors import NoDevice
+from app.fleet.device import DeviceStatus
 from tests.support.documents import F32, capabilities, device, graph, plan
 
 DENSE = graph("h=MatMul(x,w) y=Relu(h)", shape=[256, 256])

@@ -4,13 +4,13 @@ import time
 
 import numpy as np
 
+from app.backends.interface import NumpyBackend
 from app.capability.curves import Surface
+from app.engine.arithmetic import Arithmetic
+from app.engine.executable import Executable
 from app.probe import support
 from app.probe.floats import floating_point
 from app.probe.sandbox import Sandbox
-from app.runtime.arithmetic import Arithmetic
-from app.runtime.backend import NumpyBackend
-from app.runtime.executable import Executable
 from tests.support.documents import graph
 
 

@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 
 from app.capability.document import Capabilities
 from app.store import devices, tables
-from app.store.database import Database, tick
+from app.store.database import Database, lock_and_bump_version
 from tests.support.documents import capabilities
 
 
@@ -38,7 +38,7 @@ def test_migrations_build_the_declared_tables(database):
 )
 def test_the_database_refuses_what_validation_refuses(database, change):
     with database.write() as connection:
-        version = tick(connection)
+        version = lock_and_bump_version(connection)
         devices.register(connection, {"d": {"type": "GPU"}}, version)
         devices.add_revisions(connection, {"d": Capabilities.parse(capabilities())}, version, {"uploaded_by": "t"})
     row = {"device_id": 1, "revision": 1, "type": 8, "exec_time": 3.4028235e38, "power_usage": 1}
@@ -51,7 +51,7 @@ def test_the_database_refuses_what_validation_refuses(database, change):
 def test_writers_take_turns(database):
     def advance(_):
         with database.write() as connection:
-            return tick(connection)
+            return lock_and_bump_version(connection)
 
     with ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(advance, range(40))) == list(range(1, 41))

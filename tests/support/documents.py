@@ -5,15 +5,16 @@ import json
 import numpy as np
 from onnx import helper, numpy_helper
 
-from app.capability.device import Device, DeviceType, Profile
 from app.capability.document import Capabilities
-from app.capability.fleet import Fleet
+from app.capability.index import CapabilityIndex
+from app.engine.executable import Executable
+from app.fleet.device import Device, DeviceType
+from app.fleet.snapshot import Fleet
 from app.graph.resolve import resolve
-from app.planning.options import Options
+from app.planning.cost.workload import Workload
 from app.planning.place import place
-from app.planning.workload import Workload
 from app.readers.formats import read
-from app.runtime.executable import Executable
+from app.schemas.plan_options import PlanOptions
 
 F32, F16, Q8 = "TENSOR_FLOAT32", "TENSOR_FLOAT16", "TENSOR_QUANT8_ASYMM"
 
@@ -92,8 +93,8 @@ def run(model, **inputs):
 
 
 def device(name, document, type="GPU", **fields):
-    return Device(name, DeviceType(type), Profile.of(Capabilities.parse(document)), revision=1, **fields)
+    return Device(name, DeviceType(type), CapabilityIndex.of(Capabilities.parse(document)), revision=1, **fields)
 
 
-def plan(model, *devices, situation=None, **options):
-    return place(Workload(resolved(model)), Fleet.of(*devices), Options.parse(options), situation)
+def plan(model, *devices, evidence=None, **options):
+    return place(Workload(resolved(model)), Fleet.of(*devices), PlanOptions.parse(options), evidence)

@@ -11,7 +11,7 @@ import numpy as np
 from app.graph.composites.activations import activate
 from app.graph.composites.table import composite
 from app.graph.ir import Activation, Array, Operand
-from app.graph.sketch import Sketch
+from app.graph.op_builder import OpBuilder
 
 _LSTM_ACTIVATIONS = {
     0: Activation("Identity"),
@@ -38,37 +38,37 @@ def _integers(name: str, values: Any, count: int, least: int) -> tuple[int, ...]
     return tuple(values)
 
 
-def _widened(s: Sketch, x: Operand) -> Operand:
+def _widened(s: OpBuilder, x: Operand) -> Operand:
     """Arm NN computes in float32, where sums of squares do not overflow as they would in float16."""
     if x.dtype is not None and x.dtype.kind in "iub":
         raise ValueError("the input must be a float or a quantized tensor")
     return x if x.dtype == np.float64 else s.cast(x, "float32")
 
 
-def _image_shape(s: Sketch, x: Operand) -> tuple[int, ...]:
+def _image_shape(s: OpBuilder, x: Operand) -> tuple[int, ...]:
     if s.rank(x) != 4:
         raise ValueError("the input must have rank 4")
     return s.shape(x)
 
 
 @composite("muster.ScaledTanh")
-def scaled_tanh(s: Sketch, x: Operand, *, alpha: float = 1.0, beta: float = 1.0) -> Operand:
+def scaled_tanh(s: OpBuilder, x: Operand, *, alpha: float = 1.0, beta: float = 1.0) -> Operand:
     return s.op("Mul", s.op("Tanh", s.op("Mul", x, _number("beta", beta))), _number("alpha", alpha))
 
 
 @composite("muster.Linear")
-def linear(s: Sketch, x: Operand, *, alpha: float = 1.0, beta: float = 0.0) -> Operand:
+def linear(s: OpBuilder, x: Operand, *, alpha: float = 1.0, beta: float = 0.0) -> Operand:
     y = s.op("Add", s.op("Mul", _widened(s, x), _number("alpha", alpha)), _number("beta", beta))
     return s.cast(y, x.dtype)
 
 
 @composite("muster.Square")
-def square(s: Sketch, x: Operand) -> Operand:
+def square(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Mul", x, x)
 
 
 @composite("muster.Softmax", counts_as="Softmax")
-def softmax(s: Sketch, x: Operand, *, beta: float = 1.0, axis: int = -1) -> Operand:
+def softmax(s: OpBuilder, x: Operand, *, beta: float = 1.0, axis: int = -1) -> Operand:
     if beta == 1:
         return s.op("Softmax", x, axis=axis)
     return s.cast(s.op("Softmax", s.op("Mul", _widened(s, x), _number("beta", beta)), axis=axis), x.dtype)
@@ -76,7 +76,7 @@ def softmax(s: Sketch, x: Operand, *, beta: float = 1.0, axis: int = -1) -> Oper
 
 @composite("muster.FullyConnected", counts_as="Gemm")
 def fully_connected(
-    s: Sketch, x: Operand, weights: Operand, bias: Operand | None = None, *, transpose_weights: int = 0
+    s: OpBuilder, x: Operand, weights: Operand, bias: Operand | None = None, *, transpose_weights: int = 0
 ) -> Operand:
     if s.rank(weights) != 2:
         raise ValueError("the weights must have rank 2")
@@ -89,7 +89,7 @@ def fully_connected(
 
 
 @composite("muster.FakeQuantization")
-def fake_quantization(s: Sketch, x: Operand, *, min: float = -6.0, max: float = 6.0) -> Operand:
+def fake_quantization(s: OpBuilder, x: Operand, *, min: float = -6.0, max: float = 6.0) -> Operand:
     if not -math.inf < _number("min", min) < _number("max", max) < math.inf:
         raise ValueError("'min' must be below 'max', and both finite")
     steps = s.op("Div", _widened(s, x), (max - min) / 255)
@@ -98,14 +98,14 @@ def fake_quantization(s: Sketch, x: Operand, *, min: float = -6.0, max: float = 
 
 
 @composite("muster.ConvertFp16ToFp32", counts_as="Cast")
-def convert_to_float32(s: Sketch, x: Operand) -> Operand:
+def convert_to_float32(s: OpBuilder, x: Operand) -> Operand:
     if x.dtype is not None and x.dtype != np.float16:
         raise ValueError("the input must be float16")
     return s.cast(x, "float32")
 
 
 @composite("muster.ConvertFp32ToFp16", counts_as="Cast")
-def convert_to_float16(s: Sketch, x: Operand) -> Operand:
+def convert_to_float16(s: OpBuilder, x: Operand) -> Operand:
     if x.dtype is not None and x.dtype != np.float32:
         raise ValueError("the input must be float32")
     nearest = s.cast(s.cast(x, "float16"), "float32")
@@ -118,7 +118,7 @@ def convert_to_float16(s: Sketch, x: Operand) -> Operand:
 
 @composite("muster.Normalization", spatial=True)
 def normalization(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     *,
     size: int,
@@ -147,7 +147,7 @@ def normalization(
 
 
 @composite("muster.L2Normalization", spatial=True)
-def l2_normalization(s: Sketch, x: Operand, *, epsilon: float = 1e-12) -> Operand:
+def l2_normalization(s: OpBuilder, x: Operand, *, epsilon: float = 1e-12) -> Operand:
     wide = _widened(s, x)
     sums = s.op("Max", s.op("ReduceSum", s.op("Mul", wide, wide), [1]), _number("epsilon", epsilon))
     return s.cast(s.op("Div", wide, s.op("Sqrt", sums)), x.dtype)
@@ -184,7 +184,7 @@ class _PoolAxis:
 
 @composite("muster.Pooling2d", spatial=True)
 def pooling(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     *,
     pool_type: str = "max",
@@ -213,14 +213,14 @@ def pooling(
     return s.cast(y, x.dtype)
 
 
-def _pooled(s: Sketch, op: str, x: Operand, axes: Sequence[_PoolAxis], fill: float) -> Operand:
+def _pooled(s: OpBuilder, op: str, x: Operand, axes: Sequence[_PoolAxis], fill: float) -> Operand:
     # Padded beforehand, as ONNX's own poolings do not define a window that holds only padding.
     pads = [0, 0, *(axis.before for axis in axes), 0, 0, *(axis.overhang for axis in axes)]
     padded = s.op("Pad", x, pads, fill) if any(pads) else x
     return s.op(op, padded, kernel_shape=[axis.kernel for axis in axes], strides=[axis.stride for axis in axes])
 
 
-def _maxima(s: Sketch, x: Operand, axes: Sequence[_PoolAxis]) -> Operand:
+def _maxima(s: OpBuilder, x: Operand, axes: Sequence[_PoolAxis]) -> Operand:
     y = _pooled(s, "MaxPool", x, axes, -math.inf)
     for axis, shape in zip(axes, ((-1, 1), (-1,)), strict=True):
         if (empty := axis.cells(with_padding=False) == 0).any():
@@ -228,7 +228,7 @@ def _maxima(s: Sketch, x: Operand, axes: Sequence[_PoolAxis]) -> Operand:
     return y
 
 
-def _averages(s: Sketch, x: Operand, axes: Sequence[_PoolAxis], with_padding: bool) -> Operand:
+def _averages(s: OpBuilder, x: Operand, axes: Sequence[_PoolAxis], with_padding: bool) -> Operand:
     y = _pooled(s, "AveragePool", x, axes, 0.0)
     for axis, shape in zip(axes, ((-1, 1), (-1,)), strict=True):
         if ((cells := axis.cells(with_padding)) != axis.kernel).any():
@@ -255,7 +255,7 @@ def _view(data: Operand, origin: tuple[int, ...], sizes: Sequence[int]) -> _View
 
 @composite("muster.Splitter")
 def splitter(
-    s: Sketch, x: Operand, *, origins: Sequence[Sequence[int]], sizes: Sequence[Sequence[int]]
+    s: OpBuilder, x: Operand, *, origins: Sequence[Sequence[int]], sizes: Sequence[Sequence[int]]
 ) -> list[Operand]:
     corners, extents = _coordinates("origins", origins, s.rank(x), 0), _coordinates("sizes", sizes, s.rank(x), 1)
     if len(corners) != len(extents):
@@ -268,7 +268,7 @@ def splitter(
 
 
 @composite("muster.Merger")
-def merger(s: Sketch, first: Operand, *others: Operand | None, origins: Sequence[Sequence[int]]) -> Operand:
+def merger(s: OpBuilder, first: Operand, *others: Operand | None, origins: Sequence[Sequence[int]]) -> Operand:
     parts = [part for part in (first, *others) if part]
     corners = _coordinates("origins", origins, s.rank(first), 0)
     if not len(corners) == len(parts) == len(others) + 1:
@@ -285,7 +285,7 @@ def merger(s: Sketch, first: Operand, *others: Operand | None, origins: Sequence
     return _tiled(s, views, ()) if others else s.op("Identity", first)
 
 
-def _tiled(s: Sketch, views: Sequence[_View], band: tuple[tuple[int, int], ...]) -> Operand:
+def _tiled(s: OpBuilder, views: Sequence[_View], band: tuple[tuple[int, int], ...]) -> Operand:
     """The part of the output within `band`, a range for each leading axis. Every view spans the whole band."""
     if len(views) == 1:
         view = views[0]
@@ -310,7 +310,7 @@ class _Gate:
     bias: Operand | None
     peephole: Operand | None = None
 
-    def total(self, s: Sketch, x: Operand, state: Operand, cell: Operand) -> Operand:
+    def total(self, s: OpBuilder, x: Operand, state: Operand, cell: Operand) -> Operand:
         cells = s.shape(cell)[1]
         _expect(s, f"input_to_{self.name}", self.weights, cells, s.shape(x)[1])
         _expect(s, f"recurrent_to_{self.name}", self.recurrent, cells, s.shape(state)[1])
@@ -325,7 +325,7 @@ class _Gate:
 
 @composite("muster.Lstm")
 def lstm(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     input_to_input: Operand | None,
     input_to_forget: Operand,
@@ -367,7 +367,7 @@ def lstm(
 
 
 def _lstm_step(
-    s: Sketch, x: Operand, state: Operand, cell: Operand, gates: Sequence[_Gate], activation: Activation, clip: float
+    s: OpBuilder, x: Operand, state: Operand, cell: Operand, gates: Sequence[_Gate], activation: Activation, clip: float
 ) -> tuple[Operand, Operand, Operand]:
     """The gates' values side by side, the new cell state, and the output before projection."""
     if any(s.rank(operand) != 2 or s.shape(operand)[0] != s.shape(x)[0] for operand in (x, state, cell)):
@@ -386,7 +386,7 @@ def _lstm_step(
 
 
 def _projected(
-    s: Sketch, hidden: Operand, state: Operand, weights: Operand | None, bias: Operand | None, clip: float
+    s: OpBuilder, hidden: Operand, state: Operand, weights: Operand | None, bias: Operand | None, clip: float
 ) -> Operand:
     cells, width = s.shape(hidden)[1], s.shape(state)[1]
     if weights is None:
@@ -399,10 +399,10 @@ def _projected(
     return _clipped(s, s.op("Gemm", hidden, weights, bias, transB=1), clip)
 
 
-def _expect(s: Sketch, name: str, operand: Operand | None, *shape: int) -> None:
+def _expect(s: OpBuilder, name: str, operand: Operand | None, *shape: int) -> None:
     if operand is None or s.shape(operand) != shape:
         raise ValueError(f"the input '{name}' must be given with the shape {list(shape)}")
 
 
-def _clipped(s: Sketch, x: Operand, limit: float) -> Operand:
+def _clipped(s: OpBuilder, x: Operand, limit: float) -> Operand:
     return s.op("Clip", x, -limit, limit) if limit else x

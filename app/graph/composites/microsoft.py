@@ -9,7 +9,7 @@ import numpy as np
 from app.graph.composites.activations import activate
 from app.graph.composites.table import composite
 from app.graph.ir import Activation, Operand
-from app.graph.sketch import Sketch
+from app.graph.op_builder import OpBuilder
 
 _GEMM_ACTIVATIONS = (
     *("Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid"),
@@ -19,7 +19,7 @@ _GEMM_ACTIVATIONS = (
 
 @composite("com.microsoft.FusedConv", counts_as="Conv")
 def fused_conv(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     weights: Operand,
     bias: Operand | None = None,
@@ -37,7 +37,7 @@ def fused_conv(
 
 @composite("com.microsoft.FusedGemm", counts_as="Gemm")
 def fused_gemm(
-    s: Sketch,
+    s: OpBuilder,
     a: Operand,
     b: Operand,
     c: Operand | None = None,
@@ -58,7 +58,7 @@ def fused_gemm(
 
 @composite("com.microsoft.FusedMatMul", counts_as="MatMul")
 def fused_matmul(
-    s: Sketch,
+    s: OpBuilder,
     a: Operand,
     b: Operand,
     *,
@@ -74,7 +74,7 @@ def fused_matmul(
     return y if alpha == 1 else s.op("Mul", y, float(alpha))
 
 
-def _transposed(s: Sketch, x: Operand, matrices: int, batches: int) -> Operand:
+def _transposed(s: OpBuilder, x: Operand, matrices: int, batches: int) -> Operand:
     if not (matrices or batches) or s.rank(x) < 2:
         return x
     last = s.rank(x) - 1
@@ -82,33 +82,33 @@ def _transposed(s: Sketch, x: Operand, matrices: int, batches: int) -> Operand:
     return s.transpose(x, *batch, *((columns, rows) if matrices else (rows, columns)))
 
 
-def _plus(s: Sketch, x: Operand, addend: Operand | None) -> Operand:
+def _plus(s: OpBuilder, x: Operand, addend: Operand | None) -> Operand:
     return x if addend is None else s.op("Add", x, addend)
 
 
 @composite("com.microsoft.Gelu", counts_as="Gelu")
-def gelu(s: Sketch, x: Operand) -> Operand:
+def gelu(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Gelu", x)
 
 
 @composite("com.microsoft.BiasGelu", counts_as="Gelu")
-def bias_gelu(s: Sketch, x: Operand, bias: Operand) -> Operand:
+def bias_gelu(s: OpBuilder, x: Operand, bias: Operand) -> Operand:
     return s.op("Gelu", s.op("Add", x, bias))
 
 
 @composite("com.microsoft.FastGelu", counts_as="Gelu")
-def fast_gelu(s: Sketch, x: Operand, bias: Operand | None = None) -> Operand:
+def fast_gelu(s: OpBuilder, x: Operand, bias: Operand | None = None) -> Operand:
     return s.op("Gelu", _plus(s, x, bias), approximate="tanh")
 
 
 @composite("com.microsoft.QuickGelu")
-def quick_gelu(s: Sketch, x: Operand, *, alpha: float = 1.702) -> Operand:
+def quick_gelu(s: OpBuilder, x: Operand, *, alpha: float = 1.702) -> Operand:
     return s.op("Mul", x, s.op("Sigmoid", x if alpha == 1 else s.op("Mul", x, float(alpha))))
 
 
 @composite("com.microsoft.SkipLayerNormalization", counts_as="LayerNormalization")
 def skip_layer_normalization(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     skip: Operand,
     gamma: Operand,
@@ -126,7 +126,7 @@ def skip_layer_normalization(
 
 @composite("com.microsoft.SkipSimplifiedLayerNormalization", counts_as="RMSNormalization")
 def skip_simplified_layer_normalization(
-    s: Sketch, x: Operand, skip: Operand, gamma: Operand, bias: Operand | None = None, *, epsilon: float = 1e-12
+    s: OpBuilder, x: Operand, skip: Operand, gamma: Operand, bias: Operand | None = None, *, epsilon: float = 1e-12
 ) -> list[Operand]:
     total = _plus(s, s.op("Add", x, skip), bias)
     inverse = _inverse_root_mean_square(s, s.cast(total, "float32"), epsilon)
@@ -134,13 +134,13 @@ def skip_simplified_layer_normalization(
     return [s.op("RMSNormalization", total, gamma, epsilon=epsilon), s.op("Min", inverse, 0), inverse, total]
 
 
-def _inverse_root_mean_square(s: Sketch, x: Operand, epsilon: float) -> Operand:
+def _inverse_root_mean_square(s: OpBuilder, x: Operand, epsilon: float) -> Operand:
     return s.op("Reciprocal", s.op("Sqrt", s.op("Add", s.op("ReduceMean", s.op("Mul", x, x), [-1]), epsilon)))
 
 
 @composite("com.microsoft.EmbedLayerNormalization")
 def embed_layer_normalization(
-    s: Sketch,
+    s: OpBuilder,
     input_ids: Operand,
     segment_ids: Operand | None,
     word_embedding: Operand,
@@ -174,13 +174,13 @@ def embed_layer_normalization(
     return [s.op("LayerNormalization", total, gamma, beta, epsilon=epsilon), lengths, total]
 
 
-def _positions(s: Sketch, count: int, first: int = 0) -> Operand:
+def _positions(s: OpBuilder, count: int, first: int = 0) -> Operand:
     return s.op("Range", np.int32(first), np.int32(first + count), np.int32(1))
 
 
 @composite("com.microsoft.Attention", counts_as="Attention")
 def attention(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     weights: Operand,
     bias: Operand | None = None,
@@ -220,7 +220,7 @@ def attention(
 
 @composite("com.microsoft.MultiHeadAttention", counts_as="Attention")
 def multi_head_attention(
-    s: Sketch,
+    s: OpBuilder,
     query: Operand,
     key: Operand | None = None,
     value: Operand | None = None,
@@ -257,7 +257,7 @@ def multi_head_attention(
     return [y, s.op("Identity", key), s.op("Identity", value)]
 
 
-def _split_heads(s: Sketch, x: Operand, heads: int) -> Operand:
+def _split_heads(s: OpBuilder, x: Operand, heads: int) -> Operand:
     if s.rank(x) != 3:
         raise ValueError("query, key and value must each have the shape [batch, sequence, hidden]")
     batch, length, hidden = s.shape(x)
@@ -266,12 +266,12 @@ def _split_heads(s: Sketch, x: Operand, heads: int) -> Operand:
     return s.transpose(s.reshape(x, [batch, length, heads, hidden // heads]), 0, 2, 1, 3)
 
 
-def _scores(s: Sketch, query: Operand, key: Operand, scale: float) -> Operand:
+def _scores(s: OpBuilder, query: Operand, key: Operand, scale: float) -> Operand:
     scaled = s.op("Mul", query, float(scale) or 1 / math.sqrt(s.shape(query)[3]))
     return s.op("MatMul", scaled, s.transpose(key, 0, 1, 3, 2))
 
 
-def _masked(s: Sketch, scores: Operand, mask: Operand | None, penalty: float) -> Operand:
+def _masked(s: OpBuilder, scores: Operand, mask: Operand | None, penalty: float) -> Operand:
     if mask is None:
         return scores
     batch, _, queries, keys = s.shape(scores)
@@ -291,13 +291,13 @@ def _masked(s: Sketch, scores: Operand, mask: Operand | None, penalty: float) ->
     return s.op("Add", scores, s.op("Where", visible, np.array(0, scores.dtype), np.array(penalty, scores.dtype)))
 
 
-def _causal(s: Sketch, scores: Operand) -> Operand:
+def _causal(s: OpBuilder, scores: Operand) -> Operand:
     queries, keys = s.shape(scores)[2:]
     own = s.reshape(_positions(s, queries, first=keys - queries), [queries, 1])
     return s.op("Where", s.op("LessOrEqual", _positions(s, keys), own), scores, np.array(-np.inf, scores.dtype))
 
 
-def _attend(s: Sketch, scores: Operand, value: Operand) -> Operand:
+def _attend(s: OpBuilder, scores: Operand, value: Operand) -> Operand:
     context = s.op("MatMul", s.op("Softmax", scores), value)
     batch, heads, length, size = s.shape(context)
     return s.reshape(s.transpose(context, 0, 2, 1, 3), [batch, length, heads * size])

@@ -10,7 +10,7 @@ from onnx import helper
 
 from app.graph.composites.table import COMPOSITES, composite
 from app.graph.ir import DEFAULT_OPSET, Operand
-from app.graph.sketch import NeedsRuntime, Sketch
+from app.graph.op_builder import NeedsRuntime, OpBuilder
 
 
 @dataclass(frozen=True)
@@ -106,11 +106,11 @@ FLOAT_FORMS: dict[str, Callable[..., FloatForm]] = {
 }
 
 
-def _decoded(s: Sketch, x: Scaled) -> Operand:
+def _decoded(s: OpBuilder, x: Scaled) -> Operand:
     return s.op("DequantizeLinear", x.stored, x.scale, x.zero_point, axis=x.axis)
 
 
-def _through_floats(form_of: Callable[..., FloatForm], s: Sketch, /, *inputs: Any, **attributes: Any) -> Operand:
+def _through_floats(form_of: Callable[..., FloatForm], s: OpBuilder, /, *inputs: Any, **attributes: Any) -> Operand:
     form = form_of(*inputs, **attributes)
     scaled = [x for x in form.inputs if isinstance(x, Scaled)]
     reals = [_decoded(s, x) if isinstance(x, Scaled) else x for x in form.inputs]
@@ -136,16 +136,18 @@ for _name, _form_of in FLOAT_FORMS.items():
 
 
 @composite("com.microsoft.QuantizeLinear", counts_as="QuantizeLinear")
-def quantize(s: Sketch, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1) -> Operand:
+def quantize(s: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1) -> Operand:
     return s.op("QuantizeLinear", x, scale, zero_point, axis=axis)
 
 
 @composite("com.microsoft.DequantizeLinear", counts_as="DequantizeLinear")
-def dequantize(s: Sketch, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1) -> Operand:
+def dequantize(
+    s: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1
+) -> Operand:
     return s.op("DequantizeLinear", x, scale, zero_point, axis=axis)
 
 
-def _real(s: Sketch, x: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
+def _real(s: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
     """For parameters that broadcast against `x`."""
     code = s.cast(x, scale.dtype)
     return s.op("Mul", s.op("Sub", code, s.cast(zero_point, scale.dtype)) if zero_point else code, scale)
@@ -153,7 +155,7 @@ def _real(s: Sketch, x: Operand, scale: Operand, zero_point: Operand | None) -> 
 
 @composite("com.microsoft.MatMulIntegerToFloat")
 def matmul_integer_to_float(
-    s: Sketch,
+    s: OpBuilder,
     a: Operand,
     b: Operand,
     a_scale: Operand,
@@ -168,7 +170,7 @@ def matmul_integer_to_float(
 
 @composite("com.microsoft.DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
-    s: Sketch,
+    s: OpBuilder,
     a: Operand,
     b: Operand,
     b_scale: Operand,
@@ -181,7 +183,7 @@ def dynamic_quantize_matmul(
 
 @composite("com.microsoft.QAttention")
 def quantized_attention(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     weights: Operand,
     bias: Operand,
@@ -197,7 +199,7 @@ def quantized_attention(
     return COMPOSITES["com.microsoft.Attention"].expand(s, [*reals, bias, mask, past], attributes)
 
 
-def _unpacked(s: Sketch, packed: Operand, bits: int, rows: int, columns: int) -> Operand:
+def _unpacked(s: OpBuilder, packed: Operand, bits: int, rows: int, columns: int) -> Operand:
     """The first `columns` fields of each row. A byte holds its first field in its lowest bits."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     shifted = s.op("BitShift", s.reshape(packed, (rows, -1, 1)), shifts, direction="RIGHT")
@@ -206,7 +208,7 @@ def _unpacked(s: Sketch, packed: Operand, bits: int, rows: int, columns: int) ->
 
 @composite("com.microsoft.MatMulNBits")
 def matmul_n_bits(
-    s: Sketch,
+    s: OpBuilder,
     a: Operand,
     packed: Operand,
     scales: Operand,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from app.errors import suggestion
 from app.graph.ir import Operand
-from app.graph.sketch import Sketch
+from app.graph.op_builder import OpBuilder
 
 Expansion = Callable[..., Operand | Sequence[Operand]]
 E = TypeVar("E", bound=Expansion)
@@ -28,7 +28,9 @@ class Composite:
     # Inputs whose values, not only their shapes, the expansion reads.
     parameters: tuple[int, ...]
 
-    def expand(self, sketch: Sketch, inputs: Sequence[Operand | None], attributes: Mapping[str, Any]) -> list[Operand]:
+    def expand(
+        self, sketch: OpBuilder, inputs: Sequence[Operand | None], attributes: Mapping[str, Any]
+    ) -> list[Operand]:
         signature = inspect.signature(self.expansion)
         known = [name for name, spec in signature.parameters.items() if spec.kind is spec.KEYWORD_ONLY]
         open_ended = any(spec.kind is spec.VAR_KEYWORD for spec in signature.parameters.values())

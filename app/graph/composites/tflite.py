@@ -7,14 +7,14 @@ import numpy as np
 
 from app.graph.composites.table import composite
 from app.graph.ir import Operand
-from app.graph.sketch import Sketch
+from app.graph.op_builder import OpBuilder
 
 _MAX_UNROLLED_STEPS = 4096
 
 
 @composite("tflite.FullyConnected", counts_as="Gemm")
 def fully_connected(
-    s: Sketch, x: Operand, weights: Operand, bias: Operand | None = None, *, keep_dims: int = 0
+    s: OpBuilder, x: Operand, weights: Operand, bias: Operand | None = None, *, keep_dims: int = 0
 ) -> Operand:
     units, depth = s.shape(weights)
     y = s.op("Gemm", s.reshape(x, [-1, depth]), weights, bias, transB=1)
@@ -22,7 +22,7 @@ def fully_connected(
 
 
 @composite("tflite.BatchMatMul", counts_as="MatMul")
-def batch_matmul(s: Sketch, a: Operand, b: Operand, *, transpose_a: int = 0, transpose_b: int = 0) -> Operand:
+def batch_matmul(s: OpBuilder, a: Operand, b: Operand, *, transpose_a: int = 0, transpose_b: int = 0) -> Operand:
     def turned(x: Operand) -> Operand:
         return s.transpose(x, *range(s.rank(x) - 2), s.rank(x) - 1, s.rank(x) - 2)
 
@@ -31,7 +31,7 @@ def batch_matmul(s: Sketch, a: Operand, b: Operand, *, transpose_a: int = 0, tra
 
 @composite("tflite.TransposeConv", counts_as="ConvTranspose", spatial=True, parameters=(3,))
 def transpose_conv(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     weights: Operand,
     bias: Operand | None = None,
@@ -55,63 +55,63 @@ def transpose_conv(
 
 
 @composite("tflite.L2Pool", counts_as="LpPool", spatial=True)
-def l2_pool(s: Sketch, x: Operand, **window: Any) -> Operand:
+def l2_pool(s: OpBuilder, x: Operand, **window: Any) -> Operand:
     return s.op("Sqrt", s.op("AveragePool", s.op("Mul", x, x), **window))
 
 
 @composite("tflite.Resize", counts_as="Resize", spatial=True, parameters=(1,))
-def resize(s: Sketch, x: Operand, size: Operand, *, mode: str, coordinate_transformation_mode: str) -> Operand:
+def resize(s: OpBuilder, x: Operand, size: Operand, *, mode: str, coordinate_transformation_mode: str) -> Operand:
     rounding = "floor" if coordinate_transformation_mode == "asymmetric" else "round_prefer_ceil"
     how = {"mode": mode, "coordinate_transformation_mode": coordinate_transformation_mode, "nearest_mode": rounding}
     return s.op("Resize", x, None, None, s.value(size).ravel().tolist(), axes=(2, 3), **how)
 
 
 @composite("tflite.Softmax", counts_as="Softmax")
-def softmax(s: Sketch, x: Operand, *, beta: float = 1.0) -> Operand:
+def softmax(s: OpBuilder, x: Operand, *, beta: float = 1.0) -> Operand:
     return s.op("Softmax", x if beta == 1 else s.op("Mul", x, beta))
 
 
 @composite("tflite.Clip", counts_as="Clip")
-def clip(s: Sketch, x: Operand, *, min: float, max: float) -> Operand:
+def clip(s: OpBuilder, x: Operand, *, min: float, max: float) -> Operand:
     return s.op("Clip", x, min, max)
 
 
 @composite("tflite.L2Normalization", counts_as="LpNormalization")
-def l2_normalization(s: Sketch, x: Operand) -> Operand:
+def l2_normalization(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Div", x, s.op("Max", s.op("ReduceL2", x, [-1]), 1e-6))
 
 
 @composite("tflite.Rsqrt", counts_as="Sqrt")
-def rsqrt(s: Sketch, x: Operand) -> Operand:
+def rsqrt(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Reciprocal", s.op("Sqrt", x))
 
 
 @composite("tflite.Square", counts_as="Mul")
-def square(s: Sketch, x: Operand) -> Operand:
+def square(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Mul", x, x)
 
 
 @composite("tflite.SquaredDifference")
-def squared_difference(s: Sketch, a: Operand, b: Operand) -> Operand:
+def squared_difference(s: OpBuilder, a: Operand, b: Operand) -> Operand:
     return square(s, s.op("Sub", a, b))
 
 
 @composite("tflite.FloorMod", counts_as="Mod")
-def floor_mod(s: Sketch, a: Operand, b: Operand) -> Operand:
+def floor_mod(s: OpBuilder, a: Operand, b: Operand) -> Operand:
     if a.dtype is not None and a.dtype.kind in "iu":
         return s.op("Mod", a, b)
     return s.op("Sub", a, s.op("Mul", floor_div(s, a, b), b))
 
 
 @composite("tflite.FloorDiv", counts_as="Div")
-def floor_div(s: Sketch, a: Operand, b: Operand) -> Operand:
+def floor_div(s: OpBuilder, a: Operand, b: Operand) -> Operand:
     if a.dtype is not None and a.dtype.kind in "iu":
         return s.op("Div", s.op("Sub", a, s.op("Mod", a, b)), b)
     return s.op("Floor", s.op("Div", a, b))
 
 
 @composite("tflite.Select", counts_as="Where")
-def select(s: Sketch, condition: Operand, chosen: Operand, otherwise: Operand) -> Operand:
+def select(s: OpBuilder, condition: Operand, chosen: Operand, otherwise: Operand) -> Operand:
     """A condition of rank 1 picks whole rows."""
     if s.rank(condition) == 1 < s.rank(chosen):
         condition = s.op("Unsqueeze", condition, list(range(1, s.rank(chosen))))
@@ -120,7 +120,7 @@ def select(s: Sketch, condition: Operand, chosen: Operand, otherwise: Operand) -
 
 def _register_reduction(name: str, op: str) -> None:
     @composite(f"tflite.Reduce{name}", counts_as=op, parameters=(1,))
-    def reduce(s: Sketch, x: Operand, axes: Operand, *, keepdims: int = 0) -> Operand:
+    def reduce(s: OpBuilder, x: Operand, axes: Operand, *, keepdims: int = 0) -> Operand:
         unique = sorted({axis % max(s.rank(x), 1) for axis in s.value(axes).ravel().tolist()})
         return s.op(op, x, unique, keepdims=int(keepdims)) if unique and s.rank(x) else s.op("Identity", x)
 
@@ -133,7 +133,7 @@ _register_reduction("All", "ReduceMin")
 
 def _register_arg(op: str) -> None:
     @composite(f"tflite.{op}", counts_as=op, parameters=(1,))
-    def arg(s: Sketch, x: Operand, axis: Operand, *, to: int) -> Operand:
+    def arg(s: OpBuilder, x: Operand, axis: Operand, *, to: int) -> Operand:
         return s.op("Cast", s.op(op, x, axis=s.value(axis).item(), keepdims=0), to=to)
 
 
@@ -142,14 +142,14 @@ _register_arg("ArgMin")
 
 
 @composite("tflite.TopkV2", counts_as="TopK", parameters=(1,))
-def top_k(s: Sketch, x: Operand, k: Operand) -> list[Operand]:
+def top_k(s: OpBuilder, x: Operand, k: Operand) -> list[Operand]:
     values, indices = s.ops("TopK", 2, x, [s.value(k).item()])
     return [values, s.cast(indices, "int32")]
 
 
 @composite("tflite.DetectionPostProcess")
 def detection_post_process(
-    s: Sketch, boxes: Operand, scores: Operand, anchors: Operand, **options: Any
+    s: OpBuilder, boxes: Operand, scores: Operand, anchors: Operand, **options: Any
 ) -> list[Operand]:
     count = options["max_detections"] * options["max_classes_per_detection"]
     results = [Operand("", np.dtype("float32"), shape) for shape in ((1, count, 4), (1, count), (1, count), (1,))]
@@ -160,7 +160,7 @@ def detection_post_process(
 
 @composite("tflite.SequenceLstm", counts_as="LSTM")
 def sequence_lstm(
-    s: Sketch,
+    s: OpBuilder,
     x: Operand,
     *tensors: Operand | None,
     cell_clip: float = 0,

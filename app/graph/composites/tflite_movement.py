@@ -8,75 +8,75 @@ import numpy as np
 
 from app.graph.composites.table import composite
 from app.graph.ir import Operand
-from app.graph.sketch import Sketch
+from app.graph.op_builder import OpBuilder
 
 _FAR = 2**62
 _MAX_PIECES = 100_000
 
 
-def _listed(s: Sketch, parameter: Operand) -> list[int]:
+def _listed(s: OpBuilder, parameter: Operand) -> list[int]:
     return s.value(parameter).ravel().tolist()
 
 
 @composite("tflite.Reshape", counts_as="Reshape", parameters=(1,))
-def reshape(s: Sketch, x: Operand, shape: Operand | None = None, *, new_shape: Sequence[int] = ()) -> Operand:
+def reshape(s: OpBuilder, x: Operand, shape: Operand | None = None, *, new_shape: Sequence[int] = ()) -> Operand:
     if shape is not None and s.rank(shape) == 1:
         return s.reshape(x, _listed(s, shape))
     return s.reshape(x, () if tuple(new_shape) == (0,) else new_shape)  # Old converters wrote a scalar as [0].
 
 
 @composite("tflite.Squeeze", counts_as="Squeeze")
-def squeeze(s: Sketch, x: Operand, *, axes: Sequence[int] = ()) -> Operand:
+def squeeze(s: OpBuilder, x: Operand, *, axes: Sequence[int] = ()) -> Operand:
     return s.op("Squeeze", x, list(axes) or None)
 
 
 @composite("tflite.ExpandDims", counts_as="Unsqueeze", parameters=(1,))
-def expand_dims(s: Sketch, x: Operand, axis: Operand) -> Operand:
+def expand_dims(s: OpBuilder, x: Operand, axis: Operand) -> Operand:
     return s.op("Unsqueeze", x, _listed(s, axis))
 
 
 @composite("tflite.Transpose", counts_as="Transpose", parameters=(1,))
-def transpose(s: Sketch, x: Operand, order: Operand) -> Operand:
+def transpose(s: OpBuilder, x: Operand, order: Operand) -> Operand:
     return s.transpose(x, *(axis % s.rank(x) for axis in _listed(s, order)))
 
 
 @composite("tflite.Tile", counts_as="Tile", parameters=(1,))
-def tile(s: Sketch, x: Operand, repeats: Operand) -> Operand:
+def tile(s: OpBuilder, x: Operand, repeats: Operand) -> Operand:
     return s.op("Tile", x, _listed(s, repeats))
 
 
 @composite("tflite.BroadcastTo", counts_as="Expand", parameters=(1,))
-def broadcast_to(s: Sketch, x: Operand, shape: Operand) -> Operand:
+def broadcast_to(s: OpBuilder, x: Operand, shape: Operand) -> Operand:
     return s.op("Expand", x, _listed(s, shape))
 
 
 @composite("tflite.Fill", counts_as="ConstantOfShape", parameters=(0,))
-def fill(s: Sketch, shape: Operand, value: Operand) -> Operand:
+def fill(s: OpBuilder, shape: Operand, value: Operand) -> Operand:
     return broadcast_to(s, value, shape)
 
 
 @composite("tflite.ZerosLike", counts_as="ConstantOfShape")
-def zeros_like(s: Sketch, x: Operand) -> Operand:
+def zeros_like(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Expand", np.zeros((), x.dtype), list(s.shape(x)))
 
 
 @composite("tflite.Shape", counts_as="Shape")
-def shape_of(s: Sketch, x: Operand, *, to: int) -> Operand:
+def shape_of(s: OpBuilder, x: Operand, *, to: int) -> Operand:
     return s.op("Cast", s.op("Shape", x), to=to)
 
 
 @composite("tflite.Rank", counts_as="Size")
-def rank_of(s: Sketch, x: Operand) -> Operand:
+def rank_of(s: OpBuilder, x: Operand) -> Operand:
     return s.op("Identity", np.int32(s.rank(x)))
 
 
 @composite("tflite.BroadcastArgs", counts_as="Shape", parameters=(0, 1))
-def broadcast_args(s: Sketch, a: Operand, b: Operand) -> Operand:
+def broadcast_args(s: OpBuilder, a: Operand, b: Operand) -> Operand:
     return s.op("Identity", np.array(np.broadcast_shapes(_listed(s, a), _listed(s, b)), a.dtype))
 
 
 @composite("tflite.Pack", counts_as="Concat")
-def pack(s: Sketch, *parts: Operand, axis: int = 0) -> Operand:
+def pack(s: OpBuilder, *parts: Operand, axis: int = 0) -> Operand:
     return s.op("Concat", *(s.op("Unsqueeze", part, [axis]) for part in parts), axis=axis)
 
 
@@ -87,12 +87,12 @@ def _pieces(count: int) -> int:
 
 
 @composite("tflite.Unpack", counts_as="Split")
-def unpack(s: Sketch, x: Operand, *, count: int, axis: int = 0) -> list[Operand]:
+def unpack(s: OpBuilder, x: Operand, *, count: int, axis: int = 0) -> list[Operand]:
     return [s.op("Gather", x, np.int64(index), axis=axis) for index in range(_pieces(count))]
 
 
 @composite("tflite.Split", counts_as="Split", parameters=(1, 2))
-def split(s: Sketch, x: Operand, axis: Operand, sizes: Operand | None = None, *, count: int) -> list[Operand]:
+def split(s: OpBuilder, x: Operand, axis: Operand, sizes: Operand | None = None, *, count: int) -> list[Operand]:
     along = s.value(axis).item()
     if sizes is None:
         return s.ops("Split", _pieces(count), x, axis=along, num_outputs=count)
@@ -102,14 +102,14 @@ def split(s: Sketch, x: Operand, axis: Operand, sizes: Operand | None = None, *,
 
 
 @composite("tflite.Slice", counts_as="Slice", parameters=(1, 2))
-def slice_(s: Sketch, x: Operand, begin: Operand, size: Operand) -> Operand:
+def slice_(s: OpBuilder, x: Operand, begin: Operand, size: Operand) -> Operand:
     starts = _listed(s, begin)
     ends = [_FAR if count < 0 else start + count for start, count in zip(starts, _listed(s, size), strict=True)]
     return s.op("Slice", x, starts, ends)
 
 
 @composite("tflite.StridedSlice", counts_as="Slice", parameters=(1, 2, 3))
-def strided_slice(s: Sketch, x: Operand, begin: Operand, end: Operand, strides: Operand, **masks: int) -> Operand:
+def strided_slice(s: OpBuilder, x: Operand, begin: Operand, end: Operand, strides: Operand, **masks: int) -> Operand:
     """The masks spell one of numpy's index expressions, so numpy works out the result's shape."""
     index: list[Any] = []
     for at, (start, stop, step) in enumerate(zip(*(_listed(s, each) for each in (begin, end, strides)), strict=True)):
@@ -135,13 +135,15 @@ def strided_slice(s: Sketch, x: Operand, begin: Operand, end: Operand, strides: 
 
 
 @composite("tflite.ReverseV2", counts_as="Slice", parameters=(1,))
-def reverse(s: Sketch, x: Operand, axes: Operand) -> Operand:
+def reverse(s: OpBuilder, x: Operand, axes: Operand) -> Operand:
     count = len(_listed(s, axes))
     return s.op("Slice", x, [-1] * count, [-_FAR] * count, _listed(s, axes), [-1] * count)
 
 
 @composite("tflite.Pad", counts_as="Pad", parameters=(1,))
-def pad(s: Sketch, x: Operand, paddings: Operand, value: Operand | None = None, *, mode: str = "constant") -> Operand:
+def pad(
+    s: OpBuilder, x: Operand, paddings: Operand, value: Operand | None = None, *, mode: str = "constant"
+) -> Operand:
     widths = s.value(paddings).reshape(-1, 2)
     if mode != "symmetric":
         return s.op("Pad", x, widths.T.ravel().tolist(), value and s.reshape(value, ()), mode=mode)
@@ -153,7 +155,7 @@ def pad(s: Sketch, x: Operand, paddings: Operand, value: Operand | None = None, 
 
 
 @composite("tflite.Gather", counts_as="Gather")
-def gather(s: Sketch, x: Operand, indices: Operand, *, axis: int = 0, batch_dims: int = 0) -> Operand:
+def gather(s: OpBuilder, x: Operand, indices: Operand, *, axis: int = 0, batch_dims: int = 0) -> Operand:
     if not batch_dims:
         return s.op("Gather", x, indices, axis=axis)
     sizes, picks = s.shape(x), s.shape(indices)
@@ -165,18 +167,18 @@ def gather(s: Sketch, x: Operand, indices: Operand, *, axis: int = 0, batch_dims
 
 
 @composite("tflite.GatherNd", counts_as="GatherND")
-def gather_nd(s: Sketch, x: Operand, indices: Operand) -> Operand:
+def gather_nd(s: OpBuilder, x: Operand, indices: Operand) -> Operand:
     return s.op("GatherND", x, s.cast(indices, "int64"))
 
 
 @composite("tflite.ScatterNd", counts_as="ScatterND", parameters=(2,))
-def scatter_nd(s: Sketch, indices: Operand, updates: Operand, shape: Operand) -> Operand:
+def scatter_nd(s: OpBuilder, indices: Operand, updates: Operand, shape: Operand) -> Operand:
     zeros = s.op("Expand", np.zeros((), updates.dtype), _listed(s, shape))
     return s.op("ScatterND", zeros, s.cast(indices, "int64"), updates, reduction="add")
 
 
 @composite("tflite.DynamicUpdateSlice", counts_as="ScatterND")
-def dynamic_update_slice(s: Sketch, x: Operand, update: Operand, starts: Operand) -> Operand:
+def dynamic_update_slice(s: OpBuilder, x: Operand, update: Operand, starts: Operand) -> Operand:
     room = (np.array(s.shape(x)) - s.shape(update)).tolist()
     corner = s.op("Min", s.op("Max", s.cast(starts, "int64"), 0), room)
     axes = [s.op("Range", np.int64(0), np.int64(size), np.int64(1)) for size in s.shape(update)]
@@ -186,12 +188,12 @@ def dynamic_update_slice(s: Sketch, x: Operand, update: Operand, starts: Operand
 
 
 @composite("tflite.Where", counts_as="NonZero")
-def where(s: Sketch, condition: Operand) -> Operand:
+def where(s: OpBuilder, condition: Operand) -> Operand:
     return s.transpose(s.op("NonZero", condition), 1, 0)
 
 
 @composite("tflite.OneHot", counts_as="OneHot", parameters=(1,))
-def one_hot(s: Sketch, indices: Operand, depth: Operand, on: Operand, off: Operand, *, axis: int = -1) -> Operand:
+def one_hot(s: OpBuilder, indices: Operand, depth: Operand, on: Operand, off: Operand, *, axis: int = -1) -> Operand:
     """A negative index gives a row of `off`, where ONNX would count from the end."""
     axis %= s.rank(indices) + 1
     classes = s.op("Range", np.int64(0), np.int64(s.value(depth).item()), np.int64(1))
@@ -200,7 +202,7 @@ def one_hot(s: Sketch, indices: Operand, depth: Operand, on: Operand, off: Opera
 
 
 @composite("tflite.SpaceToBatchNd", parameters=(1, 2))
-def space_to_batch(s: Sketch, x: Operand, block_shape: Operand, paddings: Operand) -> Operand:
+def space_to_batch(s: OpBuilder, x: Operand, block_shape: Operand, paddings: Operand) -> Operand:
     blocks, widths = _listed(s, block_shape), s.value(paddings).reshape(-1, 2)
     count = len(blocks)
     x = s.op("Pad", x, widths.T.ravel().tolist(), None, list(range(1, count + 1)))
@@ -212,7 +214,7 @@ def space_to_batch(s: Sketch, x: Operand, block_shape: Operand, paddings: Operan
 
 
 @composite("tflite.BatchToSpaceNd", parameters=(1, 2))
-def batch_to_space(s: Sketch, x: Operand, block_shape: Operand, crops: Operand) -> Operand:
+def batch_to_space(s: OpBuilder, x: Operand, block_shape: Operand, crops: Operand) -> Operand:
     blocks, (before, after) = _listed(s, block_shape), s.value(crops).reshape(-1, 2).T
     count, (_, *sizes) = len(blocks), s.shape(x)
     cells = s.reshape(x, [*blocks, -1, *sizes[:count], math.prod(sizes[count:])])

@@ -1,0 +1,1 @@
+"""What a device computes with: our own engine, or a vendor's runtime. `table.py` lists them."""

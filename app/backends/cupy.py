@@ -1,0 +1,308 @@
+"""The kernels on an NVIDIA GPU. A program's calls are recorded once as CUDA graphs, so a run pays for one launch."""
+
+import contextlib
+import ctypes
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import cupy
+import cupyx  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import numpy as np
+
+from app import __version__
+from app.backends.interface import Hardware, Prepared, kernel_kinds
+from app.engine.arithmetic import Arithmetic
+from app.engine.builder import Call, HostCall
+from app.engine.executable import Executable
+from app.engine.program import Cell, Program, Target, checkpoint, load, store
+from app.engine.views import by_rows
+from app.errors import MusterError, NotRunnable, RunFailed, TooLarge
+from app.graph.ir import Array, Graph, Operand
+
+_RUNTIME = cupy.cuda.runtime
+# These need no kernel: they become constants as soon as a graph or a branch meets its inputs' shapes.
+_FOLDED = {"Shape", "Size"}
+_WORKSPACE_BYTES = 32 * 2**20
+# Readings of the clock with nothing between them, which show what a reading costs.
+_IDLE_STAMPS = 5
+_STAMP = cupy.RawKernel(
+    """extern "C" __global__ void stamp(long long* times, int at) {
+        long long now;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        times[at] = now;
+    }""",
+    "stamp",
+)
+_WEIGH_TAPS = cupy.ElementwiseKernel(
+    "raw T patches, raw T taps, int32 count, int32 channels",
+    "T y",
+    """const ptrdiff_t channel = i % channels, first = (i - channel) * count + channel;
+    T total = 0;
+    for (int tap = 0; tap < count; ++tap) total += patches[first + tap * channels] * taps[tap * channels + channel];
+    y = total;""",
+    "weigh_taps",
+)
+
+
+@cache
+def _formula(expression: str) -> Callable[..., Any]:
+    compiled = cupy.ElementwiseKernel("T x", "T y", f"y = {expression}", "formula")
+    return lambda x, out: compiled(x, out)
+
+
+class _Cuda:
+    """One stream, and cuBLAS on it. cuBLAS is called directly, as CuPy refuses to call it while a graph is recorded."""
+
+    def __init__(self) -> None:
+        from cuda.pathfinder import load_nvidia_dynamic_lib  # type: ignore[import-not-found, unused-ignore]
+
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.lock = threading.RLock()
+        self._blas = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+        self._handle = ctypes.c_void_p()
+        self._workspace = cupy.empty(_WORKSPACE_BYTES, np.uint8)
+        self._call("cublasCreate_v2", ctypes.byref(self._handle))
+        self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(self.stream.ptr))
+        self._call("cublasSetWorkspace_v2", self._handle, _pointer(self._workspace), ctypes.c_size_t(_WORKSPACE_BYTES))
+        # CUB's reductions take seconds each to compile, or read back a value, which a graph cannot do.
+        cupy._core.set_routine_accelerators([])
+        cupy._core.set_reduction_accelerators([])
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._blas, function)(*arguments):
+            raise RuntimeError(f"{function} gave the status {status}")
+
+    def formula(self, expression: str) -> Callable[..., Any]:
+        return _formula(expression)
+
+    def weigh_taps(self, patches: Array, taps: Array, out: Array) -> None:
+        _WEIGH_TAPS(patches, taps, taps.size // out.shape[-1], out.shape[-1], out)
+
+    def products(self, a: Array, b: Array, out: Array) -> None:
+        def described(x: Array) -> tuple[Any, ...]:
+            rows, columns = x.shape[1:]
+            lead = (x.strides[1] if rows > 1 else columns * x.itemsize) if by_rows(x) else x.strides[2]
+            return _pointer(x), lead // x.itemsize, ctypes.c_longlong(x.strides[0] // x.itemsize)
+
+        letter, number = ("S", ctypes.c_float) if out.dtype == np.float32 else ("D", ctypes.c_double)
+        one, zero = ctypes.byref(number(1)), ctypes.byref(number(0))
+        # cuBLAS goes by columns, so it is asked for the transposed product.
+        form = int(not by_rows(b)), int(not by_rows(a)), out.shape[2], out.shape[1], a.shape[2]
+        operands = one, *described(b), *described(a), zero, *described(out)
+        self._call(f"cublas{letter}gemmStridedBatched", self._handle, *form, *operands, len(out))
+
+
+def _pointer(x: Any) -> ctypes.c_void_p:
+    return ctypes.c_void_p(x.data.ptr)
+
+
+@cache
+def _cuda() -> _Cuda:
+    return _Cuda()
+
+
+@dataclass
+class _Stretch:
+    """Calls that follow each other on the GPU, or on the host. They are grouped by operation; "" is a transfer."""
+
+    on_host: bool
+    groups: list[tuple[str, list[Call]]]
+    graph: Any = None
+    # The same graph with a reading of the GPU's clock after each operation, and where the readings go.
+    timed_graph: Any = None
+    stamps: Any = None
+
+    def call(self, after_each: Callable[[str], object] = lambda _: None) -> None:
+        for name, calls in self.groups:
+            try:
+                for call in calls:
+                    call()
+            except (MusterError, MemoryError):
+                raise
+            except Exception as error:
+                what = f"Operation '{name}'" if name else "A transfer"
+                raise RunFailed(f"{what} failed: {str(error) or type(error).__name__}") from error
+            after_each(name)
+
+
+class _RecordedProgram(Program):
+    def __init__(self, plain: Program, inputs: Sequence[Operand]) -> None:
+        super().__init__(plain.target, plain.inputs, plain.outputs, plain.calls, plain.spans, plain.nbytes)
+        self._stream = _cuda().stream
+        # A graph keeps the addresses of CuPy's temporaries, so no one else may be given that memory.
+        self._pool = cupy.cuda.MemoryPool()
+        self._host_inputs = [_staging(slot, operand) for slot, operand in zip(self.inputs, inputs, strict=True)]
+        self._host_outputs = [(_staging(slot, operand), operand) for slot, operand in self.outputs]
+        calls = [("", partial(self._upload, *pair)) for pair in _buffers(self.inputs, self._host_inputs)]
+        downloads = _buffers([slot for slot, _ in self.outputs], [slot for slot, _ in self._host_outputs])
+        ends = [*(start for start, _ in self.spans[1:]), len(self.calls)]
+        named: list[tuple[str, Call]] = [
+            *calls,
+            *((name, x) for (start, name), end in zip(self.spans, ends, strict=False) for x in self.calls[start:end]),
+            *(("", partial(self._download, *pair)) for pair in downloads),
+        ]
+        self._stretches = [
+            _Stretch(on_host, [(name, [x for _, x in same]) for name, same in itertools.groupby(run, lambda x: x[0])])
+            for on_host, run in itertools.groupby(named, lambda x: isinstance(x[1], HostCall))
+        ]
+        for stretch in self._stretches:
+            if not stretch.on_host:
+                stretch.graph = self._recorded(stretch.call)
+        self._stream.synchronize()
+
+    def _upload(self, slot: Any, host: Array) -> None:
+        arrived = slot if slot.dtype == host.dtype else cupy.empty(slot.shape, host.dtype)
+        # CuPy's own copies refuse to be recorded, as they cannot tell that the host memory is pinned and stays.
+        _RUNTIME.memcpyAsync(
+            arrived.data.ptr, host.ctypes.data, host.nbytes, _RUNTIME.memcpyHostToDevice, self._stream.ptr
+        )
+        if arrived is not slot:
+            cupy.copyto(slot, arrived)
+
+    def _download(self, slot: Any, host: Array) -> None:
+        dense = cupy.ascontiguousarray(slot, host.dtype)
+        _RUNTIME.memcpyAsync(
+            host.ctypes.data, dense.data.ptr, host.nbytes, _RUNTIME.memcpyDeviceToHost, self._stream.ptr
+        )
+
+    def _recorded(self, work: Call) -> Any:
+        with cupy.cuda.using_allocator(self._pool.malloc):
+            self._stream.begin_capture()
+            try:
+                work()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):
+                    self._stream.end_capture()
+                raise
+            graph = self._stream.end_capture()
+        graph.upload(self._stream)
+        return graph
+
+    def run(self, values: Sequence[Any], times_us: dict[str, float] | None = None) -> list[Any]:
+        with np.errstate(all="ignore"):
+            for slot, value in zip(self._host_inputs, values, strict=True):
+                store(slot, value)
+            if times_us is not None:
+                times_us |= {name: times_us.get(name, 0.0) for _, name in self.spans}
+            try:
+                for stretch in self._stretches:
+                    checkpoint.get()()
+                    if times_us is not None:
+                        (self._time_on_host if stretch.on_host else self._time_on_gpu)(stretch, times_us)
+                    elif stretch.on_host:
+                        stretch.call()
+                    else:
+                        stretch.graph.launch(self._stream)
+            finally:
+                self._stream.synchronize()
+            return [load(slot, operand) for slot, operand in self._host_outputs]
+
+    def _time_on_host(self, stretch: _Stretch, times_us: dict[str, float]) -> None:
+        marks = [time.perf_counter()]
+        stretch.call(lambda _: marks.append(time.perf_counter()))
+        for (name, _), seconds in zip(stretch.groups, np.diff(marks).tolist(), strict=True):
+            times_us[name] += seconds * 1e6
+
+    def _time_on_gpu(self, stretch: _Stretch, times_us: dict[str, float]) -> None:
+        """By the GPU's own clock: waiting for each operation would take longer than most of them do."""
+        if stretch.timed_graph is None:
+            stretch.stamps, numbers = cupy.zeros(_IDLE_STAMPS + len(stretch.groups), np.int64), itertools.count()
+
+            def stamp(_: str = "") -> None:
+                _STAMP((1,), (1,), (stretch.stamps, np.int32(next(numbers))))
+
+            def work() -> None:
+                for _ in range(_IDLE_STAMPS):
+                    stamp()
+                stretch.call(stamp)
+
+            stretch.timed_graph = self._recorded(work)
+        stretch.timed_graph.launch(self._stream)
+        idle, busy = np.split(np.diff(stretch.stamps.get()) / 1e3, [_IDLE_STAMPS - 1])
+        for (name, _), us in zip(stretch.groups, np.maximum(busy - np.median(idle), 0).tolist(), strict=True):
+            if name:
+                times_us[name] += us
+
+
+def _staging(slot: Any, operand: Operand) -> Any:
+    """Host memory that a graph can copy from and to."""
+    if isinstance(slot, Cell):
+        return slot
+    # The GPU widens and narrows float16, which would take the host longer than the whole run.
+    dtype = operand.dtype if operand.dtype == np.float16 else slot.dtype
+    return cupyx.zeros_pinned(slot.shape, dtype) if slot.size else np.empty(slot.shape, slot.dtype)
+
+
+def _buffers(slots: Sequence[Any], staged: Sequence[Any]) -> list[tuple[Any, Array]]:
+    return [(slot, host) for slot, host in zip(slots, staged, strict=True) if slot is not host and slot.size]
+
+
+class _GpuTarget(Target):
+    def finish(self, program: Program, inputs: Sequence[Operand]) -> Program:
+        return _RecordedProgram(program, inputs)
+
+
+@contextlib.contextmanager
+def _on_gpu() -> Iterator[None]:
+    cuda = _cuda()
+    try:
+        with cuda.lock, cuda.stream:
+            yield
+    except MusterError:
+        raise
+    except MemoryError as error:
+        raise TooLarge("The GPU has too little memory for this run.") from error
+    except Exception as error:
+        raise RunFailed(f"The GPU failed: {str(error) or type(error).__name__}") from error
+
+
+class _Prepared:
+    def __init__(self, executable: Executable) -> None:
+        self._executable = executable
+
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        with _on_gpu():
+            self._executable.prepare(inputs)
+
+    def run(self, inputs: Mapping[str, Any], times_us: dict[str, float] | None = None) -> dict[str, Any]:
+        with _on_gpu():
+            return self._executable.run(inputs, times_us)
+
+
+class CupyBackend:
+    name = "cupy"
+
+    def __init__(self, memory_limit_bytes: int) -> None:
+        try:
+            product = _RUNTIME.getDeviceProperties(_RUNTIME.getDevice())["name"].decode()
+            self._target = _GpuTarget(cupy, memory_limit_bytes, _cuda())
+        except (RuntimeError, OSError) as error:
+            raise NotRunnable(f"CuPy finds no GPU that it can use ({error}). Check the NVIDIA driver.") from None
+        parts = [f"muster {__version__}", f"cupy {cupy.__version__}", f"cuda {_RUNTIME.runtimeGetVersion()}"]
+        self._millijoules: Callable[[], int] | None = None
+        with contextlib.suppress(Exception):  # NVML is optional, and containers often hide it.
+            import pynvml  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
+            pynvml.nvmlInit()
+            parts.append(f"driver {pynvml.nvmlSystemGetDriverVersion()}")
+            card = pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device().pci_bus_id)
+            self._millijoules = partial(pynvml.nvmlDeviceGetTotalEnergyConsumption, card)
+        self.hardware = Hardware("GPU", product, ", ".join(parts))
+
+    def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared:
+        return _Prepared(Executable(graph, self._target, arithmetic))
+
+    def operators(self) -> Mapping[str, str | None]:
+        """Reference code would run on the host anyway, so the planner had better put it there."""
+        tuned = {op for op, kind in kernel_kinds().items() if kind == "tuned"}
+        return dict.fromkeys(sorted(tuned | _FOLDED), "tuned")
+
+    def joules(self) -> float | None:
+        with contextlib.suppress(Exception):  # Older cards have no such counter.
+            return self._millijoules() / 1e3 if self._millijoules else None
+        return None

@@ -1,0 +1,235 @@
+"""What kernels write with. A kernel runs once, at compile time: it takes views and emits the calls that a run makes."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from app.engine.arena import Arena, address_of
+from app.engine.views import along, by_rows, inverse, is_dense, memory_order, reshaped, suits_blas
+from app.graph.ir import Array
+
+Call = Callable[[], Any]
+
+# numpy copies rows shorter than its buffer through that buffer, at up to eight times the cost. Programs run with a
+# buffer of this many elements, and small constants are tiled until rows are at least as long.
+ROW_ELEMENTS = 512
+_MAX_TILE_ELEMENTS = 32 * 1024
+_SHORT_AXIS = 4
+
+
+class HostCall(partial[Any]):
+    """A call that works on values in host memory, so that a GPU cannot record it."""
+
+
+class Gpu(Protocol):
+    """What a GPU offers beside its array namespace."""
+
+    def formula(self, expression: str) -> Callable[..., Any]:
+        """An elementwise function f(x, out), from a C++ expression in `x` of the type `T`."""
+
+    def products(self, a: Array, b: Array, out: Array) -> None:
+        """For three equally long stacks of float matrices that suit BLAS, with `out` by rows."""
+
+    def weigh_taps(self, patches: Array, taps: Array, out: Array) -> None:
+        """Sums [*pixels, *kernel, channels] times [*kernel, channels] over the kernel."""
+
+
+class Builder:
+    """`xp` is numpy or a namespace like it. With `at_once`, calls are made on the spot, which folds constants."""
+
+    def __init__(self, xp: Any, arena: Arena, gpu: Gpu | None = None, at_once: bool = False) -> None:
+        self.xp = xp
+        self.gpu = gpu
+        self.on_cpu = xp is np
+        self.arena = arena
+        self.calls: list[Call] = []
+        self.folding: Builder = self if at_once else Builder(xp, arena, gpu, at_once=True)
+        self._fillers: dict[tuple[Any, ...], Array] = {}
+
+    def emit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        if self.folding is self:
+            function(*arguments, **options)
+        else:
+            self.calls.append(partial(function, *arguments, **options))
+
+    def emit_on_host(self, call: Call) -> None:
+        if self.folding is self:
+            call()
+        else:
+            self.calls.append(HostCall(call))
+
+    def is_constant(self, x: Any) -> bool:
+        return not isinstance(x, self.xp.ndarray) or not x.size or self.arena.block_of(x) is None
+
+    def on(self, *arrays: Any) -> "Builder":
+        """The builder for work on these arrays: done now if all are constants, else in each run."""
+        return self.folding if all(map(self.is_constant, arrays)) else self
+
+    def constant(self, value: Any, dtype: Any = None) -> Array:
+        array: Array = self.xp.asarray(np.require(value, dtype, "A") if not hasattr(value, "get") else value, dtype)
+        return array
+
+    def to_host(self, x: Any) -> Any:
+        return x if self.on_cpu or not isinstance(x, self.xp.ndarray) else x.get()
+
+    def empty(self, shape: Sequence[int], dtype: Any, order: Sequence[int] | None = None) -> Array:
+        """`order` lists the axes from outermost to innermost."""
+        if order is not None:
+            return self.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if self.folding is self or not nbytes:
+            self.arena.reserve(nbytes)
+            fresh: Array = self.xp.empty(shape, dtype)
+            return fresh
+        return self.arena.allocate(nbytes).view(dtype).reshape(shape)
+
+    def empty_like(self, x: Array, dtype: Any = None, shape: Sequence[int] | None = None) -> Array:
+        """An array laid out as `x` is."""
+        return self.empty(x.shape if shape is None else shape, x.dtype if dtype is None else dtype, memory_order(x))
+
+    def strided(self, x: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+        view: Array = self.xp.lib.stride_tricks.as_strided(x, tuple(shape), tuple(strides))
+        return view
+
+    def copy(self, target: Array, source: Any) -> Array:
+        if not target.size:
+            return target
+        if self.gpu:
+            return self._copy_on_gpu(self.gpu, target, source)
+        if not isinstance(source, self.xp.ndarray):
+            self.emit(target.fill, source)
+            return target
+        inner = memory_order(target)[-1] if target.ndim else 0
+        if target.size > 4096 and target.shape[inner] <= _SHORT_AXIS:
+            source = np.broadcast_to(source, target.shape)
+            if source.strides[inner] != source.itemsize or not (is_dense(target) and is_dense(source)):
+                # numpy loops over the target's innermost axis, however short it is.
+                for index in range(target.shape[inner]):
+                    self.copy(along(target, inner, index), along(source, inner, index))
+                return target
+        if target.dtype == source.dtype:
+            self.emit(target.__setitem__, ..., source)
+        else:
+            self.emit(self.xp.copyto, target, source, "unsafe")
+        return target
+
+    def _copy_on_gpu(self, gpu: Gpu, target: Array, source: Any) -> Array:
+        """In the target's order, so that neighbouring threads write neighbouring elements."""
+        if not isinstance(source, self.xp.ndarray):
+            source = self.constant(np.asarray(source).astype(target.dtype))
+        if source.dtype == target.dtype:
+            # Among kernels, a graph runs one more kernel sooner than it runs a memcpy.
+            return self.apply(gpu.formula("x"), source, out=target)
+        order = memory_order(target)
+        ordered = target.transpose(order)
+        self.emit(self.xp.copyto, ordered, self._operand(source, order, ordered), "unsafe")
+        return target
+
+    def contiguous(self, x: Array) -> Array:
+        builder = self.on(x)
+        return x if x.flags.c_contiguous else builder.copy(builder.empty(x.shape, x.dtype), x)
+
+    def cast(self, x: Array, dtype: Any) -> Array:
+        builder = self.on(x)
+        return x if x.dtype == dtype else builder.copy(builder.empty_like(x, dtype), x)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        view = reshaped(x, shape)
+        return self.contiguous(x).reshape(shape) if view is None else view
+
+    def apply(self, function: Any, *inputs: Any, out: Array | None = None) -> Array:
+        """An elementwise function of arrays and numbers. Without `out`, the result is like the largest input."""
+        arrays = [x for x in inputs if isinstance(x, self.xp.ndarray)]
+        builder = self
+        if out is None:
+            builder, shape = self.on(*arrays), np.broadcast_shapes(*(x.shape for x in arrays))
+            out = builder.empty_like(self.widest(arrays, len(shape)), arrays[0].dtype, shape)
+        order = memory_order(out)
+        target = out.transpose(order)
+        # A stride of zero takes these two off their vector path.
+        tile_numbers = function in (np.maximum, np.minimum)
+        prepared = [
+            builder._operand(x if isinstance(x, self.xp.ndarray) else self.constant(x, arrays[0].dtype), order, target)
+            for x in inputs
+        ]
+        if tile_numbers and builder is not self.folding:
+            prepared = [self._filler(x, target) if not x.ndim and self.is_constant(x) else x for x in prepared]
+        if self.gpu:
+            # CuPy copies an input that overlaps the output, unless the two are one object.
+            prepared = [target if _same_view(x, target) else x for x in prepared]
+        if function is np.clip:
+            builder.emit(np._core.umath.clip, *prepared, target)  # type: ignore[attr-defined]
+        else:
+            builder.emit(function, *prepared, out=target)
+        return out
+
+    def widest(self, arrays: Sequence[Array], rank: int) -> Array:
+        """The array whose layout a result should follow."""
+        best = max(arrays, key=lambda x: (x.size, not self.is_constant(x), 0 not in x.strides))
+        return best[(*[None] * (rank - best.ndim), ...)]
+
+    def _operand(self, x: Array, order: list[int], target: Array) -> Array:
+        if x.size == 1:
+            return x.reshape(())
+        x = x[(*[None] * (target.ndim - x.ndim), ...)].transpose(order)
+        if not self.on_cpu or self.folding is self or not self.is_constant(x):
+            return x
+        row = _row_shape(target.shape)
+        shape = np.broadcast_shapes(x.shape, row)
+        if math.prod(shape) > _MAX_TILE_ELEMENTS:
+            shape = x.shape
+        return x if 0 in x.strides and x.size > _MAX_TILE_ELEMENTS else np.ascontiguousarray(np.broadcast_to(x, shape))
+
+    def _filler(self, number: Array, target: Array) -> Array:
+        shape = _row_shape(target.shape, 8 * ROW_ELEMENTS)
+        key = number.dtype, number.tobytes(), shape
+        if key not in self._fillers:
+            self._fillers[key] = np.full(shape, number)
+        return self._fillers[key]
+
+    def take(self, x: Array, indices: Any, axis: int) -> Array:
+        """Picks along one axis by constant indices that are known to be in range, and keeps the layout."""
+        order = memory_order(x)
+        builder, source, at = self.on(x), self.contiguous(x.transpose(order)), order.index(axis)
+        out = builder.empty((*source.shape[:at], len(indices), *source.shape[at + 1 :]), x.dtype)
+        unchecked = {"mode": "clip"} if self.on_cpu else {}
+        builder.emit(source.take, self.constant(indices, np.intp), at, out, **unchecked)
+        return out.transpose(inverse(order))
+
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        """For arrays of rank 2 or more."""
+        builder = self.on(a, b) if out is None else self
+        a, b = (x if suits_blas(x) else self.contiguous(x) for x in (a, b))
+        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        if self.gpu and a.dtype.kind == "f" and a.size and b.size:
+            return builder._matmul_on_gpu(self.gpu, a, b, builder.empty(shape, a.dtype) if out is None else out)
+        direct = out is not None and (suits_blas(out) if self.on_cpu else out.flags.c_contiguous)
+        result = out if direct and out is not None else builder.empty(shape, a.dtype)
+        builder.emit(self.xp.matmul, a, b, out=result)
+        return result if out is None or direct else self.copy(out, result)
+
+    def _matmul_on_gpu(self, gpu: Gpu, a: Array, b: Array, out: Array) -> Array:
+        def stacked(x: Array) -> Array:
+            whole = self.xp.broadcast_to(x, (*out.shape[:-2], *x.shape[-2:]))
+            stack = self.reshape(whole, (-1, *x.shape[-2:]))
+            return stack if suits_blas(stack) and stack.strides[0] >= 0 else self.contiguous(stack)
+
+        target = reshaped(out, (-1, *out.shape[-2:]))
+        if target is None or not by_rows(target):
+            return self.copy(out, self._matmul_on_gpu(gpu, a, b, self.empty(out.shape, out.dtype)))
+        self.emit(gpu.products, stacked(a), stacked(b), target)
+        return out
+
+
+def _same_view(a: Array, b: Array) -> bool:
+    alike = (address_of(a), a.shape, a.dtype) == (address_of(b), b.shape, b.dtype)
+    return alike and all(size == 1 or x == y for size, x, y in zip(a.shape, a.strides, b.strides, strict=True))
+
+
+def _row_shape(shape: Sequence[int], elements: int = ROW_ELEMENTS) -> tuple[int, ...]:
+    """The fewest inner axes of `shape` that hold this many elements, with 1 for the others."""
+    kept = next((count for count in range(1, len(shape)) if math.prod(shape[-count:]) >= elements), len(shape))
+    return (1,) * (len(shape) - kept) + tuple(shape[len(shape) - kept :])

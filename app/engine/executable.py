@@ -1,0 +1,179 @@
+"""Runs a graph. It is compiled once for each set of input shapes that it meets."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from app.base.cache import Cache
+from app.engine.arena import Arena
+from app.engine.arithmetic import Arithmetic
+from app.engine.compiler import Compiler, has_buffer
+from app.engine.control import RUNNERS
+from app.engine.kernels import KERNELS
+from app.engine.lower import Observer, lower
+from app.engine.program import Program, Target
+from app.errors import InvalidGraph, NotRunnable, RunFailed
+from app.graph import operators
+from app.graph.codec import canonical
+from app.graph.expand import composite_of, is_known, is_plain
+from app.graph.infer import frozen
+from app.graph.ir import Graph, Operand, Operation
+from app.graph.resolve import resolve
+from app.graph.structure import closed
+
+Function = Callable[..., Sequence[Any]]
+_PROGRAMS_KEPT = 8
+
+
+def kernel_kind(operation: Operation) -> str | None:
+    """'tuned', 'reference', or None for an operator that Muster cannot run."""
+    if not is_known(operation):
+        return None
+    tuned = operation.op in KERNELS or operation.op in RUNNERS or composite_of(operation)
+    return "tuned" if tuned else "reference"
+
+
+def check_runnable(graph: Graph) -> None:
+    for operation in graph.walk():
+        operands = [graph.operands.get(name) for name in operation.reads + operation.writes]
+        if kernel_kind(operation) is None or any(x and x.extension for x in operands):
+            raise NotRunnable(
+                f"{operation.describe()} cannot be run: Muster has no kernel for it. "
+                "The model can still be placed; leave out the inputs."
+            )
+
+
+class Executable:
+    """`arithmetic` names the operations that imitate some other device. `observer` sees every result."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target | None = None,
+        arithmetic: Mapping[str, Arithmetic] | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self._graph: Graph | None = graph
+        self._target = target or Target()
+        self._arithmetic = arithmetic or {}
+        self._observer = observer
+        self._fixed: Program | None = None
+        self._programs: Cache[Hashable, Program] = Cache(_PROGRAMS_KEPT)
+
+    def run(self, inputs: Mapping[str, Any], times_us: dict[str, float] | None = None) -> dict[str, Any]:
+        values = [canonical(x) if isinstance(x := inputs[name], np.ndarray) else x for name in self.inputs]
+        return dict(zip(self.outputs, self.program_for(values).run(values, times_us), strict=True))
+
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        self.program_for([inputs[name] for name in self.inputs])
+
+    def program_for(self, values: Sequence[Any]) -> Program:
+        graph = self._graph
+        if graph is None:
+            assert self._fixed is not None
+            return self._fixed
+        shapes = {name: x.shape for name, x in zip(self.inputs, values, strict=True) if isinstance(x, np.ndarray)}
+        program = self._programs.obtain(tuple(shapes.items()), lambda: self._compile(graph, shapes))
+        if all(graph.operands[name].is_static for name in self.inputs):
+            # The program has the weights in the form that it needs, so the originals can go.
+            self._fixed, self._graph = program, None
+        return program
+
+    def _compile(self, graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Program:
+        try:
+            resolved = resolve(graph, shapes)
+        except InvalidGraph as error:
+            raise RunFailed(error.detail) from None
+        check_runnable(resolved)
+        return Compiler(lower(resolved, self._arithmetic, self._observer), self._target, self._fallback).compile()
+
+    def _fallback(self, operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand]) -> Function:
+        if operation.op in RUNNERS:
+            return self._control_flow(operation, reads)
+        composite, kernel = composite_of(operation), KERNELS.get(operation.op)
+        parameters = composite.parameters if composite else kernel.parameters if kernel else ()
+        varying = {name for at, name in enumerate(operation.inputs) if at in parameters and name}
+        varying -= {x.name for x in reads if x.data is not None}
+        if is_plain(operation) and (kernel is None or not (varying or any(not x.is_static for x in reads))):
+            return _reference(operation, reads, writes)
+        if not varying and all(x.is_static for x in reads):
+            raise NotRunnable(f"{operation.describe()} needs constant parameters or static shapes to be run.")
+        return self._specialising(operation, reads, writes, varying)
+
+    def _control_flow(self, operation: Operation, reads: Sequence[Operand]) -> Function:
+        constants = {x.name: x for x in reads if x.data is not None and x.name in operation.captures}
+        imitated = self._arithmetic.get(operation.name)
+        bodies = {}
+        for key, subgraph in operation.subgraphs.items():
+            graph = closed(replace(subgraph, operands={**subgraph.operands, **constants}))
+            arithmetic = {inner.name: imitated for inner in graph.walk()} if imitated else None
+            bodies[key] = Executable(graph, self._target, arithmetic), graph.inputs[len(subgraph.inputs) :]
+        reserve = Arena(np, self._target.memory_limit_bytes).reserve
+
+        def call(*values: Any) -> Sequence[Any]:
+            named = dict(zip(operation.reads, values, strict=True))
+
+            def bound(body: Executable, captured: Sequence[str]) -> Callable[[Sequence[Any]], list[Any]]:
+                outer = [named[name] for name in captured]
+                return lambda own: body.program_for(given := [*own, *outer]).run(given)
+
+            inputs = [named.get(name) for name in operation.inputs]
+            results = RUNNERS[operation.op](operation, inputs, {k: bound(*v) for k, v in bodies.items()}, reserve)
+            return [value for name, value in zip(operation.outputs, results, strict=True) if name]
+
+        return call
+
+    def _specialising(
+        self, operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand], varying: set[str]
+    ) -> Function:
+        """Compiles the operation alone, for the shapes and parameter values of each call."""
+        known: Cache[Hashable, Function] = Cache(_PROGRAMS_KEPT)
+        target = self._target
+
+        def specialise(values: Sequence[Any]) -> Function:
+            operands = {x.name: replace(x, constant=False) for x in writes}
+            for x, value in zip(reads, values, strict=True):
+                if not isinstance(value, np.ndarray):
+                    return _reference(operation, reads, writes)
+                data = value.copy() if x.name in varying else x.data
+                operands[x.name] = replace(
+                    x, dtype=value.dtype, shape=value.shape, data=data, constant=data is not None
+                )
+            inputs = tuple(dict.fromkeys(x.name for x in reads if not operands[x.name].constant))
+            graph = resolve(Graph(operands, (operation,), inputs, operation.writes))
+            if is_plain(operation) and not all(has_buffer(x) for x in graph.operands.values()):
+                return _reference(operation, [operands[x.name] for x in reads], writes)
+            alone = Executable(graph, target)
+            return lambda *given: list(alone.run(dict(zip(operation.reads, given, strict=True))).values())
+
+        def call(*values: Any) -> Sequence[Any]:
+            key = tuple(
+                frozen(value) if x.name in varying else (getattr(value, "shape", None), getattr(value, "dtype", None))
+                for x, value in zip(reads, values, strict=True)
+            )
+            try:
+                return known.obtain(key, lambda: specialise(values))(*values)
+            except InvalidGraph as error:
+                raise RunFailed(error.detail) from None
+
+        return call
+
+
+def _reference(operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand]) -> Function:
+    by_name = {operand.name: operand for operand in reads}
+    evaluator = cache(lambda: operators.reference(operation, [by_name.get(name) for name in operation.inputs]))
+
+    def call(*values: Any) -> Sequence[Any]:
+        named = dict(zip(operation.reads, values, strict=True))
+        results = zip(operation.outputs, evaluator()(*map(named.get, operation.inputs)), strict=True)
+        kept = [value for name, value in results if name]
+        return [
+            v if x.container or isinstance(v, list) else np.asarray(v, x.dtype)
+            for x, v in zip(writes, kept, strict=True)
+        ]
+
+    return call

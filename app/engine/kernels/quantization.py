@@ -1,0 +1,63 @@
+"""ONNX's own quantizing operators, which take their scales as inputs."""
+
+import numpy as np
+
+from app.engine.builder import Builder
+from app.engine.node import Declined, Node, kernel
+from app.graph.ir import Array
+
+_UINT8_STEPS = 255
+
+
+def _scale_and_zero_point(b: Builder, node: Node) -> tuple[Array, Array | None]:
+    """Both as float32 that broadcasts against the input. A zero point that changes nothing is None."""
+    if node.attribute("block_size") or node.attribute("precision"):
+        raise Declined  # Both came after opset 19, from which on there is reference code.
+
+    def aligned(parameter: Array) -> Array:
+        trailing = 0 if parameter.size == 1 else node.inputs[0].ndim - node.axis(1) - 1
+        return b.reshape(b.cast(parameter, np.float32), () if parameter.size == 1 else (-1,) + (1,) * trailing)
+
+    zero_point = node.input(2)
+    if zero_point is None or (b.is_constant(zero_point) and not zero_point.any()):
+        return aligned(node.inputs[1]), None
+    return aligned(node.inputs[1]), aligned(zero_point)
+
+
+def _quantized(b: Builder, x: Array, scale: Array, zero_point: Array | None, dtype: np.dtype[np.integer]) -> Array:
+    code = b.apply(b.xp.divide, b.cast(x, np.float32), scale, out=b.empty_like(x, np.float32))
+    b.apply(b.xp.rint, code, out=code)
+    if zero_point is not None:
+        b.apply(b.xp.add, code, zero_point, out=code)
+    limits = np.iinfo(dtype)
+    return b.cast(b.apply(b.xp.clip, code, limits.min, limits.max, out=code), dtype)
+
+
+@kernel("QuantizeLinear")
+def quantize(b: Builder, node: Node) -> Array:
+    return _quantized(b, node.inputs[0], *_scale_and_zero_point(b, node), node.dtype)
+
+
+@kernel("DequantizeLinear")
+def dequantize(b: Builder, node: Node) -> Array:
+    scale, zero_point = _scale_and_zero_point(b, node)
+    real = b.copy(node.result(), node.inputs[0])
+    if zero_point is not None:
+        b.apply(b.xp.subtract, real, zero_point, out=real)
+    return b.apply(b.xp.multiply, real, scale, out=real)
+
+
+@kernel("DynamicQuantizeLinear")
+def dynamic_quantize(b: Builder, node: Node) -> list[Array]:
+    x, xp = node.inputs[0], b.xp
+    low, scale, zero_point = (b.empty((), np.float32) for _ in range(3))
+
+    def measure(x: Array, low: Array, scale: Array, zero_point: Array) -> None:
+        xp.minimum(x.min(), np.float32(0), out=low)
+        span = xp.maximum(x.max(), np.float32(0)) - low
+        # A tensor of zeros gets the scale 1, as in ONNX Runtime.
+        xp.add(span / np.float32(_UINT8_STEPS), span == 0, out=scale)
+        xp.rint(xp.minimum(abs(low) / scale, np.float32(_UINT8_STEPS)), out=zero_point)
+
+    b.emit(measure, x, low, scale, zero_point)
+    return [_quantized(b, x, scale, zero_point, np.dtype("uint8")), scale, b.cast(zero_point, np.uint8)]

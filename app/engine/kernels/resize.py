@@ -1,0 +1,75 @@
+"""Nearest and linear resizing, one axis at a time, from tables worked out at compile time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from app.engine.builder import Builder
+from app.engine.node import Declined, Node, kernel
+from app.engine.views import memory_order
+from app.graph.ir import Array
+
+_NEAREST: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+@kernel("Resize", "Upsample", parameters=(1, 2, 3))
+def resize(b: Builder, node: Node) -> Array:
+    x: Array = node.inputs[0]
+    mode, old = node.attribute("mode"), node.operation.opset < 11
+    transform = "asymmetric" if old else node.attribute("coordinate_transformation_mode")
+    stretches = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if mode == "cubic" or transform == "tf_crop_and_resize" or node.attribute("antialias") or not stretches:
+        raise Declined
+    if mode != "nearest" and x.dtype.kind != "f":
+        raise Declined
+    scales = [after / before for before, after in zip(x.shape, node.shape, strict=True)]
+    stated = node.parameter("scales", 1 if old else 2)
+    for axis, scale in zip(node.attribute("axes") or range(x.ndim), stated or (), strict=False):
+        scales[axis] = scale
+    # The innermost axis is the slowest to pick from, so it goes while the array is still small.
+    for axis in reversed(memory_order(x)):
+        size, count = x.shape[axis], node.shape[axis]
+        at = _coordinates(transform, size, count, scales[axis])
+        if mode == "nearest":
+            rule = ("floor" if scales[axis] >= 1 else "ceil") if old else node.attribute("nearest_mode")
+            at = _NEAREST[rule](at)
+        at = np.clip(at, 0, size - 1)
+        if count != size or (at != np.arange(size)).any():
+            x = _sampled(b, x, axis, at)
+    return x
+
+
+def _coordinates(transform: str, size: int, count: int, scale: float) -> Array:
+    """Where each output element lies in the input."""
+    index = np.arange(count, dtype=np.float64)
+    if transform == "align_corners":
+        at = index * (size - 1) / (count - 1) if count > 1 else index
+    elif transform == "asymmetric":
+        at = index / scale
+    elif transform == "tf_half_pixel_for_nn":
+        at = (index + 0.5) / scale
+    elif transform == "half_pixel_symmetric":
+        at = size / 2 * (1 - count / (scale * size)) + (index + 0.5) / scale - 0.5
+    elif transform == "half_pixel" or (transform == "pytorch_half_pixel" and count > 1):
+        at = (index + 0.5) / scale - 0.5
+    elif transform == "pytorch_half_pixel":
+        at = index
+    else:
+        raise ValueError(f"'{transform}' is not a coordinate transformation mode")
+    return np.round(at, 9)  # An exact position must not fall to the element before it.
+
+
+def _sampled(b: Builder, x: Array, axis: int, at: Array) -> Array:
+    below = np.floor(at).astype(np.intp)
+    out = b.take(x, below, axis)
+    if (at == below).all():
+        return out
+    share = (at - below).reshape(-1, *[1] * (x.ndim - axis - 1))
+    above = b.take(x, np.minimum(below + 1, x.shape[axis] - 1), axis)
+    b.apply(b.xp.multiply, out, b.constant(1 - share, x.dtype), out=out)
+    return b.apply(b.xp.add, out, b.apply(b.xp.multiply, above, b.constant(share, x.dtype), out=above), out=out)

@@ -1,0 +1,97 @@
+"""An operation as a kernel sees it, and the table of kernels."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from app.engine.builder import Builder
+from app.graph import operators
+from app.graph.ir import Array, Operand, Operation
+
+
+def carrier(dtype: Any) -> np.dtype[Any]:
+    """16-bit floats are carried as float32 between operations: numpy computes on them about 100 times slower."""
+    return np.dtype("float32" if dtype.name in ("float16", "bfloat16") else dtype)
+
+
+class Declined(Exception):
+    """The kernel does not cover this case, so ONNX's reference code runs instead."""
+
+
+class Surroundings(Protocol):
+    """What a kernel may ask the compiler about the operations around it."""
+
+    def place_for(self, node: "Node", reusable: Sequence[Array], like: Array) -> Array | None: ...
+
+    def concat_buffer(self, node: "Node") -> Array | None: ...
+
+    def absorb_affine(self, node: "Node", axis: int) -> tuple[Array | None, Array | None]: ...
+
+
+@dataclass
+class Node:
+    operation: Operation
+    inputs: list[Any]
+    outputs: list[Operand]
+    builder: Builder
+    surroundings: Surroundings
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.outputs[0].sizes
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return carrier(self.outputs[0].dtype)
+
+    def input(self, index: int) -> Array | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def attribute(self, name: str, otherwise: Any = None) -> Any:
+        return operators.attribute(self.operation, name, otherwise)
+
+    def parameter(self, name: str, index: int, otherwise: Any = None) -> Any:
+        """A value that older opsets give as an attribute and newer ones as a constant input."""
+        given = self.input(index)
+        return self.attribute(name, otherwise) if given is None else self.builder.to_host(given).tolist()
+
+    def axis(self, otherwise: int = 0) -> int:
+        axis, rank = self.attribute("axis", otherwise), self.inputs[0].ndim
+        if not -rank <= axis < rank:
+            raise ValueError(f"a tensor of rank {rank} has no axis {axis}")
+        return int(axis % rank)
+
+    def result(self, *reusable: Array) -> Array:
+        """Where an elementwise result goes: inside a later Concat, over one of these inputs, or in a new buffer."""
+        rank = len(self.shape)
+        like = self.builder.widest([x for x in self.inputs if x is not None and x.ndim <= rank], rank)
+        place = self.surroundings.place_for(self, reusable, like)
+        return self.builder.empty_like(like, self.dtype, self.shape) if place is None else place
+
+    def absorb_affine(self, axis: int) -> tuple[Array | None, Array | None]:
+        """Takes over the constant scaling and shifting along `axis` that follows, as (scale, shift)."""
+        return self.surroundings.absorb_affine(self, axis)
+
+
+Emitter = Callable[[Builder, Node], Array | Sequence[Array | None]]
+E = TypeVar("E", bound=Emitter)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    emit: Emitter
+    # Inputs whose values the kernel reads as it compiles. If one varies, it compiles once per value.
+    parameters: tuple[int, ...]
+
+
+KERNELS: dict[str, Kernel] = {}
+
+
+def kernel(*ops: str, parameters: tuple[int, ...] = ()) -> Callable[[E], E]:
+    def register(emit: E) -> E:
+        KERNELS.update(dict.fromkeys(ops, Kernel(emit, parameters)))
+        return emit
+
+    return register

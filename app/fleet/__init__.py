@@ -1,0 +1,1 @@
+"""Devices, label selectors, and a snapshot of the whole fleet as arrays."""

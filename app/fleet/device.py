@@ -1,0 +1,40 @@
+"""A device as the planner and the lists see it: small enough to hold a whole fleet in memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from app.base.documents import Choice
+from app.capability.index import CapabilityIndex
+
+
+class DeviceType(Choice):
+    OTHER = "OTHER"
+    CPU = "CPU"
+    GPU = "GPU"
+    ACCELERATOR = "ACCELERATOR"
+
+
+class DeviceStatus(Choice):
+    AVAILABLE = "AVAILABLE"
+    BUSY = "BUSY"
+    OFFLINE = "OFFLINE"
+    UNKNOWN = "UNKNOWN"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Device:
+    name: str
+    type: DeviceType
+    capabilities: CapabilityIndex | None = None
+    host: str | None = None
+    vendor: str | None = None
+    product: str | None = None
+    labels: Mapping[str, str] | None = None
+    status: DeviceStatus = DeviceStatus.UNKNOWN
+    # Why it was taken out of placement.
+    quarantine: str | None = None
+    revision: int | None = None
+    # The revision that uploads are compared with, if one is pinned.
+    baseline: int | None = None
+    uploaded_at: datetime | None = None

@@ -1,0 +1,30 @@
+"""What an accuracy check reports."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from app.base.documents import ResponseModel
+
+
+class OutputAccuracy(ResponseModel):
+    name: str
+    atol: float
+    rtol: float
+    elements: int
+    mismatched: int = Field(description="Elements further than atol + rtol x |expected| from the full-precision run")
+    max_error: float | None = Field(description="Among the elements that are finite in both runs")
+
+
+class Finding(ResponseModel):
+    kind: Literal["overflow", "flush", "tolerance"]
+    operation: str
+    op: str
+    tensor: str
+    detail: str
+
+
+class Accuracy(ResponseModel):
+    passed: bool
+    outputs: list[OutputAccuracy]
+    findings: list[Finding] = Field(description="The first operation with each kind of trouble, earliest first")

@@ -1,0 +1,94 @@
+"""What the planner answers. Unknown figures are null, never zero."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from app.base.documents import ResponseModel
+from app.capability.document import Source
+from app.capability.reasons import Reason
+
+
+class Estimated(ResponseModel):
+    estimated_us: float | None
+    source: Source | None = Field(None, description="`measured` only for a time measured on this very model")
+    range_us: tuple[float, float] | None = Field(None, description="Where the real time is likely to fall")
+    estimated_energy: float | None = Field(None, description="In microseconds of the reference CPU's power")
+
+
+class Candidate(Estimated):
+    device: str
+    host: str | None
+
+
+class Rejection(ResponseModel):
+    device: str
+    reasons: list[Reason]
+
+
+class PlanStep(ResponseModel):
+    device: str
+    operations: list[str]
+    estimated_us: float | None = Field(description="Its operations and its launch")
+    launch_us: float = 0
+    start_us: float | None = None
+    end_us: float | None = None
+
+
+class Movement(ResponseModel):
+    """A cost that lies between operations."""
+
+    kind: Literal["transfer", "permute", "conversion"]
+    tensor: str
+    from_: str | None = Field(alias="from", description="null is host memory")
+    to: str | None
+    on: str | None = Field(None, description="The device that permutes or converts")
+    bytes: int
+    estimated_us: float
+    source: Source
+    start_us: float | None = None
+
+
+class Plan(Estimated):
+    device: str = Field(description="The device that does most of the work")
+    host: str | None
+    steps: list[PlanStep]
+    movements: list[Movement]
+    shares: dict[str, float] = Field(description="Each device's share of the reference CPU's time for the graph")
+    revisions: dict[str, int | None] = Field(description="The capability revision of each device in the plan")
+    search: Literal["exact", "bounded", "rule"] = Field(
+        description="exact: no plan is cheaper. bounded: the best that a limited search found. rule: nnapi or heft"
+    )
+    notes: list[str]
+
+
+class Decision(Plan):
+    candidates: list[Candidate] = Field(description="Devices that can run the whole graph alone, best first")
+    candidates_total: int
+    rejected: list[Rejection] = Field(description="Devices that cannot")
+    rejected_total: int
+
+
+class Advice(ResponseModel):
+    kind: str = Field(description="shapes, relaxed, acrossHosts or operator")
+    detail: str
+    estimated_us: float | None = Field(description="Of the plan that following it would give")
+    saved_us: float | None
+    op: str | None = None
+    operations: list[str] = []
+
+
+class HostPlan(Estimated):
+    host: str | None
+    device: str | None = Field(None, description="null if the host cannot run the graph")
+    shares: dict[str, float] = {}
+    steps: int = 0
+    blockers: list[Reason] = []
+
+
+class OperationSupport(ResponseModel):
+    operation: str
+    op: str
+    supported: bool
+    computed_as: str | None = Field(description="Set if it is widened to float32 or narrowed to float16")
+    reasons: list[Reason]

@@ -1,0 +1,1 @@
+"""Devices, their capability revisions and their workers."""

@@ -1,0 +1,1 @@
+"""Stored models, their graphs, and what was observed of them."""

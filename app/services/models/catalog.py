@@ -1,0 +1,103 @@
+"""Stores models by name, with a new version for each new content."""
+
+from collections import Counter
+
+from app.base.cache import Cache
+from app.errors import NotFound, TooLarge, suggestion
+from app.graph.ir import Operand
+from app.readers.formats import format_of
+from app.schemas.common import Page
+from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
+from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
+from app.services.models.graphs import Graphs, ResolvedModel
+from app.services.paging import number_in, page
+from app.store import audit, models
+from app.store.database import Database, lock_and_bump_version
+from app.store.files import Files, Incoming
+
+
+class Models:
+    def __init__(self, database: Database, files: Files, graphs: Graphs, max_json_bytes: int) -> None:
+        self._database = database
+        self._files = files
+        self._graphs = graphs
+        self._max_json_bytes = max_json_bytes
+        self._recent: Cache[tuple[str, int | None, int], ModelInfo] = Cache(256)
+
+    def incoming(self, actor: TokenInfo) -> Incoming:
+        require(actor, Right.STORE_MODELS)
+        return self._files.incoming()
+
+    def put(self, actor: TokenInfo, name: str, incoming: Incoming) -> tuple[ModelInfo, bool]:
+        """The model, and whether this made a new version."""
+        require(actor, Right.STORE_MODELS)
+        content = incoming.content()
+        kind = format_of(content).name
+        if kind == "json" and len(content) > self._max_json_bytes:
+            raise TooLarge(f"A JSON graph has at most {self._max_json_bytes} bytes. Send a larger model as ONNX.")
+        summary = _summary(self._graphs.read(incoming.digest, content), kind, len(content))
+        digest = self._files.keep(incoming)
+        with self._database.write() as connection:
+            lock_and_bump_version(connection)
+            last = models.find(connection, name)
+            if last and last.digest == digest:
+                return last, False
+            audit.add(connection, actor.name, "store model", name, detail=digest)
+            return models.add(connection, name, last.version + 1 if last else 1, digest, summary), True
+
+    def get(self, name: str, version: int | None = None) -> ModelInfo:
+        with self._database.read() as connection:
+            found = models.find(connection, name, version)
+            if found is None and (last := models.find(connection, name)):
+                raise NotFound(f"The model '{name}' has no version {version}; its latest is {last.version}.")
+            if found is None:
+                hint = suggestion(name, (model.name for model in models.latest(connection, 200)))
+                raise NotFound(f"There is no model '{name}'.{hint or ' Store it with `muster models add`.'}")
+        return found
+
+    def as_of(self, clock: int, name: str, version: int | None) -> ModelInfo:
+        """As `get`, without SQL for as long as the store's clock stands still."""
+        return self._recent.obtain((name, version, clock), lambda: self.get(name, version))
+
+    def list(self, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
+        with self._database.read() as connection:
+            return page(models.latest(connection, limit + 1, cursor or ""), limit, lambda model: model.name)
+
+    def versions(self, name: str, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
+        self.get(name)
+        with self._database.read() as connection:
+            return page(models.versions(connection, name, limit + 1, number_in(cursor)), limit, lambda x: x.version)
+
+    def remove(self, actor: TokenInfo, name: str) -> None:
+        require(actor, Right.ADMINISTER)
+        self.get(name)
+        with self._database.write() as connection:
+            lock_and_bump_version(connection)
+            models.remove(connection, name)
+            audit.add(connection, actor.name, "remove model", name)
+
+
+def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
+    graph = resolved.graph
+    return ModelSummary(
+        format=kind,
+        bytes=size,
+        inputs=[_tensor(graph.operands[name]) for name in graph.inputs],
+        outputs=[_tensor(graph.operands[name]) for name in graph.outputs],
+        operations=len(graph.operations),
+        operators=dict(Counter(operation.op for operation in graph.operations).most_common()),
+        unrunnable=resolved.operators_with(None),
+    )
+
+
+def _tensor(operand: Operand) -> TensorInfo:
+    quantization = operand.quantization if operand.quantization and operand.quantization.axis is None else None
+    return TensorInfo(
+        name=operand.name,
+        type=operand.extension if operand.type is None else operand.type.name,
+        dtype=None if operand.dtype is None else operand.dtype.name,
+        shape=None if operand.shape is None else list(operand.shape),
+        scale=quantization and quantization.scales[0],
+        zero_point=quantization and quantization.zero_points[0],
+    )

@@ -1,0 +1,1 @@
+"""Planning questions, and the record of their answers."""

@@ -1,0 +1,67 @@
+"""Checks a run's inputs against its graph, before any worker is troubled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from app.engine.executable import check_runnable
+from app.errors import Fault, FaultCode, Invalid, NotRunnable, TooLarge, pointer, suggestion
+from app.graph import tensors
+from app.graph.ir import Array, Graph, Operand, describe_shape
+from app.graph.resolve import fits
+from app.services.models.graphs import ResolvedModel
+
+
+def decode_inputs(graph: Graph, given: Mapping[str, Any]) -> dict[str, Array]:
+    """Each value is an array already, or one of the JSON forms."""
+    arrays, faults = {}, []
+    for name, value in given.items():
+        if name not in graph.inputs:
+            hint = suggestion(name, graph.inputs) or f" Its inputs are: {', '.join(graph.inputs) or 'none'}."
+            faults.append(
+                Fault(pointer("inputs", name), FaultCode.UNKNOWN_KEY, f"The graph has no input '{name}'.{hint}")
+            )
+            continue
+        try:
+            arrays[name] = _decoded(graph.operands[name], value)
+        except ValueError as error:
+            faults.append(Fault(pointer("inputs", name), FaultCode.MISMATCH, f"Input '{name}': {error}"))
+    for name in graph.inputs:
+        if name not in given:
+            detail = f"Input '{name}' is missing; it is {graph.operands[name].describe()}."
+            faults.append(Fault(pointer("inputs", name), FaultCode.MISSING, detail))
+    if faults:
+        raise Invalid.of(faults)
+    return arrays
+
+
+def _decoded(operand: Operand, value: Any) -> Array:
+    if operand.dtype is None or operand.dtype.name not in tensors.DTYPES:
+        raise ValueError("Only tensors of numbers and booleans can be sent, and it is something else.")
+    array = value if isinstance(value, np.ndarray) else tensors.from_json(value, operand.dtype)
+    if array.dtype != operand.dtype:
+        raise ValueError(f"It must be {operand.dtype.name}, not {array.dtype.name}.")
+    flat_list = isinstance(value, list) and array.ndim == 1
+    if flat_list and operand.is_static and array.size == operand.elements:
+        return array.reshape(operand.sizes)
+    if not fits(operand.shape, array.shape):
+        raise ValueError(f"Its shape must be {describe_shape(operand.shape)}, not {list(array.shape)}.")
+    return array
+
+
+def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
+    graph = resolved.graph
+    if resolved.operators_with(None) or any(graph.operands[name].extension for name in graph.inputs + graph.outputs):
+        check_runnable(graph)
+    for operand in map(graph.operands.__getitem__, graph.outputs):
+        if operand.container or (operand.dtype is not None and operand.dtype.name not in tensors.DTYPES):
+            raise NotRunnable(
+                f"The output '{operand.name}' is not a tensor of numbers or booleans, so it cannot be sent."
+            )
+    if resolved.workload.peak_bytes > max_run_bytes:
+        largest = max(graph.operands.values(), key=lambda operand: operand.nbytes)
+        raise TooLarge(
+            f"The run needs {resolved.workload.peak_bytes} bytes, and the limit is {max_run_bytes}. Its largest tensor "
+            f"is '{largest.name}', {largest.describe()}. Use smaller inputs, or raise MUSTER_MAX_RUN_BYTES."
+        )

@@ -1,0 +1,1 @@
+"""Carrying a placed graph out on the workers."""
