@@ -17,7 +17,8 @@ from app.graph.resolve import resolve
 from app.graph.types import OperandType
 from app.planning import hosts
 from app.planning.cost.workload import Workload
-from app.planning.eligible import EligibleDevices, FleetEvidence
+from app.planning.eligible import EligibleDevices
+from app.planning.evidence import FleetEvidence
 from app.planning.place import place
 from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Advice, Plan

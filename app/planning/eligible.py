@@ -1,9 +1,7 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,47 +15,10 @@ from app.graph.names import canonical_operator
 from app.planning.cost.fleet_costs import survey
 from app.planning.cost.model import CostModel, MeasuredCost, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
+from app.planning.evidence import FleetEvidence
 from app.schemas.plan_options import PlanOptions, Preference
 
 _REASONS_SHOWN = 50
-
-
-class MeasuredTime(NamedTuple):
-    """Of a whole graph on one device."""
-
-    us: float
-    low_us: float
-    high_us: float
-
-
-class KnownWrong(NamedTuple):
-    # None if it is the graph as a whole that comes out wrong.
-    op: str | None
-    detail: str
-
-
-@dataclass(frozen=True)
-class FleetEvidence:
-    """What is known beside the capability documents."""
-
-    # Devices with a live worker, and how many runs each has in hand.
-    live: Mapping[str, int] = field(default_factory=dict)
-    measured: Mapping[str, MeasuredTime] = field(default_factory=dict)
-    wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
-
-    def known_wrong(self, name: str, workload: Workload) -> Iterator[tuple[int, Reason]]:
-        for op, detail in self.wrong.get(name, ()):
-            reason = Reason(
-                code=ReasonCode.KNOWN_WRONG, detail=f"{op or 'This model'} gives wrong results: {detail}", op=op
-            )
-            for at, operation in enumerate(workload.operations):
-                inner = (x.op for graph in operation.subgraphs.values() for x in graph.walk())
-                if op in (None, operation.op) or op in inner:
-                    yield at, reason
-
-    def without_measurements(self) -> "FleetEvidence":
-        """For a graph other than the one that was measured."""
-        return FleetEvidence(self.live, {}, self.wrong)
 
 
 class EligibleDevices:

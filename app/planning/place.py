@@ -11,7 +11,8 @@ from app.graph.ir import Array
 from app.planning import hosts, report
 from app.planning.cost.model import Step, capabilities_of
 from app.planning.cost.workload import Workload
-from app.planning.eligible import EligibleDevices, FleetEvidence
+from app.planning.eligible import EligibleDevices
+from app.planning.evidence import FleetEvidence
 from app.planning.strategies import auto, nnapi
 from app.planning.strategies.heft import Heft
 from app.planning.strategies.selector import PlanSelector

@@ -10,7 +10,8 @@ from app.planning.advice import advise
 from app.planning.cost.checker import InvalidPlan, price
 from app.planning.cost.model import CostModel, Step
 from app.planning.cost.workload import Workload
-from app.planning.eligible import EligibleDevices, FleetEvidence, MeasuredTime
+from app.planning.eligible import EligibleDevices
+from app.planning.evidence import FleetEvidence, MeasuredTime
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
 from app.planning.strategies.selector import PlanSelector

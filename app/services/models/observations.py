@@ -12,7 +12,7 @@ import numpy as np
 from app.base.cache import Cache
 from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
-from app.planning.eligible import FleetEvidence, KnownWrong, MeasuredTime
+from app.planning.evidence import FleetEvidence, KnownWrong, MeasuredTime
 from app.services.models.graphs import ResolvedModel
 from app.store import audit, observations
 from app.store.database import Database, lock_and_bump_version

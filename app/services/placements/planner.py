@@ -6,26 +6,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from app.capability.support import ComputeMode
-from app.errors import Fault, InvalidGraph, NoDevice, NotFound
+from app.errors import Fault, InvalidGraph, NoDevice
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning.advice import advise
-from app.planning.eligible import EligibleDevices, FleetEvidence
+from app.planning.eligible import EligibleDevices
+from app.planning.evidence import FleetEvidence
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
+from app.planning.support_report import support_report
 from app.schemas.models import ModelInfo
 from app.schemas.placements import PlanRequest, Ranking, SupportReport, SupportRequest
 from app.schemas.plan_options import PlanOptions
-from app.schemas.plans import Advice, Decision, OperationSupport
+from app.schemas.plans import Advice, Decision
 from app.services.fleet_cache import FleetCache
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs, ResolvedModel
 from app.services.models.observations import Observations
 from app.services.paging import number_in
 from app.services.placements.inputs import decode_inputs
-
-_COMPUTED_AS = {ComputeMode.WIDENED: "float32", ComputeMode.NARROWED: "float16"}
 
 
 @dataclass(frozen=True)
@@ -93,26 +92,5 @@ class Planner:
 
     def support(self, name: str, request: SupportRequest) -> SupportReport:
         subject = self.subject(request)
-        device, workload = subject.fleet.get(name), subject.resolved.workload
-        if device.capabilities is None or device.revision is None:
-            raise NotFound(f"'{name}' has no capabilities yet. Send them with `muster upload {name} FILE`.")
-        support = device.capabilities.support
-        forms = workload.forms(support, request.relaxed).tolist()
-        reasons = [question.reasons(support, request.relaxed) for question in workload.questions]
-        wrong = dict(subject.evidence.known_wrong(name, workload))
-        operations = [
-            OperationSupport(
-                operation=operation.name,
-                op=operation.op,
-                supported=forms[kind] > 0 and at not in wrong,
-                computed_as=_COMPUTED_AS.get(forms[kind]),
-                reasons=[
-                    reason.model_copy(update={"operation": operation.name})
-                    for reason in ([*reasons[kind], wrong[at]] if at in wrong else reasons[kind])
-                ],
-            )
-            for at, (operation, kind) in enumerate(zip(workload.operations, workload.kind_of.tolist(), strict=True))
-        ]
-        return SupportReport(
-            device=name, revision=device.revision, supported=all(forms) and not wrong, operations=operations
-        )
+        device = subject.fleet.get(name)
+        return support_report(subject.resolved.workload, device, subject.evidence, relaxed=request.relaxed)

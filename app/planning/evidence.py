@@ -1,0 +1,47 @@
+"""What has been observed about the fleet, as opposed to what its capability documents state."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from app.capability.reasons import Reason, ReasonCode
+from app.planning.cost.workload import Workload
+
+
+class MeasuredTime(NamedTuple):
+    """The time of a whole graph on one device, and the range of the measurements."""
+
+    us: float
+    low_us: float
+    high_us: float
+
+
+class KnownWrong(NamedTuple):
+    """A device gave wrong results for an operator, or for the whole graph if `op` is None."""
+
+    op: str | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class FleetEvidence:
+    """Observations that bear on one graph. Every mapping is by device name."""
+
+    # The devices with a live worker, and how many unfinished runs each has.
+    live: Mapping[str, int] = field(default_factory=dict)
+    measured: Mapping[str, MeasuredTime] = field(default_factory=dict)
+    wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
+
+    def known_wrong(self, name: str, workload: Workload) -> Iterator[tuple[int, Reason]]:
+        """The index of each operation that this device is known to get wrong, with the reason."""
+        for op, detail in self.wrong.get(name, ()):
+            subject = op or "This model"
+            reason = Reason(code=ReasonCode.KNOWN_WRONG, detail=f"{subject} gives wrong results: {detail}", op=op)
+            for at, operation in enumerate(workload.operations):
+                nested_ops = (nested.op for graph in operation.subgraphs.values() for nested in graph.walk())
+                if op in (None, operation.op) or op in nested_ops:
+                    yield at, reason
+
+    def without_measurements(self) -> "FleetEvidence":
+        """The evidence that still holds for a changed graph."""
+        return replace(self, measured={})
