@@ -23,7 +23,8 @@ def chosen_branch(operation: Operation, inputs: Sequence[Operand | None]) -> Gra
     copies = []
     for inner, outer in zip(branch.outputs, operation.outputs, strict=True):
         if inner in names or inner in branch.free_names:
-            copies.append(Operation(f"{operation.name}/{outer}", "Identity", (names.get(inner, inner),), (outer,)))
+            name = f"{operation.name}/{outer}"
+            copies.append(Operation(name, "Identity", (names.get(inner, inner),), (outer,), origins=operation.origins))
         elif outer:
             names[inner] = outer
     branch = branch.renamed(names)

@@ -46,7 +46,19 @@ def as_seen_by(operation: Operation, operand: Operand) -> Operand:
 
 
 def expand(s: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
-    """Returns one operand of the sketch per output. Raises ValueError or NeedsRuntime."""
+    """Adds the plain operations, with the operation's origins, and returns one operand per output.
+
+    Raises ValueError or NeedsRuntime.
+    """
+    earlier = s.origins
+    s.origins = operation.origins
+    try:
+        return _expand(s, operation, inputs)
+    finally:
+        s.origins = earlier
+
+
+def _expand(s: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
     inputs = list(inputs)
     channels_last = operation.layout is Layout.NHWC
     if channels_last:

@@ -113,6 +113,18 @@ class Activation:
     parameters: tuple[float, ...] = ()
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class Origin:
+    """One top-level operation of a model file, as the file states it. Vendor runtimes report in these terms."""
+
+    # The position in the ONNX main graph, the first TFLite subgraph, or the JSON graph's `operations`.
+    index: int
+    # The name in the file or, where the file has none, the name that Muster gives.
+    name: str
+    # The file's own word, such as "CONV_2D", "Conv", "com.microsoft.FusedConv" or a TFLite custom code.
+    op: str
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Operation:
     name: str
@@ -134,6 +146,9 @@ class Operation:
     captures: tuple[str, ...] = ()
     # Where the operation stands in the user's JSON, for errors.
     pointer: str = ""
+    # The file's operations that this one came from, in the file's order. There are several after fusing.
+    # Inside a subgraph or an inlined function, it is the top-level operation that holds or calls it.
+    origins: tuple[Origin, ...] = ()
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -160,6 +175,11 @@ class Graph:
     outputs: tuple[str, ...]
     # Operations on constants alone. They are not placed: a worker runs them once, as it prepares a step.
     setup: tuple[Operation, ...] = ()
+    # Every top-level operation of the file, in the file's order. Empty for a subgraph or a part.
+    file_operations: tuple[Origin, ...] = ()
+    # Those that constant folding left no operation for. A file operation that is neither here nor among
+    # the operations' origins is dead: no output depends on it.
+    folded: tuple[Origin, ...] = ()
 
     @cached_property
     def producers(self) -> dict[str, Operation]:
@@ -201,12 +221,13 @@ class Graph:
             )
 
         operands = [replace(operand, name=names.get(name, name)) for name, operand in self.operands.items()]
-        return Graph(
-            {operand.name: operand for operand in operands},
-            tuple(map(moved, self.operations)),
-            each(self.inputs),
-            each(self.outputs),
-            tuple(map(moved, self.setup)),
+        return replace(
+            self,
+            operands={operand.name: operand for operand in operands},
+            operations=tuple(map(moved, self.operations)),
+            inputs=each(self.inputs),
+            outputs=each(self.outputs),
+            setup=tuple(map(moved, self.setup)),
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import helper
 
 from app.graph.infer import infer
-from app.graph.ir import DEFAULT_OPSET, Array, Operand, Operation
+from app.graph.ir import DEFAULT_OPSET, Array, Operand, Operation, Origin
 
 
 class NeedsRuntime(Exception):
@@ -18,6 +18,8 @@ class OpBuilder:
     def __init__(self, prefix: str) -> None:
         self.operands: dict[str, Operand] = {}
         self.operations: list[Operation] = []
+        # Given to each operation as it is added.
+        self.origins: tuple[Origin, ...] = ()
         self._prefix = prefix
 
     def op(self, op: str, *inputs: Any, **attributes: Any) -> Operand:
@@ -41,7 +43,7 @@ class OpBuilder:
             operands.pop()
         name = self._fresh()
         outputs = tuple(f"{name}.{index}" if used else "" for index, used in enumerate(wanted))
-        operation = Operation(name, op, tuple(x.name if x else "" for x in operands), outputs, attributes, opset)
+        operation = Operation(name, op, _names(operands), outputs, attributes, opset, origins=self.origins)
         return self._record(operation, infer(operation, operands))
 
     def native(self, op: str, inputs: Sequence[Any], results: Sequence[Operand], **attributes: Any) -> list[Operand]:
@@ -49,8 +51,8 @@ class OpBuilder:
         name = self._fresh()
         operands = [self._operand(value, None) for value in inputs]
         outputs = [Operand(f"{name}.{index}", result.dtype, result.shape) for index, result in enumerate(results)]
-        names = tuple(x.name if x else "" for x in operands)
-        return self._record(Operation(name, op, names, tuple(x.name for x in outputs), attributes), outputs)
+        operation = Operation(name, op, _names(operands), _names(outputs), attributes, origins=self.origins)
+        return self._record(operation, outputs)
 
     def constant(self, data: Array) -> Operand:
         operand = Operand.of(self._fresh(), np.asarray(data))
@@ -102,3 +104,7 @@ class OpBuilder:
         if isinstance(value, list | tuple):
             return self.constant(np.array(value, np.float32 if any(isinstance(v, float) for v in value) else np.int64))
         return self.constant(np.array(value, like.dtype if like and like.dtype is not None else np.float32))
+
+
+def _names(operands: Sequence[Operand | None]) -> tuple[str, ...]:
+    return tuple(operand.name if operand else "" for operand in operands)

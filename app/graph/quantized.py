@@ -13,6 +13,7 @@ from app.graph.codec import is_float
 from app.graph.composites.microsoft_quantized import FLOAT_FORMS, FloatForm, Scaled
 from app.graph.expand import is_conversion, is_known, is_plain
 from app.graph.ir import Activation, Array, Graph, Operand, Operation, Quantization
+from app.graph.origins import origins_of
 from app.graph.structure import pruned
 from app.graph.types import Layout
 
@@ -125,7 +126,7 @@ def _float_operation(operation: Operation, form: FloatForm, out: Operand) -> _Re
         raise _StaysRaw
     layout = Layout.NHWC if form.channels_last else Layout.NCHW
     fused = Operation(operation.name, form.op, tuple(inputs), operation.outputs, form.attributes, form.opset, layout)
-    return _Rewrite(replace(fused, pointer=operation.pointer), claims)
+    return _Rewrite(replace(fused, pointer=operation.pointer, origins=operation.origins), claims)
 
 
 def _claim(x: Scaled, is_bias: bool = False) -> tuple[str, Quantization]:
@@ -209,7 +210,11 @@ def _group(graph: Graph, operation: Operation) -> tuple[Operation, list[list[Ope
             return None
     inputs = tuple(sources.get(name, name) for name in operation.inputs)
     outputs = tuple(chains[name][-1].outputs[0] if name in chains else name for name in operation.outputs)
-    return replace(operation, inputs=inputs, outputs=outputs, activation=activation, decodes=True), [*chains.values()]
+    members = [operation, *(graph.producers[name] for name in sources), *(x for c in chains.values() for x in c)]
+    fused = replace(
+        operation, inputs=inputs, outputs=outputs, activation=activation, decodes=True, origins=origins_of(members)
+    )
+    return fused, [*chains.values()]
 
 
 def _source(graph: Graph, name: str) -> str | None:

@@ -12,6 +12,7 @@ from app.graph.fold import fold
 from app.graph.infer import infer
 from app.graph.ir import Graph, Operand, Operation, Shape, describe_shape
 from app.graph.op_builder import NeedsRuntime, OpBuilder
+from app.graph.origins import carry_over
 from app.graph.quantized import fuse_quantized
 from app.graph.structure import pruned
 from app.graph.tensors import MAX_RANK
@@ -26,7 +27,7 @@ def resolve(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     """The graph for inputs of these shapes. A resolved graph can be resolved again, for more shapes."""
     bound = {name: _bound(graph, name, shape) for name, shape in (shapes or {}).items()}
     # Subgraphs are left raw here: each is resolved as a graph of its own when it runs.
-    return fuse_quantized(_Resolver().graph(graph, bound, {}))
+    return carry_over(graph, fuse_quantized(_Resolver().graph(graph, bound, {})))
 
 
 def _bound(graph: Graph, name: str, shape: Sequence[int]) -> Operand:

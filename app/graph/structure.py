@@ -89,6 +89,17 @@ def _cycle(operations: Sequence[Operation], producer: Mapping[str, int], placed:
     return Fault(loop[0].pointer, FaultCode.CYCLE, detail)
 
 
+def needed_operations(operations: Sequence[Operation], outputs: Iterable[str]) -> list[Operation]:
+    """The operations that these outputs depend on. `operations` are in order, and so is the result."""
+    wanted = set(outputs)
+    needed = []
+    for operation in reversed(operations):
+        if not wanted.isdisjoint(operation.writes):
+            wanted.update(operation.reads)
+            needed.append(operation)
+    return needed[::-1]
+
+
 def pruned(
     operands: Mapping[str, Operand], operations: Sequence[Operation], inputs: Sequence[str], outputs: Sequence[str]
 ) -> Graph:
@@ -105,7 +116,10 @@ def pruned(
 
 
 def part(graph: Graph, operations: Sequence[Operation], outputs: Sequence[str]) -> Graph:
-    """Some operations as a graph of their own, with the constants that they need."""
+    """Some operations as a graph of their own, with the constants that they need.
+
+    The operations keep their origins. The whole file's list is left out, as each part is sent to a worker.
+    """
     written = {name for operation in operations for name in operation.writes}
     read = dict.fromkeys([*(name for operation in operations for name in operation.reads), *outputs])
     inputs = [name for name in read if name not in written and not graph.operands[name].constant]

@@ -1,7 +1,7 @@
 """Reads Muster's own JSON graphs."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from app.errors import Fault, FaultCode, Invalid, InvalidGraph, pointer
 from app.graph import operators, tensors
 from app.graph.composites import COMPOSITES
 from app.graph.document import GraphDocument, OperandDocument, OperationDocument
-from app.graph.ir import Graph, Operand, Operation, Quantization, unused_name, with_subgraphs
+from app.graph.ir import Graph, Operand, Operation, Origin, Quantization, unused_name, with_subgraphs
 from app.graph.names import canonical_operator
+from app.graph.origins import origins_of
 from app.graph.resolve import fits
 from app.graph.structure import assemble, check_size
 from app.graph.types import OperandType
@@ -26,55 +27,78 @@ def recognises(content: memoryview) -> bool:
 
 
 def read(content: memoryview, max_operations: int) -> Graph:
-    return _Reader(max_operations).graph(parse_json(bytes(content)), "", ())
+    graph = _Reader(max_operations).graph(parse_json(bytes(content)), "", _Scope())
+    return replace(graph, file_operations=origins_of(graph.operations))
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What a graph inherits from the graphs around it. The top-level graph inherits nothing."""
+
+    operands: Collection[str] = ()
+    # 0 where none is inherited.
+    opset: int = 0
+    origins: tuple[Origin, ...] = ()
 
 
 class _Reader:
     def __init__(self, max_operations: int) -> None:
         self._max_operations = max_operations
-        self._names: set[str] = set()
+        self._operation_names: set[str] = set()
         self._operand_names: set[str] = set()
 
-    def graph(self, value: Any, at: str, outer: Collection[str], opset: int | None = None) -> Graph:
-        if isinstance(value, dict) and isinstance(listed := value.get("operations"), list):
-            check_size(len(self._names) + len(listed), self._max_operations)
-        try:
-            document = GraphDocument.parse(value)
-        except Invalid as error:
-            raise InvalidGraph.of([replace(fault, pointer=at + fault.pointer) for fault in error.faults]) from None
+    def graph(self, value: Any, at: str, outer: _Scope) -> Graph:
+        """`at` is the graph's JSON pointer, for errors."""
+        document = self._parse(value, at)
         operands, faults = _operands(document, at)
-        if not operators.OLDEST_OPSET <= document.opset <= operators.NEWEST_OPSET:
-            detail = f"'opset' must be from {operators.OLDEST_OPSET} to {operators.NEWEST_OPSET}."
-            faults.append(Fault(at + "/opset", FaultCode.INVALID_VALUE, detail))
-        for index, name in enumerate(operation.name for operation in document.operations):
-            if name in self._names:
-                detail = f"Two operations are named '{name}'; names must be unique."
-                faults.append(Fault(at + pointer("operations", index, "name"), FaultCode.DUPLICATE, detail))
-            self._names.add(name or "")
-            self._names.discard("")
+        faults += _input_faults(document, operands, at)
+        faults += _opset_faults(document, at)
+        faults += self._register_names(document, at)
         if faults:
             raise InvalidGraph.of(faults)
         own = {*document.inputs, *(name for name, x in operands.items() if x.constant)}
         own.update(name for operation in document.operations for name in operation.outputs if name)
+        # Operand names are made unique across subgraphs, so that a branch can be inlined into its parent.
         clashes = {name: unused_name(name, self._operand_names) for name in own & self._operand_names}
         self._operand_names |= own | set(clashes.values())
-        visible = {*outer, *own}
+        scope = _Scope({*outer.operands, *own}, outer.opset or document.opset, outer.origins)
         operations = [
-            self._operation(operation, index, at + pointer("operations", index), opset or document.opset, visible)
+            self._operation(operation, index, at + pointer("operations", index), scope)
             for index, operation in enumerate(document.operations)
         ]
-        graph = assemble(operands, operations, document.inputs, document.outputs, outer)
+        graph = assemble(operands, operations, document.inputs, document.outputs, outer.operands)
         return graph.renamed(clashes) if clashes else graph
 
-    def _operation(self, document: OperationDocument, index: int, at: str, opset: int, visible: set[str]) -> Operation:
+    def _parse(self, value: Any, at: str) -> GraphDocument:
+        if isinstance(value, dict) and isinstance(listed := value.get("operations"), list):
+            check_size(len(self._operation_names) + len(listed), self._max_operations)
+        try:
+            return GraphDocument.parse(value)
+        except Invalid as error:
+            raise InvalidGraph.of([replace(fault, pointer=at + fault.pointer) for fault in error.faults]) from None
+
+    def _register_names(self, document: GraphDocument, at: str) -> list[Fault]:
+        """Records the operations' names, and returns a fault for each that is already taken."""
+        faults = []
+        for index, operation in enumerate(document.operations):
+            if operation.name in self._operation_names:
+                detail = f"Two operations are named '{operation.name}'; names must be unique."
+                faults.append(Fault(at + pointer("operations", index, "name"), FaultCode.DUPLICATE, detail))
+            if operation.name:
+                self._operation_names.add(operation.name)
+        return faults
+
+    def _operation(self, document: OperationDocument, index: int, at: str, scope: _Scope) -> Operation:
         op = canonical_operator(document.op) or document.op
-        name = document.name or unused_name(f"{op.rpartition('.')[2]}_{index}", self._names)
-        self._names.add(name)
-        attributes, subgraphs = {}, {}
+        name = document.name or unused_name(f"{op.rpartition('.')[2]}_{index}", self._operation_names)
+        self._operation_names.add(name)
+        origins = scope.origins or (Origin(index, name, document.op),)
+        attributes = {}
+        subgraphs = {}
         for key, value in document.attributes.items():
             where = at + pointer("attributes", key)
             if key in _SUBGRAPH_KEYS and op in operators.CONTROL_FLOW:
-                subgraphs[key] = self.graph(value, where, visible, opset)
+                subgraphs[key] = self.graph(value, where, replace(scope, origins=origins))
                 continue
             try:
                 attributes[key] = _attribute(value)
@@ -84,15 +108,27 @@ class _Reader:
         operation = Operation(
             name,
             composite.counts_as if composite else op,
-            tuple(operand or "" for operand in document.inputs),
-            tuple(operand or "" for operand in document.outputs),
+            _operand_names(document.inputs),
+            _operand_names(document.outputs),
             attributes,
-            opset,
+            scope.opset,
             document.layout,
             definition=op if composite else "",
             pointer=at,
+            origins=origins,
         )
         return with_subgraphs(operation, subgraphs) if subgraphs else operation
+
+
+def _operand_names(listed: list[str | None]) -> tuple[str, ...]:
+    return tuple(name or "" for name in listed)
+
+
+def _opset_faults(document: GraphDocument, at: str) -> list[Fault]:
+    if operators.OLDEST_OPSET <= document.opset <= operators.NEWEST_OPSET:
+        return []
+    detail = f"'opset' must be from {operators.OLDEST_OPSET} to {operators.NEWEST_OPSET}."
+    return [Fault(at + "/opset", FaultCode.INVALID_VALUE, detail)]
 
 
 def _attribute(value: Any) -> Any:
@@ -104,12 +140,18 @@ def _attribute(value: Any) -> Any:
 
 
 def _operands(document: GraphDocument, at: str) -> tuple[dict[str, Operand], list[Fault]]:
-    operands, faults = {}, []
+    operands = {}
+    faults = []
     for name, stated in document.operands.items():
         try:
             operands[name] = _operand(name, stated)
         except ValueError as error:
             faults.append(Fault(at + pointer("operands", name), FaultCode.INVALID_VALUE, f"Operand '{name}': {error}"))
+    return operands, faults
+
+
+def _input_faults(document: GraphDocument, operands: dict[str, Operand], at: str) -> list[Fault]:
+    faults = []
     seen = set()
     for index, name in enumerate(document.inputs):
         where = at + pointer("inputs", index)
@@ -119,7 +161,7 @@ def _operands(document: GraphDocument, at: str) -> tuple[dict[str, Operand], lis
             detail = f"Input '{name}' needs an entry in 'operands' with its type and shape."
             faults.append(Fault(where, FaultCode.DANGLING_OPERAND, detail))
         seen.add(name)
-    return operands, faults
+    return faults
 
 
 def _operand(name: str, stated: OperandDocument) -> Operand:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
@@ -15,8 +15,10 @@ from app.graph import operators
 from app.graph.codec import canonical
 from app.graph.composites import COMPOSITES
 from app.graph.expand import is_known
-from app.graph.ir import Array, Graph, Operand, Operation, unused_name, with_subgraphs
+from app.graph.ir import Array, Graph, Operand, Operation, Origin, unused_name, with_subgraphs
+from app.graph.origins import with_file_operations
 from app.graph.structure import assemble, check_size
+from app.readers.onnx_functions import inline_functions, inlined_size
 from app.readers.protobuf import weights_of, without_weights
 
 _MAX_SPARSE_BYTES = 2**30
@@ -33,63 +35,62 @@ def read(content: memoryview, max_operations: int) -> Graph:
         model = onnx.ModelProto.FromString(without_weights(content))
         if not model.HasField("graph"):
             raise ValueError("it holds no graph")
-        if model.functions:
-            check_size(_inlined_size(model), max_operations)
-            model = onnx.inliner.inline_local_functions(model, convert_version=False)
-        return _Reader(content, model, max_operations).graph(model.graph, {})
+        return _Reader(content, model, max_operations).main()
     except (DecodeError, ValueError, TypeError, LookupError, RuntimeError, onnx.checker.ValidationError) as error:
         raise InvalidGraph.at("", f"The ONNX file cannot be read: {error}. Export or copy it again.") from None
 
 
-def _inlined_size(model: onnx.ModelProto) -> int:
-    """Functions that call each other twice grow exponentially, so they are counted before they are inlined."""
-    bodies = {(function.domain, function.name): function.node for function in model.functions}
-    sizes: dict[tuple[str, str], int | None] = {}
-
-    def size(node: onnx.NodeProto) -> int:
-        key = node.domain, node.op_type
-        if key in bodies and key not in sizes:
-            sizes[key] = None
-            sizes[key] = sum(map(size, bodies[key]))
-        own = sizes.get(key, 1)
-        if own is None:
-            raise ValueError(f"the function '{node.op_type}' calls itself")
-        return own + sum(size(inner) for attribute in node.attribute for inner in attribute.g.node)
-
-    return sum(map(size, model.graph.node))
-
-
 class _Reader:
     def __init__(self, file: memoryview, model: onnx.ModelProto, max_operations: int) -> None:
+        check_size(inlined_size(model) if model.functions else len(model.graph.node), max_operations)
         self._file = file
-        self._opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+        self._file_operations = [_stated_origin(node, index) for index, node in enumerate(model.graph.node)]
+        self._model, self._file_positions = inline_functions(model)
+        self._opsets = {_domain(entry.domain): entry.version for entry in self._model.opset_import}
         self._max_operations = max_operations
         self._operation_names: set[str] = set()
         self._operand_names: set[str] = set()
 
-    def graph(self, proto: onnx.GraphProto, outer: Mapping[str, str]) -> Graph:
+    def main(self) -> Graph:
+        graph = self._graph(self._model.graph, {}, None)
+        return with_file_operations(graph, self._file_operations)
+
+    def _graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], holder: Origin | None) -> Graph:
+        """`outer` maps the file's operand names to Muster's. `holder` is the top-level node around a subgraph."""
         check_size(len(self._operation_names) + len(proto.node), self._max_operations)
-        weights = {tensor.name: self._tensor(tensor) for tensor in proto.initializer}
-        weights |= {sparse.values.name: self._sparse(sparse) for sparse in proto.sparse_initializer}
+        weights = self._weights(proto)
         # Older exporters list every weight as an input too.
         inputs = [value for value in proto.input if value.name not in weights]
         written = [name for node in proto.node for name in node.output if name]
         names = {**outer, **self._unique([*(value.name for value in inputs), *weights, *written])}
         operands = {names[name]: Operand.of(names[name], data) for name, data in weights.items()}
         operands |= {names[value.name]: operators.operand_of(names[value.name], value.type) for value in inputs}
+        operations, results = self._nodes(proto, names, holder)
+        input_names = [names[value.name] for value in inputs]
+        output_names = [names.get(value.name, _text(value.name)) for value in proto.output]
+        return assemble(operands | results, operations, input_names, output_names, set(outer.values()))
+
+    def _weights(self, proto: onnx.GraphProto) -> dict[str, Array]:
+        dense = {tensor.name: self._tensor(tensor) for tensor in proto.initializer}
+        return dense | {sparse.values.name: self._sparse(sparse) for sparse in proto.sparse_initializer}
+
+    def _nodes(
+        self, proto: onnx.GraphProto, names: Mapping[str, str], holder: Origin | None
+    ) -> tuple[list[Operation], dict[str, Operand]]:
+        """The operations, and the results that are known without inference: constants and declared types."""
         stated = {names.get(value.name): value.type for value in [*proto.value_info, *proto.output]}
         operations = []
+        results = {}
         for index, node in enumerate(proto.node):
-            operation = self._operation(node, index, names)
+            operation = self._operation(node, index, names, holder)
             if operation.op == "Constant" and (data := _constant(operation)) is not None:
-                operands[operation.outputs[0]] = Operand.of(operation.outputs[0], data)
+                results[operation.outputs[0]] = Operand.of(operation.outputs[0], data)
                 continue
             operations.append(operation)
             # Stated shapes are often stale, so they are trusted only where nothing can be inferred.
             if not is_known(operation):
-                operands |= {x: operators.operand_of(x, stated[x]) for x in operation.writes if x in stated}
-        outputs = [names.get(value.name, _text(value.name)) for value in proto.output]
-        return assemble(operands, operations, [names[value.name] for value in inputs], outputs, set(outer.values()))
+                results |= {x: operators.operand_of(x, stated[x]) for x in operation.writes if x in stated}
+        return operations, results
 
     def _unique(self, local: list[str]) -> dict[str, str]:
         """Sibling subgraphs may use one name twice. With unique names, a branch can be spliced into its parent."""
@@ -99,11 +100,13 @@ class _Reader:
             self._operand_names.add(names[name])
         return names
 
-    def _operation(self, node: onnx.NodeProto, index: int, names: Mapping[str, str]) -> Operation:
-        domain = _domain(node.domain)
-        op = _text(f"{domain}.{node.op_type}" if domain else node.op_type)
-        name = unused_name(_text(node.name) or f"{node.op_type}_{index}", self._operation_names)
+    def _operation(
+        self, node: onnx.NodeProto, index: int, names: Mapping[str, str], holder: Origin | None
+    ) -> Operation:
+        op = _operator(node)
+        name = unused_name(_node_name(node, index), self._operation_names)
         self._operation_names.add(name)
+        origin = holder or self._top_level_origin(node, index, name)
         composite = COMPOSITES.get(op)
         operation = Operation(
             name,
@@ -111,12 +114,21 @@ class _Reader:
             tuple(names.get(value, _text(value)) for value in node.input),
             tuple(names.get(value, "") for value in node.output),
             {_text(x.name): self._attribute(x) for x in node.attribute if x.type != x.GRAPH},
-            self._opset(name, op, "" if composite else domain),
+            self._opset(name, op, "" if composite else _domain(node.domain)),
             definition=op if composite else "",
             decodes=False,
+            origins=(origin,),
         )
-        subgraphs = {x.name: self.graph(x.g, names) for x in node.attribute if x.type == x.GRAPH}
+        subgraphs = {x.name: self._graph(x.g, names, origin) for x in node.attribute if x.type == x.GRAPH}
         return with_subgraphs(operation, subgraphs) if subgraphs else operation
+
+    def _top_level_origin(self, node: onnx.NodeProto, index: int, name: str) -> Origin:
+        position = self._file_positions[index]
+        origin = self._file_operations[position]
+        # An unnamed node takes its operation's name, unless that operation is from a function that it calls.
+        if origin.name != name and not node.name and origin.op == _operator(node):
+            origin = self._file_operations[position] = replace(origin, name=name)
+        return origin
 
     def _opset(self, name: str, op: str, domain: str) -> int:
         opset = self._opsets.get(domain, 1 if domain else operators.OLDEST_OPSET)
@@ -167,6 +179,19 @@ class _Reader:
         dense = np.zeros(proto.dims, values.dtype)
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
         return dense
+
+
+def _stated_origin(node: onnx.NodeProto, index: int) -> Origin:
+    return Origin(index, _node_name(node, index), _operator(node))
+
+
+def _node_name(node: onnx.NodeProto, index: int) -> str:
+    return _text(node.name) or f"{node.op_type}_{index}"
+
+
+def _operator(node: onnx.NodeProto) -> str:
+    domain = _domain(node.domain)
+    return _text(f"{domain}.{node.op_type}" if domain else node.op_type)
 
 
 def _domain(name: str) -> str:

@@ -12,7 +12,8 @@ from onnx import helper
 from app.errors import InvalidGraph
 from app.graph import codec, operators
 from app.graph.composites import COMPOSITES
-from app.graph.ir import Graph, Operand, Operation, Quantization, unused_name, with_subgraphs
+from app.graph.ir import Graph, Operand, Operation, Origin, Quantization, unused_name, with_subgraphs
+from app.graph.origins import with_file_operations, with_origin
 from app.graph.structure import assemble, check_size
 from app.graph.types import Layout
 from app.readers.tflite_operators import ACTIVATIONS, BUILTINS, TYPED_BY_OUTPUT, Option, Translation, custom
@@ -20,7 +21,6 @@ from app.readers.tflite_tensors import as_input, operand_of, vector
 
 _OPTION_TABLES = {number: name for name, number in vars(tflite.BuiltinOptions).items() if name[0] != "_"}
 _MAX_NESTING = 16
-_CUSTOM = tflite.BuiltinOperator.CUSTOM
 
 
 def recognises(content: memoryview) -> bool:
@@ -47,6 +47,8 @@ class _Reader:
         self._model = tflite.Model.GetRootAs(file, 0)
         self._max_operations = max_operations
         self._operands: dict[str, Operand] = {}
+        self._file_operations: list[Origin] = []
+        self._codes: dict[int, tuple[str, str]] = {}
         self._count = 0
         self._depth = 0
 
@@ -54,8 +56,9 @@ class _Reader:
         body, subgraph = _Body(), self._subgraph(0)
         tensors = [self._tensor(subgraph, index) for index in vector(subgraph.InputsAsNumpy())]
         inputs = [self._declare(body, as_input(self._operand(x), x)) for x in tensors]
-        outputs = self._splice(body, 0, inputs)
-        return assemble(body.operands, body.operations, [x for x in inputs if not body.operands[x].constant], outputs)
+        outputs = self._splice(body, 0, inputs, top_level=True)
+        fed = [name for name in inputs if not body.operands[name].constant]
+        return with_file_operations(assemble(body.operands, body.operations, fed, outputs), self._file_operations)
 
     def _subgraph(self, index: int) -> Any:
         if not 0 <= index < self._model.SubgraphsLength():
@@ -76,7 +79,7 @@ class _Reader:
         body.operands[name] = self._operands[name] = replace(operand, name=name)
         return name
 
-    def _splice(self, body: _Body, index: int, inputs: Sequence[str]) -> list[str]:
+    def _splice(self, body: _Body, index: int, inputs: Sequence[str], top_level: bool = False) -> list[str]:
         """Adds a subgraph's operations to `body`, reading these inputs. Returns its outputs."""
         subgraph = self._subgraph(index)
         check_size(self._count + subgraph.OperatorsLength(), self._max_operations)
@@ -90,22 +93,38 @@ class _Reader:
 
         for at in range(subgraph.OperatorsLength()):
             operator = subgraph.Operators(at)
+            first_added = len(body.operations)
             self._operator(body, operator, named(operator.InputsAsNumpy()), named(operator.OutputsAsNumpy()))
+            if top_level:
+                body.operations[first_added:] = self._record_origin(at, operator, body.operations[first_added:])
         return named(subgraph.OutputsAsNumpy())
+
+    def _record_origin(self, index: int, operator: Any, operations: list[Operation]) -> list[Operation]:
+        """Lists a top-level operator, and marks the operations that it became. The last of them is the main one."""
+        builtin, custom_code = self._operator_code(operator)
+        op = custom_code or builtin
+        origin = Origin(index, operations[-1].name if operations else f"{op}_{index}", op)
+        self._file_operations.append(origin)
+        return [with_origin(operation, origin) for operation in operations]
+
+    def _operator_code(self, operator: Any) -> tuple[str, str]:
+        """The builtin's name and, where that is CUSTOM, the custom code."""
+        index = operator.OpcodeIndex()
+        if index not in self._codes:
+            self._codes[index] = _code_names(self._model.OperatorCodes(index))
+        return self._codes[index]
 
     def _name(self, op: str) -> str:
         self._count += 1
         return f"{op.rpartition('.')[2]}_{self._count - 1}"
 
     def _operator(self, body: _Body, operator: Any, inputs: list[str], outputs: list[str]) -> None:
-        code = self._model.OperatorCodes(operator.OpcodeIndex())
-        # Old files fill only the deprecated field, and the accessor reads only that for small numbers.
-        number = max(code.DeprecatedBuiltinCode(), _modern_code(code))
-        option, builtin = _option_reader(operator), tflite.BUILTIN_OPCODE2NAME.get(number, f"BUILTIN_{number}")
+        builtin, custom_code = self._operator_code(operator)
+        option = _option_reader(operator)
         translation = BUILTINS.get(builtin)
-        if number == _CUSTOM:
-            builtin = "custom." + code.CustomCode().decode(errors="replace").replace("\0", "")
-            translation = custom(builtin.partition(".")[2], bytes(vector(operator.CustomOptionsAsNumpy())))
+        if builtin == "CUSTOM":
+            builtin = f"custom.{custom_code}"
+            translation = custom(custom_code, bytes(vector(operator.CustomOptionsAsNumpy())))
         if builtin in ("DEQUANTIZE", "DENSIFY") and (stored := self._operands[inputs[0]]).data is not None:
             real = Operand.of("", codec.decode(stored.data, stored)) if builtin == "DEQUANTIZE" else stored
             body.operands[outputs[0]] = self._operands[outputs[0]] = replace(real, name=outputs[0])
@@ -208,6 +227,14 @@ class _Reader:
         first_test = self._splice(body, test, inputs)
         operation = Operation(self._name("Loop"), "Loop", ("", *first_test, *inputs), tuple(outputs))
         return with_subgraphs(operation, {"body": loop})
+
+
+def _code_names(code: Any) -> tuple[str, str]:
+    # Old files fill only the deprecated field, and the accessor reads only that for small numbers.
+    number = max(code.DeprecatedBuiltinCode(), _modern_code(code))
+    builtin = tflite.BUILTIN_OPCODE2NAME.get(number, f"BUILTIN_{number}")
+    custom_code = code.CustomCode().decode(errors="replace").replace("\0", "") if builtin == "CUSTOM" else ""
+    return builtin, custom_code
 
 
 def _modern_code(code: Any) -> int:
