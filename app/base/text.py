@@ -1,21 +1,14 @@
 """Reads text and JSON as people really save them."""
 
-import codecs
 import json
 import re
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 from app.errors import Malformed, TooLarge
 
 MAX_JSON_DEPTH = 64
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
 _TRAILING_COMMA = re.compile(r",\s*[]}]\Z")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -23,19 +16,10 @@ _SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
-def encoding_of(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    head = content[:64]
-    if len(head) >= 4 and (head[0::2].count(0) > len(head) // 4) != (head[1::2].count(0) > len(head) // 4):
-        return "utf-16-be" if head[0] == 0 else "utf-16-le"
-    return "utf-8"
-
-
 def decode(content: bytes) -> str:
-    """Text with plain newlines, from any Unicode encoding or from Windows-1252."""
-    encoding = encoding_of(content)
+    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    # Statistical detectors misread short and cut-off files. This one goes by the first four bytes, of any text.
+    encoding = json.detect_encoding(content)
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError:
@@ -44,7 +28,7 @@ def decode(content: bytes) -> str:
 
 
 def printable(text: object) -> str:
-    """One line that cannot steer a terminal or break a log."""
+    """Escapes control characters, so that the text is one line and is safe in a terminal or a log."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], str(text))
 
 
@@ -74,11 +58,11 @@ def parse_json(content: bytes | str) -> Any:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs):
+    members = dict(pairs)
+    if len(members) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise Malformed(f"The key {key[:100]!r} appears twice in one JSON object; keep one.")
-    return found
+    return members
 
 
 def _too_deep() -> TooLarge:
@@ -88,12 +72,8 @@ def _too_deep() -> TooLarge:
 def _check_depth(value: Any) -> None:
     level = [value] if isinstance(value, list | dict) else []
     for _ in range(MAX_JSON_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in (list, dict)
-        ]
+        children = chain.from_iterable(parent.values() if type(parent) is dict else parent for parent in level)
+        level = [child for child in children if type(child) in (list, dict)]
         if not level:
             return
     raise _too_deep()

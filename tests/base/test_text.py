@@ -1,0 +1,40 @@
+import json
+import random
+
+import pytest
+
+from app.base.text import decode, parse_json, printable
+
+WIDE = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
+VALUES = [7, {}, [1], {"name": "é"}, {"name": "日本語のデバイス"}, {"name": "😀"}, {"names": ["Kite® 9"] * 5000}]
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "marked"])
+@pytest.mark.parametrize("encoding", ["utf-8", *WIDE])
+def test_json_of_any_length_reads_in_each_unicode_encoding(encoding, mark):
+    for value in VALUES:
+        assert parse_json((mark + json.dumps(value, ensure_ascii=False)).encode(encoding)) == value
+
+
+def test_one_windows_1252_character_reads_wherever_it_is():
+    rng = random.Random(0)
+    for _ in range(200):
+        before, after = ("x" * rng.choice([0, 1, 70, 50_000]) for _ in range(2))
+        text = before + rng.choice("®™éµ€") + after
+        assert decode(text.encode("cp1252")) == text
+        assert parse_json(f'"{text}"'.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "marked"])
+@pytest.mark.parametrize("encoding", WIDE)
+def test_a_file_cut_inside_a_character_loses_only_that_character(encoding, mark):
+    assert decode(f"{mark}Device Name  Kite® 9".encode(encoding)[:-1]) == "Device Name  Kite® \ufffd"
+
+
+def test_newlines_become_plain_and_end_of_file_marks_go():
+    assert decode(b"a\r\nb\rc\n\x1a\0") == "a\nb\nc\n"
+    assert decode(b"") == ""
+
+
+def test_control_characters_print_as_escapes():
+    assert printable("é\n\x1b[2J") == r"é\n\x1b[2J"
