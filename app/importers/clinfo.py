@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from app.capability.document import FloatFlag
-from app.importers.report import Report, ReportedDevice, device_type, leading_number
+from app.importers.report import PRECISION_BITS, Report, ReportedDevice, device_type, leading_number
 
 _FLAG_ROWS = {
     **dict.fromkeys(("denormals", "denorms"), FloatFlag.DENORM),
@@ -32,8 +33,17 @@ _ROW = re.compile(
 _ERROR = re.compile(r"<.*error.*>", re.IGNORECASE)
 
 
+class _Row(NamedTuple):
+    label: str
+    # Only AMD's layout puts a colon after its labels.
+    has_colon: bool
+    value: str
+
+
 @dataclass
 class _Section:
+    """The rows of one device."""
+
     values: dict[str, str] = field(default_factory=dict)
     # Per precision: what its heading says, and its rows.
     precisions: dict[str, tuple[str, dict[FloatFlag, bool]]] = field(default_factory=dict)
@@ -42,67 +52,77 @@ class _Section:
         if "precision" in label:
             self.precisions.setdefault(re.split("[- ]", label)[0], (value, {}))
         elif label in _FLAG_ROWS and self.precisions and value.lower()[:2] in ("ye", "no"):
-            list(self.precisions.values())[-1][1].setdefault(_FLAG_ROWS[label], value.lower().startswith("y"))
+            _, flags = list(self.precisions.values())[-1]
+            flags.setdefault(_FLAG_ROWS[label], value.lower().startswith("y"))
         elif not _ERROR.match(value):
             self.values.setdefault(label.removeprefix("device "), value)
 
 
-def _rows(text: str) -> Iterator[tuple[str, bool, str]]:
-    """Each known label, whether a colon follows it, and its value."""
-    for line in text.replace("\xa0", " ").splitlines():
-        if match := _ROW.match(line):
-            yield match[2].lower(), match[3] == ":", match[4].strip()
+@dataclass
+class _Run:
+    """One run of clinfo. People paste several into one file."""
+
+    sections: list[_Section] = field(default_factory=list)
+    announced_devices: int = 0
 
 
 def read(text: str) -> Report | None:
     rows = list(_rows(text))
-    seen = {(label, colon) for label, colon, _ in rows}
-    if not any(label in ("number of platforms", "number of devices", "device name") for label, _ in seen):
+    if not any(row.label in ("number of platforms", "number of devices", "device name") for row in rows):
         return None
-    amd = ("device type", True) in seen and ("device name", False) not in seen
-    runs, counts = _runs(rows, "device type" if amd else "device name")
-    report = Report("clinfo-amd" if amd else "clinfo")
-    last = max(reversed(range(len(runs))), key=lambda at: len(runs[at]))
-    if sum(map(bool, runs)) > 1:
+    labels = {(row.label, row.has_colon) for row in rows}
+    is_amd = ("device type", True) in labels and ("device name", False) not in labels
+    runs = _runs(rows, first_label="device type" if is_amd else "device name")
+    fullest = max(reversed(runs), key=lambda run: len(run.sections))
+    report = Report("clinfo-amd" if is_amd else "clinfo", [_device(section) for section in fullest.sections])
+    if sum(bool(run.sections) for run in runs) > 1:
         report.warnings.append("The file holds several runs of clinfo. The last complete one was read.")
-    report.devices = [_device(section) for section in runs[last]]
-    report.expect(counts[last])
+    report.warn_if_cut_off(fullest.announced_devices)
     return report
 
 
-def _runs(rows: list[tuple[str, bool, str]], opener: str) -> tuple[list[list[_Section]], list[int]]:
-    runs: list[list[_Section]] = [[]]
-    counts, section, in_trailer = [0], None, False
+def _rows(text: str) -> Iterator[_Row]:
+    for line in text.replace("\xa0", " ").splitlines():
+        if match := _ROW.match(line):
+            yield _Row(match[2].lower(), match[3] == ":", match[4].strip())
+
+
+def _runs(rows: list[_Row], first_label: str) -> list[_Run]:
+    """`first_label` starts each device's section."""
+    runs = [_Run()]
+    section = None
+    in_trailer = False
     for label, _, value in rows:
         if label == "number of platforms" or (label == "number of devices" and in_trailer):
-            runs.append([])
-            counts.append(0)
+            runs.append(_Run())
             in_trailer = False
         if label == "number of devices":
-            counts[-1] += leading_number(value) or 0
+            runs[-1].announced_devices += leading_number(value) or 0
         if label in ("null platform behavior", "icd loader properties"):
             in_trailer = True  # What follows repeats the names of devices.
         if label.startswith("number of") or in_trailer:
             section = None
-        elif label == opener:
-            runs[-1].append(section := _Section())
+        elif label == first_label:
+            section = _Section()
+            runs[-1].sections.append(section)
         if section is not None:
             section.add(label, value)
-    return runs, counts
+    return runs
 
 
 def _device(section: _Section) -> ReportedDevice:
     values = section.values
-    device = ReportedDevice(
-        values.get("name") or "Unnamed device", device_type(values.get("type")), values.get("vendor")
+    product = values.get("name") or "Unnamed device"
+    device = ReportedDevice(product, device_type(values.get("type")), values.get("vendor"))
+    device.set_driver_and_memory(
+        values.get("driver version"), values.get("global memory size"), values.get("max memory allocation")
     )
-    device.state(values.get("driver version"), values.get("global memory size"), values.get("max memory allocation"))
-    for name, bits in (("half", 16), ("single", 32), ("double", 64)):
+    for name, bits in PRECISION_BITS.items():
         if name in section.precisions:
             heading, flags = section.precisions[name]
-            device.precision(
-                name, None if "error" in heading.lower() and not flags else "n/a" not in heading.lower(), flags
-            )
+            query_failed = "error" in heading.lower() and not flags
+            if not query_failed:
+                device.set_precision(name, "n/a" not in heading.lower(), flags)
         elif "extensions" in values and name != "single":
-            device.precision(name, bool(re.search(rf"\bcl_(khr|amd)_fp{bits}\b", values["extensions"])))
+            device.set_precision(name, bool(re.search(rf"\bcl_(khr|amd)_fp{bits}\b", values["extensions"])))
     return device

@@ -6,7 +6,7 @@ from typing import Any
 
 from app.capability.document import FloatFlag
 from app.importers.masks import flags_of
-from app.importers.report import Report, ReportedDevice, device_type
+from app.importers.report import PRECISION_BITS, Report, ReportedDevice, device_type
 
 _RAW_ROW = re.compile(r"^[ \t]*\[([^\]/\n]*)/(\d+)\][ \t]+(CL_\w+)[ \t]*(.*)$", re.MULTILINE)
 
@@ -16,7 +16,7 @@ def read_json(document: Any) -> Report | None:
         return None
     entries = [entry for platform in document.get("devices", ()) for entry in platform.get("online", ())]
     report = Report("clinfo-json", [_device(entry) for entry in entries if entry])
-    report.expect(None)
+    report.warn_if_cut_off()
     return report
 
 
@@ -27,24 +27,33 @@ def read_raw(text: str) -> Report | None:
     if not entries and not re.search(r"^[ \t]*#PLATFORMS\s", text, re.MULTILINE):
         return None
     report = Report("clinfo-raw", [_device(entry) for entry in entries.values()])
-    report.expect(sum(map(int, re.findall(r"#DEVICES[ \t]+(\d{1,6})", text))))
+    report.warn_if_cut_off(sum(map(int, re.findall(r"#DEVICES[ \t]+(\d{1,6})", text))))
     return report
 
 
 def _device(entry: Mapping[str, Any]) -> ReportedDevice:
-    name, vendor = str(entry.get("CL_DEVICE_NAME") or "Unnamed device"), entry.get("CL_DEVICE_VENDOR")
-    device = ReportedDevice(name, device_type(entry.get("CL_DEVICE_TYPE")), vendor and str(vendor))
-    device.state(*map(entry.get, ("CL_DRIVER_VERSION", "CL_DEVICE_GLOBAL_MEM_SIZE", "CL_DEVICE_MAX_MEM_ALLOC_SIZE")))
-    for precision, bits in (("half", 16), ("single", 32), ("double", 64)):
-        config = entry.get(f"CL_DEVICE_{precision.upper()}_FP_CONFIG")
-        if isinstance(config, dict) and "raw" in config:
-            flags = flags_of("opencl", int(config["raw"]))
-        elif config is not None and "error" not in str(config).lower():
-            flags = {flag: f"CL_FP_{flag}" in str(config) for flag in FloatFlag}
-        else:
-            flags = {}
-        listed = re.search(rf"\bcl_(khr|amd)_fp{bits}\b", str(entry.get("CL_DEVICE_EXTENSIONS"))) is not None
-        # clinfo leaves out a key that does not apply, so absence means "no" only in a report that got that far.
-        if flags or (precision != "single" and {"CL_DEVICE_EXTENSIONS", "CL_DEVICE_SINGLE_FP_CONFIG"} <= entry.keys()):
-            device.precision(precision, any(flags.values()) or listed, flags)
+    product = str(entry.get("CL_DEVICE_NAME") or "Unnamed device")
+    vendor = entry.get("CL_DEVICE_VENDOR")
+    device = ReportedDevice(product, device_type(entry.get("CL_DEVICE_TYPE")), vendor and str(vendor))
+    device.set_driver_and_memory(
+        entry.get("CL_DRIVER_VERSION"),
+        entry.get("CL_DEVICE_GLOBAL_MEM_SIZE"),
+        entry.get("CL_DEVICE_MAX_MEM_ALLOC_SIZE"),
+    )
+    # clinfo leaves out a key that does not apply, so absence means "no" only if the report is not cut off before it.
+    is_complete = {"CL_DEVICE_EXTENSIONS", "CL_DEVICE_SINGLE_FP_CONFIG"} <= entry.keys()
+    for precision, bits in PRECISION_BITS.items():
+        flags = _flags(entry.get(f"CL_DEVICE_{precision.upper()}_FP_CONFIG"))
+        has_extension = re.search(rf"\bcl_(khr|amd)_fp{bits}\b", str(entry.get("CL_DEVICE_EXTENSIONS"))) is not None
+        if flags or (precision != "single" and is_complete):
+            device.set_precision(precision, any(flags.values()) or has_extension, flags)
     return device
+
+
+def _flags(config: Any) -> dict[FloatFlag, bool]:
+    """From a bit mask or from the flags' names. Empty if the query failed or is missing."""
+    if isinstance(config, dict) and "raw" in config:
+        return flags_of("opencl", int(config["raw"]))
+    if config is None or "error" in str(config).lower():
+        return {}
+    return {flag: f"CL_FP_{flag}" in str(config) for flag in FloatFlag}

@@ -20,22 +20,31 @@ def read(text: str) -> Report | None:
     report = Report("offload")
     for title, body in zip(parts[::2], parts[1::2], strict=True):
         values = {key.lower(): value for key, value in reversed(_ROW.findall(body))}
-        device = ReportedDevice(values.get("product name") or title, device_type(values.get("type")))
-        device.state(*map(values.get, ("driver version", "global mem size", "max mem allocation size")))
-        for precision in _ORDER:
-            label = f"{precision} precision floating point"
-            # A mask is whole only once the brace after it is there.
-            stated = values.get(f"{label} capability", "")
-            mask = leading_number(stated) if "{" in stated else None
-            supported = is_true(values.get(f"{label} support") or None)
-            supported = mask > 0 if supported is None and mask is not None else supported
-            device.precision(precision, supported, None if mask is None else flags_of("offload", mask))
+        device = _device(title, values)
         if values.get("platform backend") in ("CUDA", "AMDGPU", "HOST"):
             report.warnings.append(f"{device.product}: this plugin states fixed flags, whatever the hardware does.")
         report.devices.append(device)
     count = re.search(r"(?i)Num Devices: *(\d{1,6})", head)
-    report.expect(int(count[1]) if count else None)
+    report.warn_if_cut_off(int(count[1]) if count else None)
     return report
+
+
+def _device(title: str, values: dict[str, str]) -> ReportedDevice:
+    device = ReportedDevice(values.get("product name") or title, device_type(values.get("type")))
+    device.set_driver_and_memory(
+        values.get("driver version"), values.get("global mem size"), values.get("max mem allocation size")
+    )
+    for precision in _ORDER:
+        label = f"{precision} precision floating point"
+        capability = values.get(f"{label} capability", "")
+        # Without the brace that follows it, the mask may have lost digits to a cut.
+        mask = leading_number(capability) if "{" in capability else None
+        supported = is_true(values.get(f"{label} support") or None)
+        if mask is None:
+            device.set_precision(precision, supported)
+        else:
+            device.set_precision(precision, mask > 0 if supported is None else supported, flags_of("offload", mask))
+    return device
 
 
 def lines(name: str, product: str | None, kind: str, document: Capabilities) -> Iterator[str]:
@@ -47,10 +56,16 @@ def lines(name: str, product: str | None, kind: str, document: Capabilities) -> 
         yield f"Max Mem Allocation Size: {document.memory.max_allocation_bytes} B"
     if document.memory and document.memory.total_bytes:
         yield f"Global Mem Size: {document.memory.total_bytes} B"
+    yield from _precision_lines(document.floating_point or FloatingPoint())
+
+
+def _precision_lines(floating_point: FloatingPoint) -> Iterator[str]:
     for precision in _ORDER:
-        stated, label = (document.floating_point or FloatingPoint()).of(precision), f"{precision.title()} Precision"
-        if stated.supported is not None:
-            flags = stated.flags or []
-            mask = sum(1 << bit for bit, flag in enumerate(FloatFlag) if flag in flags)
-            yield f"{label} Floating Point Support: {int(stated.supported)}"
-            yield f"{label} Floating Point Capability: {mask} {{ {''.join(f'{flag} ' for flag in flags)}}}"
+        stated = floating_point.of(precision)
+        if stated.supported is None:
+            continue
+        flags = stated.flags or []
+        mask = sum(1 << bit for bit, flag in enumerate(FloatFlag) if flag in flags)
+        names = "".join(f"{flag} " for flag in flags)
+        yield f"{precision.title()} Precision Floating Point Support: {int(stated.supported)}"
+        yield f"{precision.title()} Precision Floating Point Capability: {mask} {{ {names}}}"

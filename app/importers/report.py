@@ -1,4 +1,4 @@
-"""What an importer finds."""
+"""What every importer returns, and helpers for the values that tools print."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,8 @@ from typing import Any
 
 from app.capability.document import FloatFlag
 from app.fleet.device import DeviceType
+
+PRECISION_BITS = {"half": 16, "single": 32, "double": 64}
 
 
 @dataclass
@@ -29,14 +31,16 @@ class ReportedDevice:
     stated: dict[str, Any] = field(default_factory=dict)
     latency: Latency | None = None
 
-    def state(self, driver: object = None, total_bytes: object = None, max_allocation_bytes: object = None) -> None:
+    def set_driver_and_memory(
+        self, driver: object = None, total_bytes: object = None, max_allocation_bytes: object = None
+    ) -> None:
         if driver is not None and str(driver).strip():
             self.stated["driverVersion"] = str(driver).strip()[:255]
         sizes = {"totalBytes": leading_number(total_bytes), "maxAllocationBytes": leading_number(max_allocation_bytes)}
         if memory := {key: size for key, size in sizes.items() if size and size < 2**63}:
             self.stated["memory"] = memory
 
-    def precision(self, name: str, supported: bool | None, flags: Mapping[FloatFlag, bool] | None = None) -> None:
+    def set_precision(self, name: str, supported: bool | None, flags: Mapping[FloatFlag, bool] | None = None) -> None:
         """A flag that is not in `flags` stays unknown."""
         if supported is None:
             return
@@ -54,14 +58,13 @@ class Report:
     devices: list[ReportedDevice] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def expect(self, count: int | None) -> None:
-        """Warns of a report that ends early."""
-        if count is not None and count > len(self.devices):
+    def warn_if_cut_off(self, announced_devices: int | None = None) -> None:
+        if announced_devices is not None and announced_devices > len(self.devices):
             self.warnings.append(
-                f"The report announces {count} devices but holds {len(self.devices)}; it seems cut off."
+                f"The report announces {announced_devices} devices but holds {len(self.devices)}; it seems cut off."
             )
         for device in self.devices:
-            missing = [x for x in ("half", "single", "double") if x not in device.stated.get("floatingPoint", {})]
+            missing = [x for x in PRECISION_BITS if x not in device.stated.get("floatingPoint", {})]
             if missing:
                 self.warnings.append(
                     f"{device.product}: nothing is stated of {', '.join(missing)} precision. Is it cut off?"
@@ -92,10 +95,12 @@ def is_true(value: object) -> bool | None:
 
 
 def unique_names(products: Iterable[str]) -> list[str]:
+    """A valid device name for each product, numbered where two would be the same."""
     names: dict[str, None] = {}
     for product in products:
         base = re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm|c)\)", "", product.lower()))[:56].strip("-") or "device"
-        name, number = base, 1
+        name = base
+        number = 1
         while name in names:
             number += 1
             name = f"{base}-{number}"

@@ -17,54 +17,65 @@ _TYPE_NUMBERS = {"0": DeviceType.OTHER, **dict.fromkeys("123", DeviceType.GPU), 
 
 
 def read(document: Any) -> Report | None:
-    if not isinstance(document, dict):
+    if not isinstance(document, dict) or not _is_vulkan(document):
         return None
-    schema, blocks = str(document.get("$schema", "")).lower(), document.get("capabilities") or {}
-    properties = document.get("properties")
-    ours = "VkPhysicalDeviceProperties" in document or (isinstance(properties, dict) and "deviceName" in properties)
-    if not ("vulkan" in schema or ours or "core12" in document or ("profiles" in document and blocks)):
-        return None
-    profiles = list(document.get("profiles", {}).values() if blocks else ()) or [{}]
+    blocks = document.get("capabilities") or {}
+    profiles = list(document.get("profiles", {}).values()) if blocks else []
     report = Report("vulkan")
-    for profile in profiles:
+    for profile in profiles or [{}]:
         named = [blocks[key] for key in profile.get("capabilities", ()) if isinstance(key, str) and key in blocks]
         report.devices.append(_device(named or document, str(profile.get("label", ""))))
-    report.expect(None)
+    report.warn_if_cut_off()
     return report
 
 
-def _leaves(node: Any, trusted: bool = False) -> Iterator[tuple[bool, str, Any]]:
-    """Where an extension's struct contradicts the core 1.2 one, the core one is right."""
+def _is_vulkan(document: dict[str, Any]) -> bool:
+    properties = document.get("properties")
+    return (
+        "vulkan" in str(document.get("$schema", "")).lower()
+        or "VkPhysicalDeviceProperties" in document
+        or "core12" in document
+        or (isinstance(properties, dict) and "deviceName" in properties)
+        or ("profiles" in document and bool(document.get("capabilities")))
+    )
+
+
+def _leaves(node: Any, in_core: bool = False) -> Iterator[tuple[bool, str, Any]]:
+    """Every value in the tree, as (whether a core 1.2 struct holds it, key, value)."""
     if isinstance(node, list):
         for item in node:
-            yield from _leaves(item, trusted) if isinstance(item, dict) else ()
+            if isinstance(item, dict):
+                yield from _leaves(item, in_core)
     elif "name" in node and ("value" in node or "supported" in node):
-        yield trusted, str(node["name"]), node.get("value", node.get("supported"))
+        yield in_core, str(node["name"]), node.get("value", node.get("supported"))
     else:
         for key, value in node.items():
-            if isinstance(value, dict | list):
-                yield from _leaves(value, trusted or "Vulkan12" in key or key == "core12") if key != "formats" else ()
-            else:
-                yield trusted, key, value
+            if not isinstance(value, dict | list):
+                yield in_core, key, value
+            elif key != "formats":
+                yield from _leaves(value, in_core or "Vulkan12" in key or key == "core12")
 
 
 def _device(tree: Any, label: str) -> ReportedDevice:
+    """A profile's `label` reads "PRODUCT driver VERSION on SYSTEM"."""
+    # Core 1.2 values sort last, so they win where an extension's struct contradicts them.
     values = {key: value for _, key, value in sorted(_leaves(tree), key=lambda leaf: leaf[0])}
-    product, _, rest = label.partition(" driver ")
+    labelled_product, _, rest = label.partition(" driver ")
+    labelled_driver = rest.partition(" on ")[0]
+    product = str(values.get("deviceName") or labelled_product or "Unnamed device")
     kind = values.get("deviceType")
-    device = ReportedDevice(
-        str(values.get("deviceName") or product or "Unnamed device"), _TYPE_NUMBERS.get(str(kind)) or device_type(kind)
+    device = ReportedDevice(product, _TYPE_NUMBERS.get(str(kind)) or device_type(kind))
+    device.set_driver_and_memory(
+        values.get("driverVersionText") or labelled_driver or values.get("driverInfo") or values.get("driverVersion")
     )
-    device.state(
-        values.get("driverVersionText")
-        or rest.partition(" on ")[0]
-        or values.get("driverInfo")
-        or values.get("driverVersion")
-    )
+    _set_precisions(device, values)
+    return device
+
+
+def _set_precisions(device: ReportedDevice, values: dict[str, Any]) -> None:
     double = is_true(values.get("shaderFloat64"))
     # A feature list that is there and lacks shaderFloat16 comes from a device without that extension.
     half = is_true(values.get("shaderFloat16", None if double is None else False))
     for precision, bits, supported in (("half", 16, half), ("single", 32, True), ("double", 64, double)):
         stated = {flag: is_true(values.get(f"shader{name}Float{bits}")) for flag, name in _CONTROLS.items()}
-        device.precision(precision, supported, {flag: value for flag, value in stated.items() if value is not None})
-    return device
+        device.set_precision(precision, supported, {flag: value for flag, value in stated.items() if value is not None})

@@ -7,6 +7,7 @@ from app.capability.merge import merged
 from app.errors import UnknownFormat
 from app.importers import offload
 from app.importers.detect import read_report
+from app.importers.formats import FORMATS
 from tests.support.documents import F32, capabilities, info
 from tests.support.reports import REPORTS
 
@@ -42,6 +43,17 @@ def test_a_cut_report_gives_what_it_can_with_a_warning(kind):
     report = read_report(REPORTS[kind][: REPORTS[kind].index("2.1") + 6].encode())
     assert report.devices[0].stated["driverVersion"] == "2.1"
     assert any("cut off" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize("kind", REPORTS)
+def test_utf16_without_a_mark_reads_after_a_prompt_that_is_not_latin(kind):
+    assert documents(f"➜ tool\r\n{REPORTS[kind]}", "utf-16-le") == documents(REPORTS[kind])
+
+
+def test_an_unknown_report_is_answered_with_the_known_formats():
+    with pytest.raises(UnknownFormat) as caught:
+        documents("hello")
+    assert all(row.title in caught.value.detail for row in FORMATS)
 
 
 def test_two_runs_pasted_together_are_one_and_an_error_is_none():

@@ -1,0 +1,43 @@
+"""The table of report formats. To add one, write a module with a `read` function and give it a row here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from app.importers import (
+    clinfo,
+    clinfo_keys,
+    masks,
+    nnapi,
+    offload,
+    one_exec_time,
+    onnxruntime_profile,
+    tflite_benchmark,
+    vulkan,
+)
+from app.importers.report import Report
+
+
+@dataclass(frozen=True)
+class ReportFormat:
+    # How an error message lists the format.
+    title: str
+    # What `read` is given: the JSON document in the file, or the file's whole text.
+    takes: Literal["json", "text"]
+    # Returns None for a file of another format.
+    read: Callable[[Any], Report | None]
+
+
+# Tried in this order, so a format that is recognised only loosely belongs near the end.
+FORMATS = (
+    ReportFormat("clinfo", "json", clinfo_keys.read_json),
+    ReportFormat("Vulkan JSON", "json", vulkan.read),
+    ReportFormat("NNAPI capabilities", "json", nnapi.read),
+    ReportFormat("bit masks", "json", masks.read),
+    ReportFormat("ONNX Runtime profiles", "json", onnxruntime_profile.read),
+    ReportFormat("exec_time.json", "json", one_exec_time.read),
+    ReportFormat("llvm-offload-device-info", "text", offload.read),
+    ReportFormat("clinfo", "text", clinfo_keys.read_raw),
+    ReportFormat("TFLite benchmark output", "text", tflite_benchmark.read),
+    ReportFormat("clinfo", "text", clinfo.read),
+)
