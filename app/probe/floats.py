@@ -12,13 +12,13 @@ from app.graph.ir import Array
 from app.graph.types import OperandType, Precision
 from app.probe.graphs import ProbeGraphBuilder
 
-TYPES = {
+_TYPES = {
     Precision.HALF: OperandType.TENSOR_FLOAT16,
     Precision.SINGLE: OperandType.TENSOR_FLOAT32,
     Precision.DOUBLE: OperandType.TENSOR_FLOAT64,
 }
 # Large enough that a library picks the kernel it would use for a real layer, tensor cores included.
-_MATRIX = 128
+_MATRIX_SIDE = 128
 
 
 def floating_point(backend: Backend) -> FloatingPoint:
@@ -26,20 +26,20 @@ def floating_point(backend: Backend) -> FloatingPoint:
 
 
 def precision_support(backend: Backend, precision: Precision) -> PrecisionSupport:
-    lab = _Lab(backend, TYPES[precision])
+    experiments = _FloatExperiments(backend, _TYPES[precision])
     try:
-        lab.run("Add", [1], [1])
+        experiments.run("Add", [1], [1])
     except MusterError:
         return PrecisionSupport(supported=False)
     findings: dict[Any, Any] = {}
     for experiment in (
-        lab.subnormals,
-        lab.specials,
-        lab.rounding,
-        lab.division,
-        lab.fma,
-        lab.mantissa,
-        lab.accumulator,
+        experiments.subnormals,
+        experiments.infinity_and_nan,
+        experiments.rounding,
+        experiments.division,
+        experiments.fma,
+        experiments.mantissa,
+        experiments.accumulator,
     ):
         try:
             with np.errstate(all="ignore"):
@@ -56,19 +56,20 @@ def precision_support(backend: Backend, precision: Precision) -> PrecisionSuppor
     )
 
 
-class _Lab:
-    """Values go in as inputs, never as constants, so that nothing is folded on the host."""
+class _FloatExperiments:
+    """Each experiment returns its findings. Values go in as inputs, never as constants, so none is folded away."""
 
     def __init__(self, backend: Backend, kind: OperandType) -> None:
-        self._backend, self._kind = backend, kind
+        self._backend = backend
+        self._kind = kind
         self._dtype = np.dtype(kind.storage)
         self._info = np.finfo(self._dtype)
 
     def run(self, op: str, *values: Any) -> Array:
         arrays = [np.array(value, self._dtype) for value in values]
-        draft = ProbeGraphBuilder(self._kind)
-        names = [draft.input(*array.shape) for array in arrays]
-        graph = draft.graph(draft.op(op, *names))
+        builder = ProbeGraphBuilder(self._kind)
+        names = [builder.input(*array.shape) for array in arrays]
+        graph = builder.graph(builder.op(op, *names))
         result: Array = self._backend.load(graph).run(dict(zip(names, arrays, strict=True)))[graph.outputs[0]]
         return result
 
@@ -76,17 +77,20 @@ class _Lab:
         tiny = float(self._info.tiny)
         return {FloatFlag.DENORM: self.run("Mul", [tiny, tiny / 4], [0.5, 4]).tolist() == [tiny / 2, tiny]}
 
-    def specials(self) -> dict[Any, bool]:
+    def infinity_and_nan(self) -> dict[Any, bool]:
         overflow, invalid = self.run("Mul", [self._info.max, np.inf], [2, 0])
         return {FloatFlag.INF_NAN: bool(np.isposinf(overflow) and np.isnan(invalid))}
 
     def rounding(self) -> dict[Any, bool]:
         """Only the mode in use can be seen; whether the device offers the others cannot."""
         eps = float(self._info.eps)
-        ups = ((self.run("Add", [1, 1, 1 + eps, 1], [eps / 4, 3 * eps / 4, eps / 2, eps / 2]) - 1) / eps).tolist()
-        found = {FloatFlag.ROUND_TO_NEAREST: ups == [0, 1, 2, 0]}
-        other = {(0, 0, 1, 0): FloatFlag.ROUND_TO_ZERO, (1, 1, 2, 1): FloatFlag.ROUND_TO_INF}.get(tuple(ups))
-        return found | ({other: True} if other else {})
+        steps_up = ((self.run("Add", [1, 1, 1 + eps, 1], [eps / 4, 3 * eps / 4, eps / 2, eps / 2]) - 1) / eps).tolist()
+        findings = {FloatFlag.ROUND_TO_NEAREST: steps_up == [0, 1, 2, 0]}
+        if steps_up == [0, 0, 1, 0]:
+            findings[FloatFlag.ROUND_TO_ZERO] = True
+        elif steps_up == [1, 1, 2, 1]:
+            findings[FloatFlag.ROUND_TO_INF] = True
+        return findings
 
     def division(self) -> dict[Any, bool]:
         a, b = np.random.default_rng(0).uniform(0.5, 100, (2, 4096)).astype(self._dtype)
@@ -96,15 +100,16 @@ class _Lab:
 
     def _dots(self, rows: list[list[float]], columns: list[list[float]]) -> Array:
         """Each row times its column, inside one large matrix product."""
-        left, right = np.zeros((2, _MATRIX, _MATRIX))
-        left[: len(rows), : len(rows[0])], right[: len(columns), : len(columns[0])] = rows, columns
+        left, right = np.zeros((2, _MATRIX_SIDE, _MATRIX_SIDE))
+        left[: len(rows), : len(rows[0])] = rows
+        right[: len(columns), : len(columns[0])] = columns
         return np.diagonal(self.run("MatMul", left, right.T))[: len(rows)].astype(np.float64)
 
     def fma(self) -> dict[Any, bool]:
         """(1 + e)^2 - (1 + 2e) is e^2 only if the product is not rounded before it is added."""
         e = 2.0 ** -(self._info.nmant // 2 + 1)
         residues = self._dots([[1 + e, -1], [-1, 1 + e]], [[1 + e, 1 + 2 * e], [1 + 2 * e, 1 + e]])
-        # No residue proves nothing: a library may sum the two products in separate lanes.
+        # Without a residue FMA stays unknown: a library may sum the two products in separate lanes.
         return {FloatFlag.FMA: True} if (residues == e * e).any() else {}
 
     def mantissa(self) -> dict[Any, int]:
@@ -112,7 +117,7 @@ class _Lab:
         return {"mantissa": int((self._dots([[value] for value in values], [[1.0]] * len(values)) == values).sum())}
 
     def accumulator(self) -> dict[Any, int]:
-        """big + small - big, in every order, since the order of a sum is the library's choice."""
+        """How small a term survives big + small - big. Every order is tried, as the library chooses the order."""
         bits = range(1, 41 if self._dtype.itemsize == 2 else 65)
         survives = np.ones(len(bits), np.bool_)
         for order in itertools.permutations(range(3)):

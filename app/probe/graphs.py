@@ -1,4 +1,4 @@
-"""Small graphs for a probe to run."""
+"""Builds the small graphs that a probe runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace

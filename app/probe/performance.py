@@ -23,48 +23,49 @@ _REPEATS = 7
 
 
 def typical_work(kind: OperandType) -> Graph:
-    draft = ProbeGraphBuilder(kind)
+    builder = ProbeGraphBuilder(kind)
     if kind.is_scalar or not (kind.is_quantized or "FLOAT" in kind.name):
-        x, y = (draft.input(*(() if kind.is_scalar else (256, 256))) for _ in range(2))
+        x, y = (builder.input(*(() if kind.is_scalar else (256, 256))) for _ in range(2))
         for _ in range(16):
-            x = draft.op("Xor" if kind.storage == "bool" else "Add", x, y)
-        return draft.graph(x)
-    x = draft.input(1, 32, 28, 28)
-    y = draft.op("Relu", draft.op("Conv", x, draft.weights(96, 32, 3, 3), pads=(1, 1, 1, 1)))
-    y = draft.op("Relu", draft.op("Conv", y, draft.weights(96, 96, 1, 1)))
-    return draft.graph(draft.op("Add", draft.op("Conv", y, draft.weights(32, 96, 1, 1)), x))
+            x = builder.op("Xor" if kind.storage == "bool" else "Add", x, y)
+        return builder.graph(x)
+    x = builder.input(1, 32, 28, 28)
+    y = builder.op("Relu", builder.op("Conv", x, builder.weights(96, 32, 3, 3), pads=(1, 1, 1, 1)))
+    y = builder.op("Relu", builder.op("Conv", y, builder.weights(96, 96, 1, 1)))
+    return builder.graph(builder.op("Add", builder.op("Conv", y, builder.weights(32, 96, 1, 1)), x))
 
 
 def reference_time_us(graph: Graph) -> float:
     return sum(work_of(operation, graph).reference_us for operation in graph.operations)
 
 
-class Bench:
+class GraphTimer:
     """A graph that is loaded once and then timed again and again."""
 
     def __init__(self, backend: Backend, graph: Graph) -> None:
-        self._prepared, self._inputs = backend.load(graph), random_inputs(graph, np.random.default_rng(0))
-        self.us()
+        self._prepared = backend.load(graph)
+        self._inputs = random_inputs(graph, np.random.default_rng(0))
+        self.run_us()  # The first run compiles and warms up.
 
-    def us(self, times_us: dict[str, float] | None = None) -> float:
+    def run_us(self, times_us: dict[str, float] | None = None) -> float:
         start = time.perf_counter()
         self._prepared.run(self._inputs, times_us)
         return (time.perf_counter() - start) * 1e6
 
 
-def summary(samples: Sequence[float]) -> tuple[float, float]:
-    """The median, and half the range of all but the wildest samples as a share of it."""
+def median_and_spread(samples: Sequence[float]) -> tuple[float, float]:
+    """The spread is half the range from the 5th to the 95th percentile, as a share of the median."""
     low, middle, high = np.quantile(samples, [0.05, 0.5, 0.95])
     return float(f"{middle:.4g}"), round(float((high - low) / 2 / middle), 3) if middle else 0.0
 
 
 def performance_info(ratios: Sequence[float], energy_per_time: float = 1.0) -> PerformanceInfo:
-    ratio, spread = summary(ratios)
+    ratio, spread = median_and_spread(ratios)
     return PerformanceInfo(exec_time=ratio, power_usage=float(f"{ratio * energy_per_time:.4g}"), spread=spread)
 
 
 def document_of(backend: Backend, rows: Mapping[OperandType, PerformanceInfo]) -> Capabilities:
-    """No back end here narrows float32 when it may, so the relaxed figures are the strict ones."""
+    """No back end computes float32 as float16 when allowed to, so the relaxed figures repeat the float32 ones."""
     return Capabilities(
         driver_version=backend.hardware.driver_version[:255],
         operand_performance=[OperandPerformance(type=kind, info=info) for kind, info in sorted(rows.items())],
@@ -82,8 +83,10 @@ def quick_capabilities(backend: Backend) -> Capabilities:
     rows = {}
     for kind in MEASURED_TYPES:
         with contextlib.suppress(MusterError):
-            bench, reference_us = Bench(backend, graph := typical_work(kind)), reference_time_us(graph)
-            rows[kind] = performance_info([bench.us() / reference_us for _ in range(_REPEATS)])
+            graph = typical_work(kind)
+            timer = GraphTimer(backend, graph)
+            reference_us = reference_time_us(graph)
+            rows[kind] = performance_info([timer.run_us() / reference_us for _ in range(_REPEATS)])
     offered = backend.operators()
     rules = {op: Rule.model_validate({"kernel": kind}) for op, kind in offered.items()} if offered else None
     return document_of(backend, rows).model_copy(update={"operations": rules})

@@ -31,7 +31,8 @@ def _serve(pipe: Connection, open_backend: Callable[[], Backend]) -> None:
 
 class Sandbox:
     def __init__(self, open_backend: Callable[[], Backend], seconds: float = 15) -> None:
-        self._open_backend, self._seconds = open_backend, seconds
+        self._open_backend = open_backend
+        self._seconds = seconds
         self._process: Any = None
 
     def __enter__(self) -> "Sandbox":
@@ -43,10 +44,11 @@ class Sandbox:
     def call(self, function: Callable[Concatenate[Backend, P], T], *arguments: P.args, **_: P.kwargs) -> T:
         if self._process is None:
             context = multiprocessing.get_context("spawn")
-            self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(theirs, self._open_backend), daemon=True)
+            self._pipe, child_pipe = context.Pipe()
+            self._process = context.Process(target=_serve, args=(child_pipe, self._open_backend), daemon=True)
             self._process.start()
-            theirs.close()
+            child_pipe.close()
+            # A trivial call, so that opening the back end does not count against the first test's time.
             self._exchange(bool, (), _START_SECONDS)
         return self._exchange(function, arguments, self._seconds)
 
@@ -60,9 +62,10 @@ class Sandbox:
         if reply is None:
             self._stop()
             raise WorkerLost(f"it did not end within {seconds:g} s")
-        if reply[0] is not None:
-            raise error_for(*reply)
-        return reply[1]
+        error_code, result = reply
+        if error_code is not None:
+            raise error_for(error_code, result)
+        return result
 
     def _stop(self) -> None:
         if self._process is not None:

@@ -20,6 +20,7 @@ from app.readers.formats import read
 _CASES_PER_OPERATOR = 3
 # Loose enough for a device that computes float32 with fewer bits; mantissaBits reports that.
 _TOLERANCE = 2e-2
+_UNTESTED = (RANDOM - {"Dropout"}) | (CONTROL_FLOW - {"If", "Loop"})
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,21 @@ def cases() -> dict[str, list[Case]]:
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         tests: list[Any] = [test for test in load_model_tests(kind="node") if test.model and test.data_sets]
-    found: dict[str, list[Case]] = {}
-    for test in sorted(tests, key=lambda test: sum(len(node.attribute) for node in test.model.graph.node)):
-        (node, *others), (inputs, outputs) = test.model.graph.node, test.data_sets[0]
-        plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.name in DTYPES for x in [*inputs, *outputs])
-        if (
-            plain
-            and not others
-            and not node.domain
-            and node.op_type not in RANDOM - {"Dropout"}
-            and "training" not in test.name
-        ):
-            case = Case(test.model.SerializeToString(), [*map(np.asarray, inputs)], [*map(np.asarray, outputs)])
-            found.setdefault(node.op_type, []).append(case)
-    return {op: listed[:_CASES_PER_OPERATOR] for op, listed in found.items() if op not in CONTROL_FLOW - {"If", "Loop"}}
+    by_operator: dict[str, list[Case]] = {}
+    for test in sorted(filter(_is_usable, tests), key=lambda test: len(test.model.graph.node[0].attribute)):
+        inputs, outputs = test.data_sets[0]
+        case = Case(test.model.SerializeToString(), [*map(np.asarray, inputs)], [*map(np.asarray, outputs)])
+        by_operator.setdefault(test.model.graph.node[0].op_type, []).append(case)
+    return {op: listed[:_CASES_PER_OPERATOR] for op, listed in by_operator.items()}
+
+
+def _is_usable(test: Any) -> bool:
+    """One standard operator with a repeatable result, on tensors of dtypes that Muster has."""
+    node, *others = test.model.graph.node
+    if others or node.domain or node.op_type in _UNTESTED or "training" in test.name:
+        return False
+    inputs, outputs = test.data_sets[0]
+    return all(isinstance(x, np.ndarray | np.generic) and x.dtype.name in DTYPES for x in [*inputs, *outputs])
 
 
 def is_right(backend: Backend, case: Case) -> bool:
@@ -61,15 +63,16 @@ def is_right(backend: Backend, case: Case) -> bool:
     return all(a.shape == b.shape and np.allclose(a, b, _TOLERANCE, _TOLERANCE, equal_nan=True) for a, b in pairs)
 
 
-def verdict(sandbox: Sandbox, tests: list[Case]) -> Rule | None:
+def rule_from_tests(sandbox: Sandbox, tests: list[Case]) -> Rule | None:
     """None if the device refuses every test."""
-    results = list(_results(sandbox, tests))
-    if wrong := next(filter(None, results), None):
+    faults = list(_faults(sandbox, tests))
+    if wrong := next(filter(None, faults), None):
         return Rule(wrong=wrong)
-    return Rule(verified=True) if results else None
+    return Rule(verified=True) if faults else None
 
 
-def _results(sandbox: Sandbox, tests: list[Case]) -> Iterator[str | None]:
+def _faults(sandbox: Sandbox, tests: list[Case]) -> Iterator[str | None]:
+    """For each test that the device accepts: what went wrong, or None."""
     for case in tests:
         try:
             yield None if sandbox.call(is_right, case) else "a test's result differs from the reference"

@@ -36,18 +36,20 @@ class Narrow(NumpyBackend):
 def test_a_wrong_result_a_hang_and_a_crash_each_cost_one_test():
     x = np.float32([1e6])
 
-    def verdict(sandbox, op, y):
-        return support.verdict(sandbox, [support.Case(json.dumps(graph(f"y={op}(x)", shape=[1])).encode(), [x], [y])])
+    def rule_for(sandbox, op, y):
+        return support.rule_from_tests(
+            sandbox, [support.Case(json.dumps(graph(f"y={op}(x)", shape=[1])).encode(), [x], [y])]
+        )
 
     with Sandbox(Faulty, seconds=2) as sandbox:
-        found = [verdict(sandbox, op, y) for op, y in (("Neg", -x), ("Abs", x), ("Exp", x), ("Relu", x))]
-    assert [rule.wrong for rule in found] == [
+        rules = [rule_for(sandbox, op, y) for op, y in (("Neg", -x), ("Abs", x), ("Exp", x), ("Relu", x))]
+    assert [rule.wrong for rule in rules] == [
         "a test's result differs from the reference",
         "it did not end within 2 s",
         "it crashed the process",
         None,
     ]
-    assert found[3].verified
+    assert rules[3].verified
 
 
 def test_experiments_tell_true_float32_from_an_imitation():
