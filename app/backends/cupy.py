@@ -1,4 +1,4 @@
-"""The kernels on an NVIDIA GPU. A program's calls are recorded once as CUDA graphs, so a run pays for one launch."""
+"""The engine on an NVIDIA GPU. A program's calls are recorded once as CUDA graphs, so a run pays for one launch."""
 
 import contextlib
 import ctypes
@@ -19,12 +19,12 @@ from app.backends.interface import Hardware, Prepared, kernel_kinds
 from app.engine.arithmetic import Arithmetic
 from app.engine.builder import Call, HostCall
 from app.engine.executable import Executable
-from app.engine.program import Cell, Program, Target, checkpoint, load, store
-from app.engine.views import by_rows
+from app.engine.program import DynamicSlot, Program, Target, checkpoint, read_slot, write_slot
+from app.engine.views import is_row_major
 from app.errors import MusterError, NotRunnable, RunFailed, TooLarge
 from app.graph.ir import Array, Graph, Operand
 
-_RUNTIME = cupy.cuda.runtime
+_CUDA_RUNTIME = cupy.cuda.runtime
 # These need no kernel: they become constants as soon as a graph or a branch meets its inputs' shapes.
 _FOLDED = {"Shape", "Size"}
 _WORKSPACE_BYTES = 32 * 2**20
@@ -55,6 +55,16 @@ def _formula(expression: str) -> Callable[..., Any]:
     return lambda x, out: compiled(x, out)
 
 
+def _turn_off_cub() -> None:
+    """CUB's reductions take seconds each to compile, or read back a value, which a CUDA graph cannot do.
+
+    CuPy's public switch is an environment variable that it reads on import, which may have happened already.
+    pyproject.toml bounds CuPy's version for these private calls.
+    """
+    cupy._core.set_routine_accelerators([])
+    cupy._core.set_reduction_accelerators([])
+
+
 class _Cuda:
     """One stream, and cuBLAS on it. cuBLAS is called directly, as CuPy refuses to call it while a graph is recorded."""
 
@@ -69,9 +79,7 @@ class _Cuda:
         self._call("cublasCreate_v2", ctypes.byref(self._handle))
         self._call("cublasSetStream_v2", self._handle, ctypes.c_void_p(self.stream.ptr))
         self._call("cublasSetWorkspace_v2", self._handle, _pointer(self._workspace), ctypes.c_size_t(_WORKSPACE_BYTES))
-        # CUB's reductions take seconds each to compile, or read back a value, which a graph cannot do.
-        cupy._core.set_routine_accelerators([])
-        cupy._core.set_reduction_accelerators([])
+        _turn_off_cub()
 
     def _call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self._blas, function)(*arguments):
@@ -83,16 +91,16 @@ class _Cuda:
     def weigh_taps(self, patches: Array, taps: Array, out: Array) -> None:
         _WEIGH_TAPS(patches, taps, taps.size // out.shape[-1], out.shape[-1], out)
 
-    def products(self, a: Array, b: Array, out: Array) -> None:
+    def batched_matmul(self, a: Array, b: Array, out: Array) -> None:
         def described(x: Array) -> tuple[Any, ...]:
             rows, columns = x.shape[1:]
-            lead = (x.strides[1] if rows > 1 else columns * x.itemsize) if by_rows(x) else x.strides[2]
+            lead = (x.strides[1] if rows > 1 else columns * x.itemsize) if is_row_major(x) else x.strides[2]
             return _pointer(x), lead // x.itemsize, ctypes.c_longlong(x.strides[0] // x.itemsize)
 
         letter, number = ("S", ctypes.c_float) if out.dtype == np.float32 else ("D", ctypes.c_double)
         one, zero = ctypes.byref(number(1)), ctypes.byref(number(0))
         # cuBLAS goes by columns, so it is asked for the transposed product.
-        form = int(not by_rows(b)), int(not by_rows(a)), out.shape[2], out.shape[1], a.shape[2]
+        form = int(not is_row_major(b)), int(not is_row_major(a)), out.shape[2], out.shape[1], a.shape[2]
         operands = one, *described(b), *described(a), zero, *described(out)
         self._call(f"cublas{letter}gemmStridedBatched", self._handle, *form, *operands, len(out))
 
@@ -107,8 +115,8 @@ def _cuda() -> _Cuda:
 
 
 @dataclass
-class _Stretch:
-    """Calls that follow each other on the GPU, or on the host. They are grouped by operation; "" is a transfer."""
+class _CallBatch:
+    """Consecutive calls, all on the GPU or all on the host. They are grouped by operation; "" is a transfer."""
 
     on_host: bool
     groups: list[tuple[str, list[Call]]]
@@ -130,44 +138,51 @@ class _Stretch:
             after_each(name)
 
 
+def _batched(named_calls: Sequence[tuple[str, Call]]) -> list[_CallBatch]:
+    batches = []
+    for on_host, consecutive in itertools.groupby(named_calls, lambda pair: isinstance(pair[1], HostCall)):
+        by_name = itertools.groupby(consecutive, lambda pair: pair[0])
+        batches.append(_CallBatch(on_host, [(name, [call for _, call in pairs]) for name, pairs in by_name]))
+    return batches
+
+
 class _RecordedProgram(Program):
     def __init__(self, plain: Program, inputs: Sequence[Operand]) -> None:
-        super().__init__(plain.target, plain.inputs, plain.outputs, plain.calls, plain.spans, plain.nbytes)
+        super().__init__(plain.target, plain.inputs, plain.outputs, plain.calls, plain.operation_starts, plain.nbytes)
         self._stream = _cuda().stream
         # A graph keeps the addresses of CuPy's temporaries, so no one else may be given that memory.
         self._pool = cupy.cuda.MemoryPool()
         self._host_inputs = [_staging(slot, operand) for slot, operand in zip(self.inputs, inputs, strict=True)]
         self._host_outputs = [(_staging(slot, operand), operand) for slot, operand in self.outputs]
-        calls = [("", partial(self._upload, *pair)) for pair in _buffers(self.inputs, self._host_inputs)]
-        downloads = _buffers([slot for slot, _ in self.outputs], [slot for slot, _ in self._host_outputs])
-        ends = [*(start for start, _ in self.spans[1:]), len(self.calls)]
-        named: list[tuple[str, Call]] = [
-            *calls,
-            *((name, x) for (start, name), end in zip(self.spans, ends, strict=False) for x in self.calls[start:end]),
-            *(("", partial(self._download, *pair)) for pair in downloads),
-        ]
-        self._stretches = [
-            _Stretch(on_host, [(name, [x for _, x in same]) for name, same in itertools.groupby(run, lambda x: x[0])])
-            for on_host, run in itertools.groupby(named, lambda x: isinstance(x[1], HostCall))
-        ]
-        for stretch in self._stretches:
-            if not stretch.on_host:
-                stretch.graph = self._recorded(stretch.call)
+        self._batches = _batched(self._named_calls())
+        for batch in self._batches:
+            if not batch.on_host:
+                batch.graph = self._recorded(batch.call)
         self._stream.synchronize()
+
+    def _named_calls(self) -> list[tuple[str, Call]]:
+        """Every call of a run, in order, with its operation's name."""
+        uploads = _transfers(self.inputs, self._host_inputs)
+        downloads = _transfers([slot for slot, _ in self.outputs], [slot for slot, _ in self._host_outputs])
+        return [
+            *(("", partial(self._upload, slot, host)) for slot, host in uploads),
+            *((name, call) for name, _, calls in self.calls_by_operation() for call in calls),
+            *(("", partial(self._download, slot, host)) for slot, host in downloads),
+        ]
 
     def _upload(self, slot: Any, host: Array) -> None:
         arrived = slot if slot.dtype == host.dtype else cupy.empty(slot.shape, host.dtype)
         # CuPy's own copies refuse to be recorded, as they cannot tell that the host memory is pinned and stays.
-        _RUNTIME.memcpyAsync(
-            arrived.data.ptr, host.ctypes.data, host.nbytes, _RUNTIME.memcpyHostToDevice, self._stream.ptr
+        _CUDA_RUNTIME.memcpyAsync(
+            arrived.data.ptr, host.ctypes.data, host.nbytes, _CUDA_RUNTIME.memcpyHostToDevice, self._stream.ptr
         )
         if arrived is not slot:
             cupy.copyto(slot, arrived)
 
     def _download(self, slot: Any, host: Array) -> None:
         dense = cupy.ascontiguousarray(slot, host.dtype)
-        _RUNTIME.memcpyAsync(
-            host.ctypes.data, dense.data.ptr, host.nbytes, _RUNTIME.memcpyDeviceToHost, self._stream.ptr
+        _CUDA_RUNTIME.memcpyAsync(
+            host.ctypes.data, dense.data.ptr, host.nbytes, _CUDA_RUNTIME.memcpyDeviceToHost, self._stream.ptr
         )
 
     def _recorded(self, work: Call) -> Any:
@@ -186,59 +201,60 @@ class _RecordedProgram(Program):
     def run(self, values: Sequence[Any], times_us: dict[str, float] | None = None) -> list[Any]:
         with np.errstate(all="ignore"):
             for slot, value in zip(self._host_inputs, values, strict=True):
-                store(slot, value)
+                write_slot(slot, value)
             if times_us is not None:
-                times_us |= {name: times_us.get(name, 0.0) for _, name in self.spans}
+                times_us |= {name: times_us.get(name, 0.0) for _, name in self.operation_starts}
             try:
-                for stretch in self._stretches:
+                for batch in self._batches:
                     checkpoint.get()()
                     if times_us is not None:
-                        (self._time_on_host if stretch.on_host else self._time_on_gpu)(stretch, times_us)
-                    elif stretch.on_host:
-                        stretch.call()
+                        (self._time_on_host if batch.on_host else self._time_on_gpu)(batch, times_us)
+                    elif batch.on_host:
+                        batch.call()
                     else:
-                        stretch.graph.launch(self._stream)
+                        batch.graph.launch(self._stream)
             finally:
                 self._stream.synchronize()
-            return [load(slot, operand) for slot, operand in self._host_outputs]
+            return [read_slot(slot, operand) for slot, operand in self._host_outputs]
 
-    def _time_on_host(self, stretch: _Stretch, times_us: dict[str, float]) -> None:
+    def _time_on_host(self, batch: _CallBatch, times_us: dict[str, float]) -> None:
         marks = [time.perf_counter()]
-        stretch.call(lambda _: marks.append(time.perf_counter()))
-        for (name, _), seconds in zip(stretch.groups, np.diff(marks).tolist(), strict=True):
+        batch.call(lambda _: marks.append(time.perf_counter()))
+        for (name, _), seconds in zip(batch.groups, np.diff(marks).tolist(), strict=True):
             times_us[name] += seconds * 1e6
 
-    def _time_on_gpu(self, stretch: _Stretch, times_us: dict[str, float]) -> None:
+    def _time_on_gpu(self, batch: _CallBatch, times_us: dict[str, float]) -> None:
         """By the GPU's own clock: waiting for each operation would take longer than most of them do."""
-        if stretch.timed_graph is None:
-            stretch.stamps, numbers = cupy.zeros(_IDLE_STAMPS + len(stretch.groups), np.int64), itertools.count()
+        if batch.timed_graph is None:
+            batch.stamps = cupy.zeros(_IDLE_STAMPS + len(batch.groups), np.int64)
+            numbers = itertools.count()
 
             def stamp(_: str = "") -> None:
-                _STAMP((1,), (1,), (stretch.stamps, np.int32(next(numbers))))
+                _STAMP((1,), (1,), (batch.stamps, np.int32(next(numbers))))
 
             def work() -> None:
                 for _ in range(_IDLE_STAMPS):
                     stamp()
-                stretch.call(stamp)
+                batch.call(stamp)
 
-            stretch.timed_graph = self._recorded(work)
-        stretch.timed_graph.launch(self._stream)
-        idle, busy = np.split(np.diff(stretch.stamps.get()) / 1e3, [_IDLE_STAMPS - 1])
-        for (name, _), us in zip(stretch.groups, np.maximum(busy - np.median(idle), 0).tolist(), strict=True):
+            batch.timed_graph = self._recorded(work)
+        batch.timed_graph.launch(self._stream)
+        idle, busy = np.split(np.diff(batch.stamps.get()) / 1e3, [_IDLE_STAMPS - 1])
+        for (name, _), us in zip(batch.groups, np.maximum(busy - np.median(idle), 0).tolist(), strict=True):
             if name:
                 times_us[name] += us
 
 
 def _staging(slot: Any, operand: Operand) -> Any:
     """Host memory that a graph can copy from and to."""
-    if isinstance(slot, Cell):
+    if isinstance(slot, DynamicSlot):
         return slot
     # The GPU widens and narrows float16, which would take the host longer than the whole run.
     dtype = operand.dtype if operand.dtype == np.float16 else slot.dtype
     return cupyx.zeros_pinned(slot.shape, dtype) if slot.size else np.empty(slot.shape, slot.dtype)
 
 
-def _buffers(slots: Sequence[Any], staged: Sequence[Any]) -> list[tuple[Any, Array]]:
+def _transfers(slots: Sequence[Any], staged: Sequence[Any]) -> list[tuple[Any, Array]]:
     return [(slot, host) for slot, host in zip(slots, staged, strict=True) if slot is not host and slot.size]
 
 
@@ -279,11 +295,11 @@ class CupyBackend:
 
     def __init__(self, memory_limit_bytes: int) -> None:
         try:
-            product = _RUNTIME.getDeviceProperties(_RUNTIME.getDevice())["name"].decode()
+            product = _CUDA_RUNTIME.getDeviceProperties(_CUDA_RUNTIME.getDevice())["name"].decode()
             self._target = _GpuTarget(cupy, memory_limit_bytes, _cuda())
         except (RuntimeError, OSError) as error:
             raise NotRunnable(f"CuPy finds no GPU that it can use ({error}). Check the NVIDIA driver.") from None
-        parts = [f"muster {__version__}", f"cupy {cupy.__version__}", f"cuda {_RUNTIME.runtimeGetVersion()}"]
+        parts = [f"muster {__version__}", f"cupy {cupy.__version__}", f"cuda {_CUDA_RUNTIME.runtimeGetVersion()}"]
         self._millijoules: Callable[[], int] | None = None
         with contextlib.suppress(Exception):  # NVML is optional, and containers often hide it.
             import pynvml  # type: ignore[import-not-found, import-untyped, unused-ignore]
@@ -298,7 +314,7 @@ class CupyBackend:
         return _Prepared(Executable(graph, self._target, arithmetic))
 
     def operators(self) -> Mapping[str, str | None]:
-        """Reference code would run on the host anyway, so the planner had better put it there."""
+        """Only operators with a kernel. Reference code runs on the host, so it belongs on a CPU device."""
         tuned = {op for op, kind in kernel_kinds().items() if kind == "tuned"}
         return dict.fromkeys(sorted(tuned | _FOLDED), "tuned")
 

@@ -1,4 +1,4 @@
-"""Compares a run with a full-precision run of the same graph, by NNAPI's tolerances, and finds where they part."""
+"""Compares a run with a full-precision run of the same graph, by NNAPI's tolerances, and finds the first errors."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,8 +12,8 @@ from app.graph import codec
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.schemas.accuracy import Accuracy, Finding, OutputAccuracy
 
-_HALF = 5 * 2.0**-10
-_SINGLE = 1e-5, 5 * 2.0**-23
+_HALF_TOLERANCE = 5 * 2.0**-10
+_SINGLE_TOLERANCE = 1e-5, 5 * 2.0**-23
 _SMALLEST_NORMAL_HALF = 2.0**-14
 
 
@@ -21,11 +21,12 @@ def tolerance(operand: Operand, half: bool) -> tuple[float, float]:
     """(atol, rtol). Quantized values are compared as stored integers."""
     if not codec.is_float(operand.dtype):
         return (0, 0) if operand.dtype == np.bool_ else (1, 0)
-    return (_HALF, _HALF) if half else _SINGLE
+    return (_HALF_TOLERANCE, _HALF_TOLERANCE) if half else _SINGLE_TOLERANCE
 
 
 def compare(name: str, actual: Array, expected: Array, atol: float, rtol: float) -> OutputAccuracy:
-    mismatched, worst = expected.size, None
+    mismatched = expected.size
+    worst = None
     if actual.shape == expected.shape:
         actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         mismatched = int((~np.isclose(actual, expected, rtol, atol, equal_nan=True)).sum())
@@ -43,7 +44,7 @@ def verify(
     arithmetic: Mapping[str, Arithmetic],
     memory_limit_bytes: int,
 ) -> Accuracy:
-    """`arithmetic` says how each imitated operation ran. Only those can be followed inside the graph."""
+    """`arithmetic` says how each emulated operation ran. Without it, only the graph's outputs are compared."""
     target = Target(np, memory_limit_bytes)
     holds_half = any(str(operand.dtype) in ("float16", "bfloat16") for operand in graph.operands.values())
     half = holds_half or any(each.relaxed for each in arithmetic.values())
@@ -56,25 +57,26 @@ def verify(
 def _trace(
     graph: Graph, inputs: Mapping[str, Array], arithmetic: Mapping[str, Arithmetic], target: Target, half: bool
 ) -> list[Finding]:
-    kept: dict[str, Array] = {}
-    found: dict[str, Finding] = {}
-    Arena(np, target.memory_limit_bytes).reserve(
+    """Runs the graph in full precision and as emulated, and compares every intermediate tensor."""
+    full_precision: dict[str, Array] = {}
+    first_of_kind: dict[str, Finding] = {}
+    Arena(np, target.memory_limit_bytes).check_limit(
         sum(graph.operands[x].nbytes for op in graph.operations for x in op.writes)
     )
 
     def keep(operation: Operation, name: str, values: Array) -> None:
-        kept[name] = values.copy()
+        full_precision[name] = values.copy()
 
     def check(operation: Operation, name: str, values: Array) -> None:
-        for finding in _troubles(operation, graph.operands[name], values, kept.pop(name), half):
-            found.setdefault(finding.kind, finding)
+        for finding in _findings(operation, graph.operands[name], values, full_precision.pop(name), half):
+            first_of_kind.setdefault(finding.kind, finding)
 
     Executable(graph, target, observer=keep).run(inputs)
     Executable(graph, target, arithmetic, check).run(inputs)
-    return list(found.values())
+    return list(first_of_kind.values())
 
 
-def _troubles(operation: Operation, operand: Operand, actual: Array, expected: Array, half: bool) -> Iterator[Finding]:
+def _findings(operation: Operation, operand: Operand, actual: Array, expected: Array, half: bool) -> Iterator[Finding]:
     about = {"operation": operation.name, "op": operation.op, "tensor": operand.name}
     if codec.is_float(operand.dtype):
         if (lost := ~np.isfinite(actual) & np.isfinite(expected)).any():

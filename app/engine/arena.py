@@ -17,6 +17,7 @@ class Block:
     chunk: int
     start: int
     end: int
+    # How many live values lie in the block.
     holders: int = 0
 
 
@@ -32,7 +33,8 @@ class Arena:
         self._chunks: list[Array] = []
         self._free: list[Block] = []
         self._used: list[Block] = []
-        self._fresh: list[Block] = []
+        # Blocks allocated or released since the last sweep.
+        self._maybe_free: list[Block] = []
         self.nbytes = 0
 
     def allocate(self, nbytes: int) -> Array:
@@ -44,7 +46,7 @@ class Arena:
         if gap.start == gap.end:
             self._free.remove(gap)
         bisect.insort(self._used, block, key=_start)
-        self._fresh.append(block)
+        self._maybe_free.append(block)
         chunk = self._chunks[block.chunk]
         offset = block.start - address_of(chunk)
         return chunk[offset : offset + nbytes]
@@ -62,21 +64,21 @@ class Arena:
     def release(self, array: Array) -> None:
         if block := self.block_of(array):
             block.holders -= 1
-            self._fresh.append(block)
+            self._maybe_free.append(block)
 
     def sweep(self) -> None:
         """Frees what nothing holds: dead values, and the scratch space of the last operation."""
-        for block in dict.fromkeys(self._fresh):
+        for block in dict.fromkeys(self._maybe_free):
             if not block.holders:
                 del self._used[bisect.bisect_left(self._used, block.start, key=_start)]
                 touching = [g for g in self._free if g.chunk == block.chunk and _touch(g, block)]
                 ends = [edge for gap in [block, *touching] for edge in (gap.start, gap.end)]
                 self._free = [gap for gap in self._free if gap not in touching]
                 self._free.append(Block(block.chunk, min(ends), max(ends)))
-        self._fresh.clear()
+        self._maybe_free.clear()
 
-    def reserve(self, nbytes: int) -> None:
-        """Counts memory against the run's limit, before it is taken."""
+    def check_limit(self, nbytes: int) -> None:
+        """Raises if taking this much more memory would pass the run's limit."""
         if self.nbytes + nbytes > self._limit_bytes:
             raise TooLarge(
                 f"The run needs more than {self._limit_bytes} bytes of memory. "
@@ -84,7 +86,7 @@ class Arena:
             )
 
     def _grow(self, size: int) -> Block:
-        self.reserve(size)
+        self.check_limit(size)
         spare = min(max(self.nbytes, _FIRST_CHUNK_BYTES), _LARGEST_SPARE_BYTES, self._limit_bytes - self.nbytes)
         size = max(size, spare // _ALIGNMENT * _ALIGNMENT)
         chunk = self._xp.empty(size + _ALIGNMENT, "uint8")

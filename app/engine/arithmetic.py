@@ -11,7 +11,7 @@ from app.graph.types import PRECISION_OF, Precision
 
 @dataclass(frozen=True, slots=True)
 class Arithmetic:
-    """A device to imitate. Operations compute in float32 or wider, and results are stored as the device would."""
+    """A device to emulate. Operations compute in float32 or wider, and results are stored as the device would."""
 
     # float32 is stored as float16.
     relaxed: bool = False

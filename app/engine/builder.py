@@ -1,4 +1,4 @@
-"""What kernels write with. A kernel runs once, at compile time: it takes views and emits the calls that a run makes."""
+"""Records the array calls that a run will make. A kernel itself runs only once, at compile time."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from app.engine.arena import Arena, address_of
-from app.engine.views import along, by_rows, inverse, is_dense, memory_order, reshaped, suits_blas
+from app.engine.views import along, inverse, is_dense, is_row_major, memory_order, reshaped, suits_blas
 from app.graph.ir import Array
 
 Call = Callable[[], Any]
@@ -18,6 +18,10 @@ Call = Callable[[], Any]
 ROW_ELEMENTS = 512
 _MAX_TILE_ELEMENTS = 32 * 1024
 _SHORT_AXIS = 4
+_SMALL_COPY_ELEMENTS = 4096
+# np.clip checks its arguments in Python on every call before it calls this ufunc, which has no public name.
+# pyproject.toml bounds numpy's version for it.
+_CLIP_UFUNC = np._core.umath.clip  # type: ignore[attr-defined]
 
 
 class HostCall(partial[Any]):
@@ -30,33 +34,35 @@ class Gpu(Protocol):
     def formula(self, expression: str) -> Callable[..., Any]:
         """An elementwise function f(x, out), from a C++ expression in `x` of the type `T`."""
 
-    def products(self, a: Array, b: Array, out: Array) -> None:
-        """For three equally long stacks of float matrices that suit BLAS, with `out` by rows."""
+    def batched_matmul(self, a: Array, b: Array, out: Array) -> None:
+        """For three equally long stacks of float matrices that suit BLAS, with a row-major `out`."""
 
     def weigh_taps(self, patches: Array, taps: Array, out: Array) -> None:
         """Sums [*pixels, *kernel, channels] times [*kernel, channels] over the kernel."""
 
 
 class Builder:
-    """`xp` is numpy or a namespace like it. With `at_once`, calls are made on the spot, which folds constants."""
+    """`xp` is numpy or a namespace like it. An `immediate` builder makes each call at once, which folds constants."""
 
-    def __init__(self, xp: Any, arena: Arena, gpu: Gpu | None = None, at_once: bool = False) -> None:
+    def __init__(self, xp: Any, arena: Arena, gpu: Gpu | None = None, immediate: bool = False) -> None:
         self.xp = xp
         self.gpu = gpu
         self.on_cpu = xp is np
         self.arena = arena
         self.calls: list[Call] = []
-        self.folding: Builder = self if at_once else Builder(xp, arena, gpu, at_once=True)
-        self._fillers: dict[tuple[Any, ...], Array] = {}
+        self.immediate = immediate
+        # The immediate builder on the same arena, for work on constants.
+        self.folding: Builder = self if immediate else Builder(xp, arena, gpu, immediate=True)
+        self._filled_rows: dict[tuple[Any, ...], Array] = {}
 
     def emit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
-        if self.folding is self:
+        if self.immediate:
             function(*arguments, **options)
         else:
             self.calls.append(partial(function, *arguments, **options))
 
     def emit_on_host(self, call: Call) -> None:
-        if self.folding is self:
+        if self.immediate:
             call()
         else:
             self.calls.append(HostCall(call))
@@ -64,7 +70,7 @@ class Builder:
     def is_constant(self, x: Any) -> bool:
         return not isinstance(x, self.xp.ndarray) or not x.size or self.arena.block_of(x) is None
 
-    def on(self, *arrays: Any) -> "Builder":
+    def for_inputs(self, *arrays: Any) -> "Builder":
         """The builder for work on these arrays: done now if all are constants, else in each run."""
         return self.folding if all(map(self.is_constant, arrays)) else self
 
@@ -80,8 +86,8 @@ class Builder:
         if order is not None:
             return self.empty([shape[axis] for axis in order], dtype).transpose(inverse(order))
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        if self.folding is self or not nbytes:
-            self.arena.reserve(nbytes)
+        if self.immediate or not nbytes:
+            self.arena.check_limit(nbytes)
             fresh: Array = self.xp.empty(shape, dtype)
             return fresh
         return self.arena.allocate(nbytes).view(dtype).reshape(shape)
@@ -103,7 +109,7 @@ class Builder:
             self.emit(target.fill, source)
             return target
         inner = memory_order(target)[-1] if target.ndim else 0
-        if target.size > 4096 and target.shape[inner] <= _SHORT_AXIS:
+        if target.size > _SMALL_COPY_ELEMENTS and target.shape[inner] <= _SHORT_AXIS:
             source = np.broadcast_to(source, target.shape)
             if source.strides[inner] != source.itemsize or not (is_dense(target) and is_dense(source)):
                 # numpy loops over the target's innermost axis, however short it is.
@@ -121,19 +127,19 @@ class Builder:
         if not isinstance(source, self.xp.ndarray):
             source = self.constant(np.asarray(source).astype(target.dtype))
         if source.dtype == target.dtype:
-            # Among kernels, a graph runs one more kernel sooner than it runs a memcpy.
+            # In a CUDA graph, a copying kernel is faster than a memcpy between two kernels.
             return self.apply(gpu.formula("x"), source, out=target)
         order = memory_order(target)
         ordered = target.transpose(order)
-        self.emit(self.xp.copyto, ordered, self._operand(source, order, ordered), "unsafe")
+        self.emit(self.xp.copyto, ordered, self._aligned(source, order, ordered), "unsafe")
         return target
 
     def contiguous(self, x: Array) -> Array:
-        builder = self.on(x)
+        builder = self.for_inputs(x)
         return x if x.flags.c_contiguous else builder.copy(builder.empty(x.shape, x.dtype), x)
 
     def cast(self, x: Array, dtype: Any) -> Array:
-        builder = self.on(x)
+        builder = self.for_inputs(x)
         return x if x.dtype == dtype else builder.copy(builder.empty_like(x, dtype), x)
 
     def reshape(self, x: Array, shape: Sequence[int]) -> Array:
@@ -145,37 +151,39 @@ class Builder:
         arrays = [x for x in inputs if isinstance(x, self.xp.ndarray)]
         builder = self
         if out is None:
-            builder, shape = self.on(*arrays), np.broadcast_shapes(*(x.shape for x in arrays))
-            out = builder.empty_like(self.widest(arrays, len(shape)), arrays[0].dtype, shape)
+            builder = self.for_inputs(*arrays)
+            shape = np.broadcast_shapes(*(x.shape for x in arrays))
+            out = builder.empty_like(self.layout_source(arrays, len(shape)), arrays[0].dtype, shape)
         order = memory_order(out)
         target = out.transpose(order)
-        # A stride of zero takes these two off their vector path.
-        tile_numbers = function in (np.maximum, np.minimum)
-        prepared = [
-            builder._operand(x if isinstance(x, self.xp.ndarray) else self.constant(x, arrays[0].dtype), order, target)
-            for x in inputs
-        ]
-        if tile_numbers and builder is not self.folding:
-            prepared = [self._filler(x, target) if not x.ndim and self.is_constant(x) else x for x in prepared]
-        if self.gpu:
-            # CuPy copies an input that overlaps the output, unless the two are one object.
-            prepared = [target if _same_view(x, target) else x for x in prepared]
+        prepared = [builder._prepared(x, arrays[0].dtype, function, order, target) for x in inputs]
         if function is np.clip:
-            builder.emit(np._core.umath.clip, *prepared, target)  # type: ignore[attr-defined]
+            builder.emit(_CLIP_UFUNC, *prepared, target)
         else:
             builder.emit(function, *prepared, out=target)
         return out
 
-    def widest(self, arrays: Sequence[Array], rank: int) -> Array:
+    def _prepared(self, value: Any, dtype: Any, function: Any, order: list[int], target: Array) -> Array:
+        """One input of an elementwise function, in the form that runs fastest. A number is given `dtype`."""
+        array = value if isinstance(value, self.xp.ndarray) else self.constant(value, dtype)
+        x = self._aligned(array, order, target)
+        # These two lose their vectorised loop if an input has a stride of zero, as a broadcast number does.
+        if function in (np.maximum, np.minimum) and not self.immediate and not x.ndim and self.is_constant(x):
+            x = self._filled_row(x, target)
+        # CuPy copies an input that overlaps the output, unless the two are one object.
+        return target if self.gpu and _same_view(x, target) else x
+
+    def layout_source(self, arrays: Sequence[Array], rank: int) -> Array:
         """The array whose layout a result should follow."""
         best = max(arrays, key=lambda x: (x.size, not self.is_constant(x), 0 not in x.strides))
         return best[(*[None] * (rank - best.ndim), ...)]
 
-    def _operand(self, x: Array, order: list[int], target: Array) -> Array:
+    def _aligned(self, x: Array, order: list[int], target: Array) -> Array:
+        """`x` with its axes in the target's order. A small constant is tiled to rows of ROW_ELEMENTS."""
         if x.size == 1:
             return x.reshape(())
         x = x[(*[None] * (target.ndim - x.ndim), ...)].transpose(order)
-        if not self.on_cpu or self.folding is self or not self.is_constant(x):
+        if not self.on_cpu or self.immediate or not self.is_constant(x):
             return x
         row = _row_shape(target.shape)
         shape = np.broadcast_shapes(x.shape, row)
@@ -183,17 +191,19 @@ class Builder:
             shape = x.shape
         return x if 0 in x.strides and x.size > _MAX_TILE_ELEMENTS else np.ascontiguousarray(np.broadcast_to(x, shape))
 
-    def _filler(self, number: Array, target: Array) -> Array:
+    def _filled_row(self, number: Array, target: Array) -> Array:
         shape = _row_shape(target.shape, 8 * ROW_ELEMENTS)
         key = number.dtype, number.tobytes(), shape
-        if key not in self._fillers:
-            self._fillers[key] = np.full(shape, number)
-        return self._fillers[key]
+        if key not in self._filled_rows:
+            self._filled_rows[key] = np.full(shape, number)
+        return self._filled_rows[key]
 
     def take(self, x: Array, indices: Any, axis: int) -> Array:
         """Picks along one axis by constant indices that are known to be in range, and keeps the layout."""
         order = memory_order(x)
-        builder, source, at = self.on(x), self.contiguous(x.transpose(order)), order.index(axis)
+        builder = self.for_inputs(x)
+        source = self.contiguous(x.transpose(order))
+        at = order.index(axis)
         out = builder.empty((*source.shape[:at], len(indices), *source.shape[at + 1 :]), x.dtype)
         unchecked = {"mode": "clip"} if self.on_cpu else {}
         builder.emit(source.take, self.constant(indices, np.intp), at, out, **unchecked)
@@ -201,15 +211,20 @@ class Builder:
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         """For arrays of rank 2 or more."""
-        builder = self.on(a, b) if out is None else self
+        builder = self.for_inputs(a, b) if out is None else self
         a, b = (x if suits_blas(x) else self.contiguous(x) for x in (a, b))
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         if self.gpu and a.dtype.kind == "f" and a.size and b.size:
             return builder._matmul_on_gpu(self.gpu, a, b, builder.empty(shape, a.dtype) if out is None else out)
-        direct = out is not None and (suits_blas(out) if self.on_cpu else out.flags.c_contiguous)
-        result = out if direct and out is not None else builder.empty(shape, a.dtype)
+        if out is not None and self._can_hold_product(out):
+            builder.emit(self.xp.matmul, a, b, out=out)
+            return out
+        result = builder.empty(shape, a.dtype)
         builder.emit(self.xp.matmul, a, b, out=result)
-        return result if out is None or direct else self.copy(out, result)
+        return result if out is None else self.copy(out, result)
+
+    def _can_hold_product(self, out: Array) -> bool:
+        return suits_blas(out) if self.on_cpu else out.flags.c_contiguous
 
     def _matmul_on_gpu(self, gpu: Gpu, a: Array, b: Array, out: Array) -> Array:
         def stacked(x: Array) -> Array:
@@ -218,9 +233,9 @@ class Builder:
             return stack if suits_blas(stack) and stack.strides[0] >= 0 else self.contiguous(stack)
 
         target = reshaped(out, (-1, *out.shape[-2:]))
-        if target is None or not by_rows(target):
+        if target is None or not is_row_major(target):
             return self.copy(out, self._matmul_on_gpu(gpu, a, b, self.empty(out.shape, out.dtype)))
-        self.emit(gpu.products, stacked(a), stacked(b), target)
+        self.emit(gpu.batched_matmul, stacked(a), stacked(b), target)
         return out
 
 

@@ -20,10 +20,11 @@ from app.graph import operators
 from app.graph.codec import canonical
 from app.graph.expand import composite_of, is_known, is_plain
 from app.graph.infer import frozen
-from app.graph.ir import Graph, Operand, Operation
+from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.resolve import resolve
 from app.graph.structure import closed
 
+# Maps the values that an operation reads to those that it writes, all in host memory.
 Function = Callable[..., Sequence[Any]]
 _PROGRAMS_KEPT = 8
 
@@ -47,7 +48,7 @@ def check_runnable(graph: Graph) -> None:
 
 
 class Executable:
-    """`arithmetic` names the operations that imitate some other device. `observer` sees every result."""
+    """`arithmetic` names the operations that emulate some other device. `observer` sees every result."""
 
     def __init__(
         self,
@@ -56,12 +57,13 @@ class Executable:
         arithmetic: Mapping[str, Arithmetic] | None = None,
         observer: Observer | None = None,
     ) -> None:
-        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self.inputs = graph.inputs
+        self.outputs = graph.outputs
         self._graph: Graph | None = graph
         self._target = target or Target()
         self._arithmetic = arithmetic or {}
         self._observer = observer
-        self._fixed: Program | None = None
+        self._only_program: Program | None = None
         self._programs: Cache[Hashable, Program] = Cache(_PROGRAMS_KEPT)
 
     def run(self, inputs: Mapping[str, Any], times_us: dict[str, float] | None = None) -> dict[str, Any]:
@@ -74,13 +76,14 @@ class Executable:
     def program_for(self, values: Sequence[Any]) -> Program:
         graph = self._graph
         if graph is None:
-            assert self._fixed is not None
-            return self._fixed
+            assert self._only_program is not None
+            return self._only_program
         shapes = {name: x.shape for name, x in zip(self.inputs, values, strict=True) if isinstance(x, np.ndarray)}
         program = self._programs.obtain(tuple(shapes.items()), lambda: self._compile(graph, shapes))
         if all(graph.operands[name].is_static for name in self.inputs):
             # The program has the weights in the form that it needs, so the originals can go.
-            self._fixed, self._graph = program, None
+            self._only_program = program
+            self._graph = None
         return program
 
     def _compile(self, graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Program:
@@ -92,27 +95,27 @@ class Executable:
         return Compiler(lower(resolved, self._arithmetic, self._observer), self._target, self._fallback).compile()
 
     def _fallback(self, operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand]) -> Function:
+        """For an operation that no kernel can compile ahead of the run."""
         if operation.op in RUNNERS:
             return self._control_flow(operation, reads)
-        composite, kernel = composite_of(operation), KERNELS.get(operation.op)
-        parameters = composite.parameters if composite else kernel.parameters if kernel else ()
-        varying = {name for at, name in enumerate(operation.inputs) if at in parameters and name}
-        varying -= {x.name for x in reads if x.data is not None}
-        if is_plain(operation) and (kernel is None or not (varying or any(not x.is_static for x in reads))):
+        varying = _varying_parameters(operation, reads)
+        all_known = not varying and all(x.is_static for x in reads)
+        # A kernel that had all it needs and still left the operation here has declined it.
+        if is_plain(operation) and (operation.op not in KERNELS or all_known):
             return _reference(operation, reads, writes)
-        if not varying and all(x.is_static for x in reads):
+        if all_known:
             raise NotRunnable(f"{operation.describe()} needs constant parameters or static shapes to be run.")
         return self._specialising(operation, reads, writes, varying)
 
     def _control_flow(self, operation: Operation, reads: Sequence[Operand]) -> Function:
         constants = {x.name: x for x in reads if x.data is not None and x.name in operation.captures}
-        imitated = self._arithmetic.get(operation.name)
+        emulated = self._arithmetic.get(operation.name)
         bodies = {}
         for key, subgraph in operation.subgraphs.items():
             graph = closed(replace(subgraph, operands={**subgraph.operands, **constants}))
-            arithmetic = {inner.name: imitated for inner in graph.walk()} if imitated else None
+            arithmetic = {inner.name: emulated for inner in graph.walk()} if emulated else None
             bodies[key] = Executable(graph, self._target, arithmetic), graph.inputs[len(subgraph.inputs) :]
-        reserve = Arena(np, self._target.memory_limit_bytes).reserve
+        check_limit = Arena(np, self._target.memory_limit_bytes).check_limit
 
         def call(*values: Any) -> Sequence[Any]:
             named = dict(zip(operation.reads, values, strict=True))
@@ -122,7 +125,7 @@ class Executable:
                 return lambda own: body.program_for(given := [*own, *outer]).run(given)
 
             inputs = [named.get(name) for name in operation.inputs]
-            results = RUNNERS[operation.op](operation, inputs, {k: bound(*v) for k, v in bodies.items()}, reserve)
+            results = RUNNERS[operation.op](operation, inputs, {k: bound(*v) for k, v in bodies.items()}, check_limit)
             return [value for name, value in zip(operation.outputs, results, strict=True) if name]
 
         return call
@@ -131,24 +134,14 @@ class Executable:
         self, operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand], varying: set[str]
     ) -> Function:
         """Compiles the operation alone, for the shapes and parameter values of each call."""
-        known: Cache[Hashable, Function] = Cache(_PROGRAMS_KEPT)
+        specialised: Cache[Hashable, Function] = Cache(_PROGRAMS_KEPT)
         target = self._target
 
         def specialise(values: Sequence[Any]) -> Function:
-            operands = {x.name: replace(x, constant=False) for x in writes}
-            for x, value in zip(reads, values, strict=True):
-                if not isinstance(value, np.ndarray):
-                    return _reference(operation, reads, writes)
-                data = value.copy() if x.name in varying else x.data
-                operands[x.name] = replace(
-                    x, dtype=value.dtype, shape=value.shape, data=data, constant=data is not None
-                )
-            inputs = tuple(dict.fromkeys(x.name for x in reads if not operands[x.name].constant))
-            graph = resolve(Graph(operands, (operation,), inputs, operation.writes))
-            if is_plain(operation) and not all(has_buffer(x) for x in graph.operands.values()):
-                return _reference(operation, [operands[x.name] for x in reads], writes)
-            alone = Executable(graph, target)
-            return lambda *given: list(alone.run(dict(zip(operation.reads, given, strict=True))).values())
+            if not all(isinstance(value, np.ndarray) for value in values):
+                return _reference(operation, reads, writes)
+            actual_reads = [_as_given(x, value, x.name in varying) for x, value in zip(reads, values, strict=True)]
+            return _compiled_alone(operation, actual_reads, writes, target)
 
         def call(*values: Any) -> Sequence[Any]:
             key = tuple(
@@ -156,14 +149,40 @@ class Executable:
                 for x, value in zip(reads, values, strict=True)
             )
             try:
-                return known.obtain(key, lambda: specialise(values))(*values)
+                return specialised.obtain(key, lambda: specialise(values))(*values)
             except InvalidGraph as error:
                 raise RunFailed(error.detail) from None
 
         return call
 
 
+def _varying_parameters(operation: Operation, reads: Sequence[Operand]) -> set[str]:
+    """The inputs whose values compiling needs, but which are known only in a run."""
+    definition = composite_of(operation) or KERNELS.get(operation.op)
+    positions = definition.parameters if definition else ()
+    parameters = {name for position, name in enumerate(operation.inputs) if position in positions and name}
+    return parameters - {x.name for x in reads if x.data is not None}
+
+
+def _as_given(operand: Operand, value: Array, make_constant: bool) -> Operand:
+    data = value.copy() if make_constant else operand.data
+    return replace(operand, dtype=value.dtype, shape=value.shape, data=data, constant=data is not None)
+
+
+def _compiled_alone(
+    operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand], target: Target
+) -> Function:
+    operands = {x.name: replace(x, constant=False) for x in writes} | {x.name: x for x in reads}
+    inputs = tuple(dict.fromkeys(x.name for x in reads if not x.constant))
+    graph = resolve(Graph(operands, (operation,), inputs, operation.writes))
+    if is_plain(operation) and not all(map(has_buffer, graph.operands.values())):
+        return _reference(operation, reads, writes)
+    executable = Executable(graph, target)
+    return lambda *values: list(executable.run(dict(zip(operation.reads, values, strict=True))).values())
+
+
 def _reference(operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand]) -> Function:
+    """Runs the operation on ONNX's reference code."""
     by_name = {operand.name: operand for operand in reads}
     evaluator = cache(lambda: operators.reference(operation, [by_name.get(name) for name in operation.inputs]))
 

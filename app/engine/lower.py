@@ -21,33 +21,36 @@ Observer = Callable[[Operation, str, Array], None]
 _LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # Their float inputs after the first are coordinates or scales, which a relaxed device does not narrow.
 _EXACT_PARAMETERS = ("Resize", "Upsample", "Range", "QuantizeLinear", "DequantizeLinear")
-# Tips an exact half away from zero before rounding to even. It costs nothing, as it folds into the scale.
-_AWAY = 1 + 2.0**-22
+# Scaling by this moves an exact half away from zero before Round. It costs nothing, as it folds into the scale.
+_ROUND_AWAY_NUDGE = 1 + 2.0**-22
 
 
 def lower(graph: Graph, arithmetic: Mapping[str, Arithmetic], observer: Observer | None = None) -> Graph:
     """`arithmetic` is by operation name. Each new operation keeps the name of the one that it came from."""
     lowering = _Lowering(graph)
     for operation in graph.setup + graph.operations:
+        # Work on constants is done once at compile time, so it is neither emulated nor observed.
         placed = not graph.operands[operation.writes[0]].constant
         lowering.add(operation, arithmetic.get(operation.name) if placed else None, observer if placed else None)
     return lowering.finish()
 
 
 class _Lowering:
+    """A quantized tensor has three forms, each made on demand: stored (integers), code, and real (code x scale)."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._s = OpBuilder("lowered")
+        self._ops = OpBuilder("lowered")
         self._stored = {name: x for name, x in graph.operands.items() if name not in graph.producers}
         self._codes: dict[str, Operand] = {}
         self._narrowed: dict[tuple[str, Arithmetic], Operand] = {}
-        self._named = 0
+        self._named_count = 0
 
     def finish(self) -> Graph:
         outputs = tuple(self._storage(name).name for name in self._graph.outputs)
         self._name_new_operations(self._graph.operations[-1].name if self._graph.operations else "")
-        operands = {**self._graph.operands, **self._s.operands}
-        return Graph(operands, tuple(self._s.operations), self._graph.inputs, outputs)
+        operands = {**self._graph.operands, **self._ops.operands}
+        return Graph(operands, tuple(self._ops.operations), self._graph.inputs, outputs)
 
     def add(self, operation: Operation, arithmetic: Arithmetic | None, observer: Observer | None) -> None:
         operands = self._graph.operands
@@ -56,40 +59,46 @@ class _Lowering:
             if operation.subgraphs or not is_known(operation):
                 raise NeedsRuntime
             if operation.decodes and any(x.quantization for x in touched):
-                self._quantized(operation, arithmetic)
+                self._add_quantized(operation, arithmetic)
             else:
-                self._ordinary(operation, arithmetic)
+                self._add_ordinary(operation, arithmetic)
         except NeedsRuntime:
-            self._whole(operation)
+            self._defer(operation)
+        self._finish_outputs(operation, arithmetic, observer)
+        self._name_new_operations(operation.name)
+
+    def _finish_outputs(self, operation: Operation, arithmetic: Arithmetic | None, observer: Observer | None) -> None:
+        operands = self._graph.operands
         for name in operation.writes:
             if arithmetic and name in self._stored:
                 self._stored[name] = self._narrowed[name, arithmetic] = self._narrow(self._stored[name], arithmetic)
             if observer and operands[name].is_static:
                 real = self._real(name) if operands[name].quantization else self._stored[name]
-                self._s.native("muster.Observe", [real], [], observer=observer, operation=operation, operand=name)
-        self._name_new_operations(operation.name)
+                self._ops.native("muster.Observe", [real], [], observer=observer, operation=operation, operand=name)
 
     def _name_new_operations(self, name: str) -> None:
-        operations = self._s.operations
-        operations[self._named :] = [replace(operation, name=name) for operation in operations[self._named :]]
-        self._named = len(operations)
+        operations = self._ops.operations
+        operations[self._named_count :] = [
+            replace(operation, name=name) for operation in operations[self._named_count :]
+        ]
+        self._named_count = len(operations)
 
-    def _ordinary(self, operation: Operation, arithmetic: Arithmetic | None) -> None:
+    def _add_ordinary(self, operation: Operation, arithmetic: Arithmetic | None) -> None:
         inputs = [self._input(operation, index, arithmetic) for index in range(len(operation.inputs))]
         if is_plain(operation):
-            self._s.operations.append(replace(operation, inputs=tuple(x.name if x else "" for x in inputs)))
+            self._ops.operations.append(replace(operation, inputs=tuple(x.name if x else "" for x in inputs)))
             results = [self._graph.operands.get(name, Operand("")) for name in operation.outputs]
         else:
-            results = expand(self._s, operation, inputs)
+            results = expand(self._ops, operation, inputs)
         self._stored |= {name: x for name, x in zip(operation.outputs, results, strict=True) if name}
 
-    def _whole(self, operation: Operation) -> None:
+    def _defer(self, operation: Operation) -> None:
         """Leaves the operation for run time, with its operands under their own names."""
         for name in operation.reads:
-            if (current := self._storage(name)).name != name and name not in self._s.operands:
-                self._s.operations.append(Operation("", "Identity", (current.name,), (name,)))
-                self._s.operands[name] = self._graph.operands[name]
-        self._s.operations.append(operation)
+            if (current := self._storage(name)).name != name and name not in self._ops.operands:
+                self._ops.operations.append(Operation("", "Identity", (current.name,), (name,)))
+                self._ops.operands[name] = self._graph.operands[name]
+        self._ops.operations.append(operation)
         self._stored |= {name: self._graph.operands[name] for name in operation.writes}
 
     def _input(self, operation: Operation, index: int, arithmetic: Arithmetic | None) -> Operand | None:
@@ -108,43 +117,53 @@ class _Lowering:
         storage = arithmetic.storage(x.dtype)
         if storage is None:
             return x
-        return self._s.native("muster.Store", [x], [x], dtype=storage[0], flush=storage[1])[0]
+        dtype, flush = storage
+        return self._ops.native("muster.Store", [x], [x], dtype=dtype, flush=flush)[0]
 
-    def _quantized(self, operation: Operation, arithmetic: Arithmetic | None) -> None:
-        operands = self._graph.operands
-        results = [operands.get(name) for name in operation.outputs]
-        first, out = operands[operation.inputs[0]] if operation.inputs else None, results[0]
+    def _add_quantized(self, operation: Operation, arithmetic: Arithmetic | None) -> None:
         if self._only_moves(operation):
-            inputs = [
-                self._code(name) if name and operands[name].quantization else self._input(operation, index, None)
-                for index, name in enumerate(operation.inputs)
-            ]
-            self._codes |= dict(zip(operation.outputs, expand(self._s, operation, inputs), strict=True))
+            self._add_on_codes(operation)
             return
-        bounds = _bounds(operation) if out and out.quantization else None
+        operands = self._graph.operands
+        first = operands[operation.inputs[0]] if operation.inputs else None
+        out = operands.get(operation.outputs[0])
+        bounds = _clamp_bounds(operation) if out and out.quantization else None
         bare = replace(operation, activation=None) if bounds else operation
         if first and out and self._is_linear(bare, first, out):
-            scaled = expand(self._s, bare, self._scaled_inputs(bare, first, out))[0]
-            self._codes[out.name] = self._clamped(self._s.op("Round", scaled), out, bounds)
-            return
-        inputs = [self._input(bare, index, arithmetic) for index in range(len(bare.inputs))]
-        for operand, real in zip(results, expand(self._s, bare, inputs), strict=True):
+            scaled = expand(self._ops, bare, self._scaled_inputs(bare, first, out))[0]
+            self._codes[out.name] = self._clamped(self._ops.op("Round", scaled), out, bounds)
+        else:
+            self._add_on_reals(bare, arithmetic, bounds)
+
+    def _add_on_codes(self, operation: Operation) -> None:
+        operands = self._graph.operands
+        inputs = [
+            self._code(name) if name and operands[name].quantization else self._input(operation, index, None)
+            for index, name in enumerate(operation.inputs)
+        ]
+        self._codes |= dict(zip(operation.outputs, expand(self._ops, operation, inputs), strict=True))
+
+    def _add_on_reals(
+        self, operation: Operation, arithmetic: Arithmetic | None, bounds: Sequence[float] | None
+    ) -> None:
+        """Decodes, computes and encodes. `bounds` clamp the first output."""
+        inputs = [self._input(operation, index, arithmetic) for index in range(len(operation.inputs))]
+        outputs = [self._graph.operands.get(name) for name in operation.outputs]
+        for operand, real in zip(outputs, expand(self._ops, operation, inputs), strict=True):
             if operand and operand.quantization:
                 code = self._encoded(real, operand, exact=is_conversion(operation))
-                self._codes[operand.name] = self._clamped(code, operand, bounds if operand is out else None)
+                self._codes[operand.name] = self._clamped(code, operand, bounds if operand is outputs[0] else None)
             elif operand:
                 self._stored[operand.name] = real
 
     def _only_moves(self, operation: Operation) -> bool:
-        operands = self._graph.operands
-        pads_with_zero = (
-            operation.op == "Pad" and not any(operation.inputs[2:3]) and "value" not in operation.attributes
-        )
-        if operation.activation or not (operation.op in operators.MOVES or pads_with_zero):
+        """Whether the operation only rearranges elements, between tensors that share one scale and zero point."""
+        if operation.activation or not (operation.op in operators.MOVES or _pads_with_zero(operation)):
             return False
-        data = [operands[name] for name in operation.reads if operands[name].quantization or _is_real(operands[name])]
-        found = {x.quantization for x in [*data, *(operands[name] for name in operation.writes)]}
-        return len(found) == 1 and all(q and q.axis is None for q in found) and len({x.dtype for x in data}) == 1
+        reads = [self._graph.operands[name] for name in operation.reads]
+        writes = [self._graph.operands[name] for name in operation.writes]
+        data = [x for x in reads if x.quantization or codec.is_float(x.dtype)]
+        return _share_one_scale(data + writes) and len({x.dtype for x in data}) == 1
 
     def _is_linear(self, operation: Operation, first: Operand, out: Operand) -> bool:
         per_tensor = all(x.quantization and x.quantization.axis is None for x in (first, out))
@@ -154,6 +173,7 @@ class _Lowering:
         return linear and per_tensor and all(x.constant for x in weights)
 
     def _scaled_inputs(self, operation: Operation, first: Operand, out: Operand) -> list[Operand | None]:
+        """The input's code, with weights and bias scaled so that the result is the output's code."""
         assert first.quantization and out.quantization
         gain = _gain(out.quantization)
         factors = [first.quantization.scales[0] * gain, gain]
@@ -163,67 +183,81 @@ class _Lowering:
             if name and self._graph.operands[name].quantization:
                 inputs.append(self._real(name, factor))
             else:
-                inputs.append(self._s.op("Mul", self._storage(name), factor) if name else None)
+                inputs.append(self._ops.op("Mul", self._storage(name), factor) if name else None)
         return inputs
 
     def _parameters(self, operand: Operand) -> tuple[Array, Array]:
+        """The scale and the zero point, shaped to broadcast against the operand."""
         assert operand.quantization
-        return codec.parameters(operand.quantization, 0 if operand.quantization.axis is None else self._s.rank(operand))
+        return codec.parameters(
+            operand.quantization, 0 if operand.quantization.axis is None else self._ops.rank(operand)
+        )
 
     def _code(self, name: str) -> Operand:
         if name not in self._codes:
             zero_point = self._parameters(self._graph.operands[name])[1]
-            code = self._s.cast(self._stored[name], "float32")
-            self._codes[name] = self._s.op("Sub", code, zero_point) if zero_point.any() else code
+            code = self._ops.cast(self._stored[name], "float32")
+            self._codes[name] = self._ops.op("Sub", code, zero_point) if zero_point.any() else code
         return self._codes[name]
 
     def _real(self, name: str, factor: float = 1.0) -> Operand:
         operand = self._graph.operands[name]
         if operand.data is not None and operand.data.size == 1 and factor == 1:
-            return self._s.constant(codec.decode(operand.data, operand))  # Stays usable as a kernel's parameter.
+            return self._ops.constant(codec.decode(operand.data, operand))  # Stays usable as a kernel's parameter.
         scale = self._parameters(operand)[0].astype(np.float64) * factor
-        return self._s.op("Mul", self._code(name), scale.astype(np.float32))
+        return self._ops.op("Mul", self._code(name), scale.astype(np.float32))
 
     def _storage(self, name: str) -> Operand:
         if name not in self._stored:
             operand = self._graph.operands[name]
-            zero_point, code = self._parameters(operand)[1], self._codes[name]
-            shifted = self._s.op("Add", code, zero_point) if zero_point.any() else code
-            self._stored[name] = self._s.cast(shifted, operand.dtype)
+            zero_point = self._parameters(operand)[1]
+            code = self._codes[name]
+            shifted = self._ops.op("Add", code, zero_point) if zero_point.any() else code
+            self._stored[name] = self._ops.cast(shifted, operand.dtype)
         return self._stored[name]
 
     def _encoded(self, real: Operand, operand: Operand, exact: bool) -> Operand:
         assert operand.quantization
-        scale, real = self._parameters(operand)[0], self._s.cast(real, "float32")
+        scale = self._parameters(operand)[0]
+        real = self._ops.cast(real, "float32")
         if operand.quantization.rounding == "even":
-            return self._s.op("Round", self._s.op("Div", real, scale))
+            return self._ops.op("Round", self._ops.op("Div", real, scale))
         if exact:
-            quotient = self._s.op("Div", real, scale)
-            return self._s.native("muster.RoundAway", [quotient], [quotient])[0]
-        return self._s.op("Round", self._s.op("Mul", real, (_AWAY / scale.astype(np.float64)).astype(np.float32)))
+            quotient = self._ops.op("Div", real, scale)
+            return self._ops.native("muster.RoundAway", [quotient], [quotient])[0]
+        return self._ops.op(
+            "Round", self._ops.op("Mul", real, (_ROUND_AWAY_NUDGE / scale.astype(np.float64)).astype(np.float32))
+        )
 
     def _clamped(self, code: Operand, operand: Operand, bounds: Sequence[float] | None) -> Operand:
         assert operand.quantization and operand.dtype is not None
-        (scale, zero_point), limits = self._parameters(operand), np.iinfo(operand.dtype)
+        scale, zero_point = self._parameters(operand)
+        limits = np.iinfo(operand.dtype)
         low, high = limits.min - zero_point, limits.max - zero_point
         if bounds:
             inner = [codec.rounded(np.float32(bound) / scale, operand.quantization.rounding) for bound in bounds]
             low, high = np.clip(inner[0], low, high), np.clip(inner[1], low, high)
         low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
         if operand.quantization.axis is None:
-            return self._s.op("Clip", code, low, high)
-        return self._s.op("Min", self._s.op("Max", code, low), high)
+            return self._ops.op("Clip", code, low, high)
+        return self._ops.op("Min", self._ops.op("Max", code, low), high)
 
 
-def _is_real(operand: Operand) -> bool:
-    return codec.is_float(operand.dtype)
+def _pads_with_zero(operation: Operation) -> bool:
+    return operation.op == "Pad" and not any(operation.inputs[2:3]) and "value" not in operation.attributes
+
+
+def _share_one_scale(operands: Sequence[Operand]) -> bool:
+    quantizations = {x.quantization for x in operands}
+    return len(quantizations) == 1 and all(each and each.axis is None for each in quantizations)
 
 
 def _gain(quantization: Quantization) -> float:
-    return (_AWAY if quantization.rounding == "away" else 1) / quantization.scales[0]
+    """The factor from a real value to its code, before rounding."""
+    return (_ROUND_AWAY_NUDGE if quantization.rounding == "away" else 1) / quantization.scales[0]
 
 
-def _bounds(operation: Operation) -> Sequence[float] | None:
-    """A fused activation that only clamps, which the encoding does anyway."""
+def _clamp_bounds(operation: Operation) -> Sequence[float] | None:
+    """The bounds of a fused activation that only clamps. Encoding clamps anyway, so it can apply them for free."""
     activation = operation.activation
     return {"Relu": (0, np.inf), "Clip": activation.parameters}.get(activation.op) if activation else None

@@ -11,8 +11,8 @@ from app.graph import operators
 from app.graph.ir import Array, Operand, Operation
 
 
-def carrier(dtype: Any) -> np.dtype[Any]:
-    """16-bit floats are carried as float32 between operations: numpy computes on them about 100 times slower."""
+def working_dtype(dtype: Any) -> np.dtype[Any]:
+    """The dtype that kernels compute in. 16-bit floats widen to float32, where numpy is about 100 times faster."""
     return np.dtype("float32" if dtype.name in ("float16", "bfloat16") else dtype)
 
 
@@ -20,7 +20,7 @@ class Declined(Exception):
     """The kernel does not cover this case, so ONNX's reference code runs instead."""
 
 
-class Surroundings(Protocol):
+class GraphContext(Protocol):
     """What a kernel may ask the compiler about the operations around it."""
 
     def place_for(self, node: "Node", reusable: Sequence[Array], like: Array) -> Array | None: ...
@@ -32,11 +32,13 @@ class Surroundings(Protocol):
 
 @dataclass
 class Node:
+    """`inputs` are arrays, or None where one is left out. `shape` and `dtype` are those of the first output."""
+
     operation: Operation
     inputs: list[Any]
     outputs: list[Operand]
     builder: Builder
-    surroundings: Surroundings
+    context: GraphContext
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,7 +46,7 @@ class Node:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return carrier(self.outputs[0].dtype)
+        return working_dtype(self.outputs[0].dtype)
 
     def input(self, index: int) -> Array | None:
         return self.inputs[index] if index < len(self.inputs) else None
@@ -58,7 +60,8 @@ class Node:
         return self.attribute(name, otherwise) if given is None else self.builder.to_host(given).tolist()
 
     def axis(self, otherwise: int = 0) -> int:
-        axis, rank = self.attribute("axis", otherwise), self.inputs[0].ndim
+        axis = self.attribute("axis", otherwise)
+        rank = self.inputs[0].ndim
         if not -rank <= axis < rank:
             raise ValueError(f"a tensor of rank {rank} has no axis {axis}")
         return int(axis % rank)
@@ -66,13 +69,13 @@ class Node:
     def result(self, *reusable: Array) -> Array:
         """Where an elementwise result goes: inside a later Concat, over one of these inputs, or in a new buffer."""
         rank = len(self.shape)
-        like = self.builder.widest([x for x in self.inputs if x is not None and x.ndim <= rank], rank)
-        place = self.surroundings.place_for(self, reusable, like)
+        like = self.builder.layout_source([x for x in self.inputs if x is not None and x.ndim <= rank], rank)
+        place = self.context.place_for(self, reusable, like)
         return self.builder.empty_like(like, self.dtype, self.shape) if place is None else place
 
     def absorb_affine(self, axis: int) -> tuple[Array | None, Array | None]:
         """Takes over the constant scaling and shifting along `axis` that follows, as (scale, shift)."""
-        return self.surroundings.absorb_affine(self, axis)
+        return self.context.absorb_affine(self, axis)
 
 
 Emitter = Callable[[Builder, Node], Array | Sequence[Array | None]]

@@ -3,7 +3,7 @@
 import bisect
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,8 +31,8 @@ class Target:
         return program
 
 
-class Cell:
-    """Holds a value whose shape is known only at run time, in host memory."""
+class DynamicSlot:
+    """Holds, in host memory, a value that can have no buffer, such as one whose shape is known only in a run."""
 
     __slots__ = ("value",)
     value: Any
@@ -40,26 +40,28 @@ class Cell:
 
 @dataclass
 class Program:
+    """Each input and output is a slot: an array of the target's, or a DynamicSlot."""
+
     target: Target
     inputs: list[Any]
     outputs: list[tuple[Any, Operand]]
     calls: list[Call]
     # The index of each operation's first call, and that operation's name.
-    spans: list[tuple[int, str]]
+    operation_starts: list[tuple[int, str]]
     nbytes: int
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, values: Sequence[Any], times_us: dict[str, float] | None = None) -> list[Any]:
-        """Adds each operation's time to `times_us`, if given. Runs take turns, and results are copies."""
+        """Adds each operation's time to `times_us`, if given. Runs never overlap, and results are copies."""
         with self._lock, np.errstate(all="ignore"):
             np.setbufsize(ROW_ELEMENTS)  # errstate restores it.
             for slot, value in zip(self.inputs, values, strict=True):
-                store(slot, value)
+                write_slot(slot, value)
             if times_us is None:
                 self._call(self.calls, 0)
             else:
                 self._profile(times_us)
-            return [load(slot, operand) for slot, operand in self.outputs]
+            return [read_slot(slot, operand) for slot, operand in self.outputs]
 
     def _call(self, calls: list[Call], first: int) -> None:
         call = None
@@ -70,21 +72,26 @@ class Program:
             raise
         except Exception as error:
             index = first + next(index for index, other in enumerate(calls) if other is call)
-            name = self.spans[bisect.bisect_right(self.spans, index, key=lambda span: span[0]) - 1][1]
+            position = bisect.bisect_right(self.operation_starts, index, key=lambda start: start[0]) - 1
+            _, name = self.operation_starts[position]
             raise RunFailed(f"Operation '{name}' failed: {str(error) or type(error).__name__}") from error
 
+    def calls_by_operation(self) -> Iterator[tuple[str, int, list[Call]]]:
+        """Each operation's name, the index of its first call, and its calls."""
+        ends = [*(start for start, _ in self.operation_starts[1:]), len(self.calls)]
+        for (start, name), end in zip(self.operation_starts, ends, strict=False):
+            yield name, start, self.calls[start:end]
+
     def _profile(self, times_us: dict[str, float]) -> None:
-        ends = [*(start for start, _ in self.spans[1:]), len(self.calls)]
-        for (start, name), end in zip(self.spans, ends, strict=False):
-            calls = self.calls[start:end]
+        for name, start, calls in self.calls_by_operation():
             began = time.perf_counter()
             self._call(calls, start)
             times_us[name] = times_us.get(name, 0.0) + ((time.perf_counter() - began) * 1e6 if calls else 0.0)
 
 
-def store(slot: Any, value: Any) -> None:
-    """Puts a host value into a cell or a buffer."""
-    if isinstance(slot, Cell):
+def write_slot(slot: Any, value: Any) -> None:
+    """Puts a host value into a slot."""
+    if isinstance(slot, DynamicSlot):
         slot.value = value
     elif np.shape(value) != slot.shape:
         raise ValueError(f"a value of shape {list(np.shape(value))} arrived where {list(slot.shape)} was expected")
@@ -94,9 +101,9 @@ def store(slot: Any, value: Any) -> None:
         slot.set(np.asarray(value, slot.dtype, order="C"))
 
 
-def load(slot: Any, operand: Operand) -> Any:
-    """A host copy of a cell or a buffer, in the operand's own dtype."""
-    if isinstance(slot, Cell):
+def read_slot(slot: Any, operand: Operand) -> Any:
+    """A host copy of a slot, in the operand's own dtype."""
+    if isinstance(slot, DynamicSlot):
         return slot.value
     if not isinstance(slot, np.ndarray):
         slot = slot.get()

@@ -1,4 +1,4 @@
-"""Questions about how an array lies in memory. A layout is nothing but an order of strides."""
+"""Helpers for views and layouts. An array's layout is the order of its axes in memory, read from its strides."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +18,7 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 def is_dense(x: Array) -> bool:
-    """Whether the elements fill one stretch of memory, in any order of axes."""
+    """Whether the elements fill memory without gaps, in any order of axes."""
     return bool(x.transpose(memory_order(x)).flags.c_contiguous)
 
 
@@ -33,9 +33,10 @@ def channels_first(x: Array) -> Array:
 def reshaped(x: Array, shape: Sequence[int]) -> Array | None:
     """A view with this shape, or None where that would take a copy."""
     if not x.flags.c_contiguous:
-        phantom = np.lib.stride_tricks.as_strided(np.empty(1, x.dtype), x.shape, x.strides)
+        # Asks numpy about the strides alone, so that this also works for an array on a GPU.
+        stand_in = np.lib.stride_tricks.as_strided(np.empty(1, x.dtype), x.shape, x.strides)
         try:
-            np.reshape(phantom, shape, copy=False)
+            np.reshape(stand_in, shape, copy=False)
         except ValueError:
             return None
     return x.reshape(shape)
@@ -47,12 +48,13 @@ def along(x: Array, axis: int, index: Any) -> Array:
     return view
 
 
-def by_rows(x: Array) -> bool:
-    """Whether each row of these matrices is one stretch of memory, apart from the others."""
-    (rows, columns), (row_stride, column_stride) = x.shape[-2:], x.strides[-2:]
+def is_row_major(x: Array) -> bool:
+    """Whether each row of these matrices is contiguous, and overlaps no other row."""
+    rows, columns = x.shape[-2:]
+    row_stride, column_stride = x.strides[-2:]
     return (column_stride == x.itemsize or columns == 1) and (row_stride >= columns * x.itemsize or rows == 1)
 
 
 def suits_blas(x: Array) -> bool:
     """BLAS takes matrices with unit stride one way, and rows or columns that do not overlap."""
-    return by_rows(x) or (x.strides[-2] == x.itemsize and x.strides[-1] >= x.shape[-2] * x.itemsize)
+    return is_row_major(x) or (x.strides[-2] == x.itemsize and x.strides[-1] >= x.shape[-2] * x.itemsize)

@@ -44,10 +44,10 @@ def test_only_the_known_node_tests_fail():
     for case, inputs, outputs in plain_cases():
         count += 1
         try:
-            for found, expected in zip(onnx_backend.run_model(case.model, inputs), outputs, strict=True):
+            for actual, expected in zip(onnx_backend.run_model(case.model, inputs), outputs, strict=True):
                 least = 2e-3 if expected.dtype == np.float16 else 1e-5
                 rtol, atol = max(case.rtol, least), max(case.atol, least)
-                np.testing.assert_allclose(found, np.asarray(expected), rtol, atol, strict=True)
+                np.testing.assert_allclose(actual, np.asarray(expected), rtol, atol, strict=True)
         except (AssertionError, MusterError) as error:
             failures[case.name] = str(error)[:300]
     assert count > 1000

@@ -53,7 +53,7 @@ class Case:
         return name
 
     def input(self, shape, dtype="float32"):
-        """A runtime value that arrives dense, transposed, strided, reversed or broadcast."""
+        """An input that arrives dense, transposed, strided, reversed or broadcast."""
         form = self.pick("dense", "transposed", "transposed", "sliced", "expanded") if len(shape) else "dense"
         axis = self.number(0, max(len(shape) - 1, 0))
         if form == "transposed":
@@ -97,14 +97,14 @@ class Case:
         described = f"seed {self.seed}: {[helper.printable_node(node) for node in self.nodes]}"
         executable, other = Executable(resolved(model)), peer(model)
         for inputs in (self.inputs, self.fresh_inputs()):
-            found = executable.run(inputs)
+            actual = executable.run(inputs)
             for name, expected in zip(outputs, other.run(None, inputs), strict=True):
                 expected = np.asarray(expected)
                 limit = tolerance * max(abs(expected).max(initial=0), 1) if expected.dtype.kind == "f" else 0
-                np.testing.assert_allclose(found[name], expected, 0, limit, err_msg=described, strict=True)
+                np.testing.assert_allclose(actual[name], expected, 0, limit, err_msg=described, strict=True)
 
 
-def runtime(model):
+def ort_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -295,17 +295,17 @@ def network(c):
 @pytest.mark.parametrize(
     ("family", "peer", "count"),
     [
-        (convolution, runtime, 150),
-        (transposed_convolution, runtime, 80),
-        (pooling, runtime, 120),
+        (convolution, ort_session, 150),
+        (transposed_convolution, ort_session, 80),
+        (pooling, ort_session, 120),
         (products, ReferenceEvaluator, 200),
-        (integer_products, runtime, 6),
-        (elementwise, runtime, 80),
+        (integer_products, ort_session, 6),
+        (elementwise, ort_session, 80),
         (reductions, ReferenceEvaluator, 80),
-        (normalizations, runtime, 60),
+        (normalizations, ort_session, 60),
         (movement, ReferenceEvaluator, 80),
-        (resizing, runtime, 80),
-        (network, runtime, 200),
+        (resizing, ort_session, 80),
+        (network, ort_session, 200),
     ],
 )
 def test_random_graphs_agree_with_a_peer(family, peer, count):
@@ -322,7 +322,7 @@ def test_winograd_agrees_with_the_direct_method(sizes):
         shape = [size + 2 - pads[at] - pads[at + 2] for at, size in enumerate(sizes)]
         assert winograd_tile(Window((3, 3), (1, 1), (1, 1), ((0, 0), (0, 0)), sizes), channels, filters)
         x, weights = c.input([c.number(1, 2), channels, *shape]), c.constant(c.values([filters, channels, 3, 3]))
-        c.check(c.batch_norm(c.add("Conv", x, weights, pads=pads), filters), runtime, 1e-5)
+        c.check(c.batch_norm(c.add("Conv", x, weights, pads=pads), filters), ort_session, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -347,7 +347,7 @@ def test_old_opsets_keep_their_meaning_on_the_reference_code():
     aligned = c.add("RoiAlign", c.dense([1, 2, 8, 8]), *boxes, output_height=2, output_width=2, sampling_ratio=2)
     scattered = c.add("Scatter", c.dense([2, 3]), c.constant([[2], [0]]), c.dense([2, 1]), axis=1)
     decoded = c.add("DequantizeLinear", c.dense([4], "int8"), c.constant(np.float32(0.5)))
-    c.check([aligned, scattered, decoded], runtime)
+    c.check([aligned, scattered, decoded], ort_session)
 
 
 def test_threads_can_share_an_executable():
@@ -355,5 +355,5 @@ def test_threads_can_share_an_executable():
     model = c.model(network(c))
     feeds, alone, shared = [c.fresh_inputs() for _ in range(64)], *(Executable(resolved(model)) for _ in range(2))
     with ThreadPoolExecutor(8) as pool:
-        for inputs, found in zip(feeds, list(pool.map(shared.run, feeds)), strict=True):
-            np.testing.assert_equal(found, alone.run(inputs))
+        for inputs, actual in zip(feeds, list(pool.map(shared.run, feeds)), strict=True):
+            np.testing.assert_equal(actual, alone.run(inputs))

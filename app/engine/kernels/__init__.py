@@ -1,4 +1,8 @@
-"""Tuned kernels, by family. Importing a family fills the table. Any other operator runs on ONNX's reference code."""
+"""The engine's kernels, by family. Any other operator runs on ONNX's reference code.
+
+A kernel is a function marked `@kernel("Op")`. It takes a `Builder` (`b`) and a `Node`, and returns the arrays that will
+hold its outputs. Importing a family registers its kernels, so a new file must be listed here.
+"""
 
 from app.engine.kernels import (
     activations,

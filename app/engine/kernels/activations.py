@@ -106,7 +106,8 @@ def erf(b: Builder, node: Node) -> Array:
 
 @kernel("Gelu")
 def gelu(b: Builder, node: Node) -> Array:
-    x, xp = node.inputs[0], b.xp
+    x = node.inputs[0]
+    xp = b.xp
     exact = node.attribute("approximate") != "tanh"
     if exact and x.dtype != np.float32:
         raise Declined
@@ -127,22 +128,24 @@ def _erf(b: Builder, x: Array, out: Array, scratch: Sequence[Array]) -> None:
     if b.gpu:
         b.apply(b.gpu.formula("erf(x)"), x, out=out)
         return
-    xp, (square, above, below) = b.xp, scratch[:3]
+    xp = b.xp
+    square, numerator, denominator = scratch[:3]
     b.apply(xp.clip, x, -_ERF_RANGE, _ERF_RANGE, out=out)
     b.apply(xp.multiply, out, out, out=square)
-    for total, (first, *rest, last) in ((above, _ERF_P), (below, _ERF_Q)):
+    for total, (first, *rest, last) in ((numerator, _ERF_P), (denominator, _ERF_Q)):
         b.apply(xp.multiply, square, first, out=total)
         for coefficient in rest:
             b.apply(xp.multiply, b.apply(xp.add, total, coefficient, out=total), square, out=total)
         b.apply(xp.add, total, last, out=total)
-    b.apply(xp.divide, b.apply(xp.multiply, above, out, out=above), below, out=out)
+    b.apply(xp.divide, b.apply(xp.multiply, numerator, out, out=numerator), denominator, out=out)
     b.apply(xp.clip, out, -1, 1, out=out)
 
 
 def _blocks(b: Builder, x: Array, out: Array) -> Iterator[tuple[Array, Array, list[Array]]]:
     """Pieces small enough for two dozen passes to stay in the cache, each with four scratch arrays."""
     order = memory_order(out)
-    source, target = b.reshape(x.transpose(order), [-1]), out.transpose(order).reshape(-1)
+    source = b.reshape(x.transpose(order), [-1])
+    target = out.transpose(order).reshape(-1)
     step = min(x.size, max(_BLOCK_ELEMENTS, x.size // 256)) if b.on_cpu else x.size
     scratch = b.empty((4, step), x.dtype)
     for start in range(0, x.size, step):

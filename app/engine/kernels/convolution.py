@@ -32,10 +32,14 @@ def conv(b: Builder, node: Node) -> Array:
 
 @kernel("ConvInteger")
 def conv_integer(b: Builder, node: Node) -> Array:
-    x, weights, x_zero, weights_zero = node.inputs[0], _filters_last(node.inputs[1]), node.input(2), node.input(3)
+    x = node.inputs[0]
+    weights = _filters_last(node.inputs[1])
+    x_zero = node.input(2)
+    weights_zero = node.input(3)
     window = Window.of(node.operation, weights.shape[:-2], x.shape[2:], node.shape[2:])
     dtype = exact_float(b, weights, weights_zero, tuple(range(weights.ndim - 1)))
-    x, weights = centred(b, x, x_zero, dtype), centred(b, weights, weights_zero, dtype)
+    x = centred(b, x, x_zero, dtype)
+    weights = centred(b, weights, weights_zero, dtype)
     return b.cast(channels_first(convolve(b, x, weights, window, node.attribute("group"), exact=True)), np.int32)
 
 
@@ -55,8 +59,7 @@ def convolve(b: Builder, x: Array, filters: Array, window: Window, groups: int, 
     x = channels_last(x)
     out = b.empty((x.shape[0], *window.outputs, filters.shape[-1]), x.dtype)
     borders = [(0, 0), *window.borders(x.shape[1:-1]), (0, 0)]
-    transformable = b.on_cpu and groups == 1 and not exact and x.dtype == np.float32 and b.is_constant(filters)
-    if transformable and (tile := winograd_tile(window, *filters.shape[-2:])) and np.isfinite(filters).all():
+    if not exact and (tile := _winograd_tile(b, x, filters, window, groups)):
         winograd(b, x, filters, window, tile, out)
     elif groups > 1 and filters.shape[-2] == 1:
         _depthwise(b, x, filters, window, borders, out)
@@ -68,6 +71,14 @@ def convolve(b: Builder, x: Array, filters: Array, window: Window, groups: int, 
     else:
         _by_patches(b, _bordered(b, x, borders), filters, window, groups, out)
     return out
+
+
+def _winograd_tile(b: Builder, x: Array, filters: Array, window: Window, groups: int) -> int | None:
+    """The tile size, if Winograd's method applies and pays off."""
+    if not (b.on_cpu and groups == 1 and x.dtype == np.float32 and b.is_constant(filters)):
+        return None
+    tile = winograd_tile(window, *filters.shape[-2:])
+    return tile if tile and np.isfinite(filters).all() else None
 
 
 def _bordered(b: Builder, x: Array, borders: list[tuple[int, int]]) -> Array:
@@ -98,7 +109,9 @@ def _grouped_product(b: Builder, rows: Array, matrices: Array, out: Array) -> No
 
 def _row_blocks(b: Builder, out: Array, values_per_pixel: int) -> tuple[int, list[tuple[slice, slice]]]:
     """The most pixels in a block, and each block as a range of the batch and of the first spatial axis."""
-    batch, rows, row_pixels = out.shape[0], out.shape[1], math.prod(out.shape[2:-1])
+    batch = out.shape[0]
+    rows = out.shape[1]
+    row_pixels = math.prod(out.shape[2:-1])
     pixels = max(_PATCH_BYTES // (values_per_pixel * out.itemsize), _MIN_BLOCK_PIXELS) if b.on_cpu else 2**20
     if rows * row_pixels <= pixels:
         count = min(pixels // (rows * row_pixels), batch)
@@ -109,7 +122,9 @@ def _row_blocks(b: Builder, out: Array, values_per_pixel: int) -> tuple[int, lis
 
 
 def _by_patches(b: Builder, x: Array, filters: Array, window: Window, groups: int, out: Array) -> None:
-    patches, matrices, rank = _patches(b, x, window), _matrices(b, filters, groups), len(window.kernel)
+    patches = _patches(b, x, window)
+    matrices = _matrices(b, filters, groups)
+    rank = len(window.kernel)
     patches = patches.reshape(*patches.shape[:-1], groups, -1)
     patches = b.xp.moveaxis(patches, -2, rank + 1)
     values = groups * matrices.shape[1]
@@ -124,7 +139,8 @@ def _by_planes(
     b: Builder, x: Array, filters: Array, window: Window, borders: list[tuple[int, int]], out: Array
 ) -> None:
     """With so few channels a patch is too short to copy well, so whole rows of each plane are gathered instead."""
-    rank, matrix = len(window.kernel), _matrices(b, filters, 1)[0]
+    rank = len(window.kernel)
+    matrix = _matrices(b, filters, 1)[0]
     planes = padded(b, x, borders, 0, [0, rank + 1, *range(1, rank + 1)])
     patches = _patches(b, planes, window)
     pixels, blocks = _row_blocks(b, out, len(matrix))
@@ -138,10 +154,12 @@ def _by_planes(
 def _depthwise(
     b: Builder, x: Array, filters: Array, window: Window, borders: list[tuple[int, int]], out: Array
 ) -> None:
-    channels, rank = out.shape[-1], len(window.kernel)
+    channels = out.shape[-1]
+    rank = len(window.kernel)
     if channels != x.shape[-1]:
         x = b.take(x, np.arange(channels) // (channels // x.shape[-1]), rank + 1)
-    x, taps = _bordered(b, x, borders), filters[..., 0, :]
+    x = _bordered(b, x, borders)
+    taps = filters[..., 0, :]
     patches = _patches(b, x, window)
     if b.gpu:
         b.emit(b.gpu.weigh_taps, patches, b.contiguous(taps), out)
@@ -158,10 +176,12 @@ def _depthwise(
         rows = b.strided(rows, shape, (rows.strides[0], *steps, *reaches, *rows.strides[-3:]))
     flat = reshaped(rows, (*rows.shape[:-2], width * channels))
     if flat is None:
-        sources, target = (patches, b.contiguous(taps)), out
+        sources = (patches, b.contiguous(taps))
+        target = out
     else:
         tiled = b.contiguous(np.broadcast_to(taps[..., None, :], (*window.kernel, width, channels)))
-        sources, target = (flat, tiled.reshape(*window.kernel, -1)), out.reshape(*out.shape[:-2], -1)
+        sources = (flat, tiled.reshape(*window.kernel, -1))
+        target = out.reshape(*out.shape[:-2], -1)
     summed = "ijklmnop"[:rank]
     b.emit(np.einsum, f"...{summed}x,{summed}x->...x", *sources, out=target)
 
@@ -169,14 +189,19 @@ def _depthwise(
 def _along_last_axis(window: Window, other_sizes: tuple[int, ...]) -> Window:
     """The window's last axis alone: every other axis is passed through whole."""
     ones = (1,) * len(other_sizes)
-    last = (*ones, window.kernel[-1]), (*ones, window.strides[-1]), (*ones, window.dilations[-1])
-    return Window(*last, window.pads, (*other_sizes, window.outputs[-1]))
+    kernel_shape = (*ones, window.kernel[-1])
+    strides = (*ones, window.strides[-1])
+    dilations = (*ones, window.dilations[-1])
+    return Window(kernel_shape, strides, dilations, window.pads, (*other_sizes, window.outputs[-1]))
 
 
 @kernel("ConvTranspose")
 def conv_transpose(b: Builder, node: Node) -> Array:
-    x, weights, groups = node.inputs[0], node.inputs[1], node.attribute("group")
-    sizes, rank = node.shape[2:], x.ndim - 2
+    x = node.inputs[0]
+    weights = node.inputs[1]
+    groups = node.attribute("group")
+    sizes = node.shape[2:]
+    rank = x.ndim - 2
     window = Window.of(node.operation, weights.shape[2:], sizes, x.shape[2:])
     by_group = b.reshape(weights, (groups, -1, *weights.shape[1:])).transpose(*range(3, rank + 3), 1, 0, 2)
     filters, bias = with_affine(b, node, 1, b.reshape(by_group, (*by_group.shape[:-2], -1)), node.input(2))
@@ -191,7 +216,8 @@ def conv_transpose(b: Builder, node: Node) -> Array:
 
 def _scattered(b: Builder, x: Array, filters: Array, window: Window, groups: int, sizes: tuple[int, ...]) -> Array:
     """Each input pixel times each tap, added into the output at that tap's offset."""
-    rank, channels = len(sizes), filters.shape[-1]
+    rank = len(sizes)
+    channels = filters.shape[-1]
     split = b.reshape(filters, (*filters.shape[:-1], groups, -1))
     matrices = b.reshape(split.transpose(rank + 1, rank, *range(rank), rank + 2), (groups, filters.shape[-2], -1))
     products = b.empty((*x.shape[:-1], groups, *window.kernel, channels // groups), x.dtype)

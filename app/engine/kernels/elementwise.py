@@ -78,7 +78,8 @@ def power(b: Builder, node: Node) -> Array:
 @kernel("Clip")
 def clip(b: Builder, node: Node) -> Array:
     x = node.inputs[0]
-    low, high = (node.attribute(key) if (y := node.input(at)) is None else y for at, key in ((1, "min"), (2, "max")))
+    low = node.attribute("min") if node.input(1) is None else node.input(1)
+    high = node.attribute("max") if node.input(2) is None else node.input(2)
     if low is None and high is None:
         return x
     if low is None or high is None:
@@ -97,7 +98,8 @@ def where(b: Builder, node: Node) -> Array:
 
 @kernel("Cast", "CastLike")
 def cast(b: Builder, node: Node) -> Array:
-    x, stored = node.inputs[0], node.outputs[0].dtype
+    x = node.inputs[0]
+    stored = node.outputs[0].dtype
     if stored != node.dtype and stored != "float16" and not b.on_cpu:
         raise Declined
     return b.cast(b.cast(x, stored), node.dtype)

@@ -12,7 +12,8 @@ from app.graph.ir import Array
 
 @kernel("Gather")
 def gather(b: Builder, node: Node) -> Array:
-    (x, indices), axis = node.inputs, node.axis()
+    x, indices = node.inputs
+    axis = node.axis()
 
     def checked() -> Array:
         picks: Array = b.to_host(indices)

@@ -28,10 +28,10 @@ def dropout(b: Builder, node: Node) -> list[Array]:
 
 @kernel("Reshape", "Flatten", "Squeeze", "Unsqueeze", parameters=(1,))
 def reshape(b: Builder, node: Node) -> Array:
-    return relaid(b, node.inputs[0], node.shape)
+    return _reshape_keeping_layout(b, node.inputs[0], node.shape)
 
 
-def relaid(b: Builder, x: Array, shape: Sequence[int]) -> Array:
+def _reshape_keeping_layout(b: Builder, x: Array, shape: Sequence[int]) -> Array:
     """Reshapes. Where that takes a copy, channels that were innermost stay so, as in a channel shuffle."""
     view = reshaped(x, shape)
     if view is not None:
@@ -64,7 +64,8 @@ def constant_of_shape(b: Builder, node: Node) -> Array:
 
 @kernel("Tile", parameters=(1,))
 def tile(b: Builder, node: Node) -> Array:
-    x, out = node.inputs[0], b.empty(node.shape, node.dtype)
+    x = node.inputs[0]
+    out = b.empty(node.shape, node.dtype)
     split = [size for pair in zip(node.parameter("repeats", 1), x.shape, strict=True) for size in pair]
     b.copy(out.reshape(split), x[(*(None, slice(None)) * x.ndim, ...)])
     return out
@@ -74,7 +75,8 @@ def tile(b: Builder, node: Node) -> Array:
 def slice_(b: Builder, node: Node) -> Array:
     x: Array = node.inputs[0]
     starts, ends = node.parameter("starts", 1), node.parameter("ends", 2)
-    axes, steps = node.parameter("axes", 3) or range(len(starts)), node.parameter("steps", 4) or [1] * len(starts)
+    axes = node.parameter("axes", 3) or range(len(starts))
+    steps = node.parameter("steps", 4) or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # Going backward, ONNX clamps a start before the first element to that element; Python gives nothing.
         x = along(x, axis % x.ndim, slice(max(start, -x.shape[axis]), end, step))
@@ -92,9 +94,10 @@ def split(b: Builder, node: Node) -> list[Array]:
 
 @kernel("Concat")
 def concat(b: Builder, node: Node) -> Array:
-    axis, out = node.axis(), node.surroundings.concat_buffer(node)
+    axis = node.axis()
+    out = node.context.concat_buffer(node)
     if out is None:
-        like = b.widest(node.inputs, len(node.shape))
+        like = b.layout_source(node.inputs, len(node.shape))
         order = memory_order(like)
         if like.shape[axis] == 1:
             order = list(range(like.ndim)) if like.flags.c_contiguous else order
@@ -110,8 +113,10 @@ def concat(b: Builder, node: Node) -> Array:
 
 @kernel("DepthToSpace")
 def depth_to_space(b: Builder, node: Node) -> Array:
-    x, size = node.inputs[0], node.attribute("blocksize")
-    (n, channels), (height, width) = node.shape[:2], x.shape[2:]
+    x = node.inputs[0]
+    size = node.attribute("blocksize")
+    n, channels = node.shape[:2]
+    height, width = x.shape[2:]
     if node.attribute("mode", "DCR") == "DCR":
         blocks = b.reshape(x, (n, size, size, channels, height, width)).transpose(0, 3, 4, 1, 5, 2)
     else:
@@ -123,16 +128,20 @@ def depth_to_space(b: Builder, node: Node) -> Array:
 
 @kernel("SpaceToDepth")
 def space_to_depth(b: Builder, node: Node) -> Array:
-    x, size = node.inputs[0], node.attribute("blocksize")
+    x = node.inputs[0]
+    size = node.attribute("blocksize")
     cells = b.reshape(x, (*x.shape[:2], node.shape[2], size, node.shape[3], size))
     by_block = node.attribute("mode", "DCR") == "DCR"
-    return relaid(b, cells.transpose(*((0, 3, 5, 1, 2, 4) if by_block else (0, 1, 3, 5, 2, 4))), node.shape)
+    return _reshape_keeping_layout(
+        b, cells.transpose(*((0, 3, 5, 1, 2, 4) if by_block else (0, 1, 3, 5, 2, 4))), node.shape
+    )
 
 
 @kernel("Pad", parameters=(1, 3))
 def pad(b: Builder, node: Node) -> Array:
     x: Array = node.inputs[0]
-    amounts, mode = node.parameter("pads", 1), node.attribute("mode")
+    amounts = node.parameter("pads", 1)
+    mode = node.attribute("mode")
     widths = [(0, 0)] * x.ndim
     for at, axis in enumerate(node.parameter("axes", 3) or range(x.ndim)):
         before, after = amounts[at], amounts[at + len(amounts) // 2]
@@ -157,12 +166,12 @@ def padded(
 ) -> Array:
     """A copy with a border. Buffers are shared between operations, so the border is filled in every run."""
     out = b.empty([size + sum(width) for size, width in zip(x.shape, widths, strict=True)], x.dtype, order)
-    at_once = out.nbytes <= 64 * 1024 or not b.on_cpu
-    if at_once and any(map(any, widths)):
+    fill_whole = out.nbytes <= 64 * 1024 or not b.on_cpu
+    if fill_whole and any(map(any, widths)):
         b.copy(out, fill)
     inside = out
     for axis, (before, _) in enumerate(widths):
-        if not at_once:
+        if not fill_whole:
             b.copy(along(inside, axis, slice(before)), fill)
             b.copy(along(inside, axis, slice(before + x.shape[axis], None)), fill)
         inside = along(inside, axis, slice(before, before + x.shape[axis]))

@@ -15,7 +15,9 @@ from app.graph.ir import Array
 
 @kernel("Softmax", "LogSoftmax")
 def softmax(b: Builder, node: Node) -> Array:
-    x, axis, xp = node.inputs[0], node.axis(), b.xp
+    x = node.inputs[0]
+    axis = node.axis()
+    xp = b.xp
     # Before opset 13 the tensor was flattened at the axis.
     axes = [axis] if node.operation.opset >= 13 else list(range(axis, x.ndim))
     out = b.apply(xp.subtract, x, reduced(b, x, axes, "max"), out=node.result(x))
@@ -31,7 +33,8 @@ def _per_channel(b: Builder, values: Array, x: Array) -> Array:
 
 @kernel("BatchNormalization")
 def batch_normalization(b: Builder, node: Node) -> Array:
-    x, xp = node.inputs[0], b.xp
+    x = node.inputs[0]
+    xp = b.xp
     if node.attribute("training_mode") or len(node.operation.writes) > 1:
         raise Declined
     gamma, beta, mean, variance = (_per_channel(b, values, x) for values in node.inputs[1:])
@@ -43,7 +46,8 @@ def batch_normalization(b: Builder, node: Node) -> Array:
 
 def _standardized(b: Builder, node: Node, axes: Sequence[int], scale: Array, shift: Array | None) -> list[Array]:
     """The result, the mean and the reciprocal of the deviation."""
-    x, xp = node.inputs[0], b.xp
+    x = node.inputs[0]
+    xp = b.xp
     mean = averaged(b, x, axes)
     out = b.apply(xp.subtract, x, mean, out=node.result(x))
     spread = averaged(b, b.apply(xp.multiply, out, out), axes)
@@ -68,7 +72,9 @@ def instance_normalization(b: Builder, node: Node) -> Array:
 
 @kernel("LRN")
 def local_response_normalization(b: Builder, node: Node) -> Array:
-    x, xp, size = channels_last(node.inputs[0]), b.xp, node.attribute("size")
+    x = channels_last(node.inputs[0])
+    xp = b.xp
+    size = node.attribute("size")
     widths = [(0, 0)] * (x.ndim - 1) + [((size - 1) // 2, size // 2)]
     squares = padded(b, x, widths, 0)
     flat = b.apply(xp.multiply, squares, squares, out=squares).reshape(-1)

@@ -20,7 +20,8 @@ def _window(node: Node) -> Window:
 def _pooled(b: Builder, x: Array, window: Window, combine: Any, neutral: Any) -> Array:
     """Each tap updates only the outputs for which it lies inside the input, so no padded copy is made."""
     for at, (count, stride) in enumerate(zip(window.outputs, window.strides, strict=True)):
-        axis, size = at + 2, x.shape[at + 2]
+        axis = at + 2
+        size = x.shape[at + 2]
         taps = []
         for tap in range(window.kernel[at]):
             offset = tap * window.dilations[at] - window.pads[at][0]
@@ -51,23 +52,25 @@ def max_pool(b: Builder, node: Node) -> Array:
 
 @kernel("LpPool")
 def lp_pool(b: Builder, node: Node) -> Array:
-    """The reference code shifts the windows in ceil mode."""
-    powers, p = b.apply(b.xp.absolute, node.inputs[0]), node.attribute("p")
+    """This has a kernel because ONNX's reference code misplaces the windows in ceil mode."""
+    powers = b.apply(b.xp.absolute, node.inputs[0])
+    p = node.attribute("p")
     total = _pooled(b, b.apply(b.xp.power, powers, p, out=powers), _window(node), b.xp.add, 0)
     return b.apply(b.xp.power, total, 1 / p, out=total)
 
 
 @kernel("AveragePool")
 def average_pool(b: Builder, node: Node) -> Array:
-    x, window = node.inputs[0], _window(node)
+    x = node.inputs[0]
+    window = _window(node)
     if window.kernel == x.shape[2:] and math.prod(window.outputs) == 1 and not any(map(any, window.pads)):
         return averaged(b, x, range(2, x.ndim))
     counts = np.ones(())
     for at, (before, after) in enumerate(window.pads):
         starts = np.arange(window.outputs[at])[:, None] * window.strides[at] - before
-        cells = starts + np.arange(window.kernel[at]) * window.dilations[at]
+        positions = starts + np.arange(window.kernel[at]) * window.dilations[at]
         low, high = (-before, after) if node.attribute("count_include_pad") else (0, 0)
-        counts = np.multiply.outer(counts, ((cells >= low) & (cells < x.shape[at + 2] + high)).sum(1))
+        counts = np.multiply.outer(counts, ((positions >= low) & (positions < x.shape[at + 2] + high)).sum(1))
     total = _pooled(b, x, window, b.xp.add, 0)
     divisor = counts.max() if counts.min() == counts.max() else b.constant(np.maximum(counts, 1), x.dtype)
     return b.apply(b.xp.divide, total, divisor, out=total)

@@ -12,8 +12,9 @@ _EXACT_IN_FLOAT32 = 2**24
 
 
 def product(b: Builder, x: Array, y: Array) -> Array:
-    """As numpy's matmul, without the axes of size 1 restored or removed."""
-    x, y = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
+    """The elements of numpy's matmul, in order. The caller reshapes them."""
+    x = x[None] if x.ndim == 1 else x
+    y = y[:, None] if y.ndim == 1 else y
     if math.prod(y.shape[:-2]) == 1:  # One large product is faster than a stack of small ones.
         return b.matmul(b.reshape(x, (-1, x.shape[-1])), b.reshape(y, y.shape[-2:]))
     return b.matmul(x, y)
@@ -42,14 +43,19 @@ def matmul(b: Builder, node: Node) -> Array:
 
 @kernel("Gemm")
 def gemm(b: Builder, node: Node) -> Array:
-    x, y, bias = node.inputs[0], node.inputs[1], node.input(2)
+    x = node.inputs[0]
+    y = node.inputs[1]
+    bias = node.input(2)
     alpha, beta = node.attribute("alpha"), node.attribute("beta")
     if x.dtype.kind != "f" and (alpha, beta) != (1, 1):
         raise Declined
     x = x.swapaxes(-1, -2) if node.attribute("transA") and x.ndim > 1 else x
     y = y.T if node.attribute("transB") else y
     y = y if alpha == 1 else b.apply(b.xp.multiply, y, alpha)
-    bias = None if bias is None or beta == 0 else bias if beta == 1 else b.apply(b.xp.multiply, bias, beta)
+    if beta == 0:
+        bias = None
+    elif bias is not None and beta != 1:
+        bias = b.apply(b.xp.multiply, bias, beta)
     y, bias = with_affine(b, node, len(node.shape) - 1, y, bias)
     out = product(b, x, y).reshape(node.shape)
     if bias is None:
@@ -59,6 +65,7 @@ def gemm(b: Builder, node: Node) -> Array:
 
 
 def centred(b: Builder, x: Array, zero_point: Array | None, dtype: np.dtype[np.floating]) -> Array:
+    """`x` minus its zero point, as floats."""
     wide = b.cast(x, dtype)
     if zero_point is None or (b.is_constant(zero_point) and not zero_point.any()):
         return wide
@@ -76,7 +83,8 @@ def exact_float(b: Builder, weights: Array, zero_point: Array | None, axes: tupl
 
 @kernel("MatMulInteger")
 def matmul_integer(b: Builder, node: Node) -> Array:
-    x, y, x_zero, y_zero = *node.inputs[:2], node.input(2), node.input(3)
+    x, y = node.inputs[:2]
+    x_zero, y_zero = node.input(2), node.input(3)
     if x_zero is not None and x_zero.ndim == 1 and x.ndim > 1:
         x_zero = x_zero[:, None]
     dtype = exact_float(b, y, y_zero, (max(y.ndim - 2, 0),))

@@ -12,7 +12,7 @@ _UINT8_STEPS = 255
 def _scale_and_zero_point(b: Builder, node: Node) -> tuple[Array, Array | None]:
     """Both as float32 that broadcasts against the input. A zero point that changes nothing is None."""
     if node.attribute("block_size") or node.attribute("precision"):
-        raise Declined  # Both came after opset 19, from which on there is reference code.
+        raise Declined  # Both are newer than opset 19, the first that has reference code.
 
     def aligned(parameter: Array) -> Array:
         trailing = 0 if parameter.size == 1 else node.inputs[0].ndim - node.axis(1) - 1
@@ -49,7 +49,8 @@ def dequantize(b: Builder, node: Node) -> Array:
 
 @kernel("DynamicQuantizeLinear")
 def dynamic_quantize(b: Builder, node: Node) -> list[Array]:
-    x, xp = node.inputs[0], b.xp
+    x = node.inputs[0]
+    xp = b.xp
     low, scale, zero_point = (b.empty((), np.float32) for _ in range(3))
 
     def measure(x: Array, low: Array, scale: Array, zero_point: Array) -> None:

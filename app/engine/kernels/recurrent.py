@@ -16,15 +16,19 @@ _PARAMETER_COUNTS = {"LeakyRelu": 1, "Elu": 1, "HardSigmoid": 2}
 Activate = Callable[[Array, Array], Array]
 
 
-class _Cell:
-    """Arrays are [gate, direction, batch, hidden], so that each gate is one stretch of memory."""
+class _RecurrentLayer:
+    """Arrays are [gate, direction, batch, hidden], so that each gate is contiguous."""
 
     def __init__(self, b: Builder, node: Node) -> None:
-        self.b, self.node = b, node
+        self.b = b
+        self.node = node
         self.batch_first = bool(node.attribute("layout"))
         x = node.inputs[0].transpose(1, 0, 2) if self.batch_first else node.inputs[0]
-        self.directions, self.hidden = len(node.inputs[2]), node.inputs[2].shape[-1]
-        self.steps, self.batch, self.dtype = len(x), x.shape[1], x.dtype
+        self.directions = len(node.inputs[2])
+        self.hidden = node.inputs[2].shape[-1]
+        self.steps = len(x)
+        self.batch = x.shape[1]
+        self.dtype = x.dtype
         self.backward = [node.attribute("direction") == "reverse", True][: self.directions]
         self.recurrent = b.contiguous(self._by_gate(node.inputs[2]))
         biases = node.input(3)
@@ -61,25 +65,28 @@ class _Cell:
         return self.b.empty((*lead, self.directions, self.batch, self.hidden), self.dtype)
 
     def projected(self, bias: Array) -> Array:
-        """The inputs' share of every gate at every step, in the order in which each direction meets them."""
-        b, weights = self.b, self._by_gate(self.node.inputs[1])
+        """The input's term in every gate at every step, in the order in which each direction meets them."""
+        b = self.b
+        weights = self._by_gate(self.node.inputs[1])
         flat = b.matmul(b.reshape(self.x, (-1, self.x.shape[-1])), weights)
-        shares = flat.reshape(len(weights), self.directions, self.steps, self.batch, -1).transpose(2, 0, 1, 3, 4)
+        input_terms = flat.reshape(len(weights), self.directions, self.steps, self.batch, -1).transpose(2, 0, 1, 3, 4)
         out = self.empty(self.steps, len(weights))
         for at, back in enumerate(self.backward):
-            b.apply(b.xp.add, shares[:: -1 if back else 1, :, at], bias[:, at], out=out[:, :, at])
+            b.apply(b.xp.add, input_terms[:: -1 if back else 1, :, at], bias[:, at], out=out[:, :, at])
         return out
 
     def initial(self, index: int) -> Array:
         given = self.node.input(index)
-        return self.b.copy(self.empty(), 0 if given is None else self._outer(given))
+        return self.b.copy(self.empty(), 0 if given is None else self._swap_if_batch_first(given))
 
-    def _outer(self, state: Array) -> Array:
+    def _swap_if_batch_first(self, state: Array) -> Array:
         return state.transpose(1, 0, 2) if self.batch_first else state
 
     def unroll(self, step: Callable[..., None], *states: Array) -> list[Array]:
         """`step(time, *states, *new_states)` fills the new states, of which the first is the output."""
-        b, outputs, ended = self.b, self.empty(self.steps), self._ended()
+        b = self.b
+        outputs = self.empty(self.steps)
+        ended = self._ended()
         spare = [self.empty(2) for _ in states[1:]]
         for time in range(self.steps):
             new = (outputs[time], *(pair[time % 2] for pair in spare))
@@ -91,14 +98,17 @@ class _Cell:
         if ended is not None:
             states = (b.copy(self.empty(), states[0]), *states[1:])
             b.emit(b.xp.copyto, outputs, b.constant(0, self.dtype), where=ended)
-        ordered = self.empty(self.steps) if any(self.backward) else outputs
-        for at, back in enumerate(self.backward if any(self.backward) else ()):
-            b.copy(ordered[:, at], outputs[:: -1 if back else 1, at])
-        return [ordered.transpose(2, 0, 1, 3) if self.batch_first else ordered, *map(self._outer, states)]
+        ordered = outputs
+        if any(self.backward):
+            ordered = self.empty(self.steps)
+            for at, back in enumerate(self.backward):
+                b.copy(ordered[:, at], outputs[:: -1 if back else 1, at])
+        return [ordered.transpose(2, 0, 1, 3) if self.batch_first else ordered, *map(self._swap_if_batch_first, states)]
 
     def _ended(self) -> Array | None:
         """True where a step lies past the end of its sequence."""
-        b, lengths = self.b, self.node.input(4)
+        b = self.b
+        lengths = self.node.input(4)
         if lengths is None or (b.is_constant(lengths) and (lengths == self.steps).all()):
             return None
         times = np.stack([np.arange(self.steps)[:: -1 if back else 1] for back in self.backward], 1)
@@ -108,70 +118,77 @@ class _Cell:
 
 @kernel("RNN")
 def rnn(b: Builder, node: Node) -> list[Array]:
-    cell = _Cell(b, node)
-    shares = cell.projected(b.apply(b.xp.add, cell.input_bias, cell.recurrent_bias))
+    layer = _RecurrentLayer(b, node)
+    input_terms = layer.projected(b.apply(b.xp.add, layer.input_bias, layer.recurrent_bias))
 
     def step(time: int, h: Array, new: Array) -> None:
-        cell.functions[0](b.apply(b.xp.add, b.matmul(h, cell.recurrent[0], new), shares[time, 0], out=new), new)
+        layer.functions[0](b.apply(b.xp.add, b.matmul(h, layer.recurrent[0], new), input_terms[time, 0], out=new), new)
 
-    return cell.unroll(step, cell.initial(5))
+    return layer.unroll(step, layer.initial(5))
 
 
 @kernel("GRU")
 def gru(b: Builder, node: Node) -> list[Array]:
-    cell, xp = _Cell(b, node), b.xp
-    gate, squash = cell.functions
+    layer = _RecurrentLayer(b, node)
+    xp = b.xp
+    gate, activate = layer.functions
     reset_last = node.attribute("linear_before_reset")
-    outside = b.constant(np.array([1, 1, not reset_last], cell.dtype).reshape(3, 1, 1, 1))
-    shares = cell.projected(b.apply(xp.add, cell.input_bias, b.apply(xp.multiply, cell.recurrent_bias, outside)))
-    gates = cell.empty(3)
-    both, (update, reset, candidate) = gates[:2], gates
+    # With `reset_last`, the candidate's recurrent bias is scaled by the reset gate, so it cannot be added up front.
+    up_front = b.constant(np.array([1, 1, not reset_last], layer.dtype).reshape(3, 1, 1, 1))
+    input_terms = layer.projected(
+        b.apply(xp.add, layer.input_bias, b.apply(xp.multiply, layer.recurrent_bias, up_front))
+    )
+    gates = layer.empty(3)
+    both = gates[:2]
+    update, reset, candidate = gates
 
     def step(time: int, h: Array, new: Array) -> None:
         count = 3 if reset_last else 2
-        b.matmul(h, cell.recurrent[:count], gates[:count])
-        gate(b.apply(xp.add, both, shares[time, :2], out=both), both)
+        b.matmul(h, layer.recurrent[:count], gates[:count])
+        gate(b.apply(xp.add, both, input_terms[time, :2], out=both), both)
         if reset_last:
             b.apply(
-                xp.multiply, b.apply(xp.add, candidate, cell.recurrent_bias[2], out=candidate), reset, out=candidate
+                xp.multiply, b.apply(xp.add, candidate, layer.recurrent_bias[2], out=candidate), reset, out=candidate
             )
         else:
-            b.matmul(b.apply(xp.multiply, reset, h, out=reset), cell.recurrent[2], candidate)
-        squash(b.apply(xp.add, candidate, shares[time, 2], out=candidate), candidate)
+            b.matmul(b.apply(xp.multiply, reset, h, out=reset), layer.recurrent[2], candidate)
+        activate(b.apply(xp.add, candidate, input_terms[time, 2], out=candidate), candidate)
         b.apply(xp.multiply, b.apply(xp.subtract, h, candidate, out=new), update, out=new)
         b.apply(xp.add, new, candidate, out=new)
 
-    return cell.unroll(step, cell.initial(5))
+    return layer.unroll(step, layer.initial(5))
 
 
 @kernel("LSTM")
 def lstm(b: Builder, node: Node) -> list[Array]:
-    cell, xp = _Cell(b, node), b.xp
-    gate, squash_input, squash_output = cell.functions
-    shares = cell.projected(b.apply(xp.add, cell.input_bias, cell.recurrent_bias))
+    layer = _RecurrentLayer(b, node)
+    xp = b.xp
+    gate, activate_input, activate_output = layer.functions
+    input_terms = layer.projected(b.apply(xp.add, layer.input_bias, layer.recurrent_bias))
     peepholes = node.input(7)
     if peepholes is not None:
-        peepholes = b.reshape(peepholes, (cell.directions, 3, 1, cell.hidden)).transpose(1, 0, 2, 3)
-    gates, scratch = cell.empty(4), cell.empty()
-    entry, output, forget, candidate = gates
+        peepholes = b.reshape(peepholes, (layer.directions, 3, 1, layer.hidden)).transpose(1, 0, 2, 3)
+    gates = layer.empty(4)
+    scratch = layer.empty()
+    input_gate, output, forget, candidate = gates
 
-    def peek(at: int, c: Array) -> None:
+    def gate_with_peephole(at: int, c: Array) -> None:
         assert peepholes is not None
         gate(b.apply(xp.add, gates[at], b.apply(xp.multiply, peepholes[at], c, out=scratch), out=gates[at]), gates[at])
 
     def step(time: int, h: Array, c: Array, new_h: Array, new_c: Array) -> None:
-        b.apply(xp.add, b.matmul(h, cell.recurrent, gates), shares[time], out=gates)
+        b.apply(xp.add, b.matmul(h, layer.recurrent, gates), input_terms[time], out=gates)
         if peepholes is None:
             gate(gates[:3], gates[:3])
         else:
-            peek(0, c)
-            peek(2, c)
+            gate_with_peephole(0, c)
+            gate_with_peephole(2, c)
         if node.attribute("input_forget"):
-            b.apply(xp.subtract, 1, entry, out=forget)
-        b.apply(xp.multiply, entry, squash_input(candidate, candidate), out=candidate)
+            b.apply(xp.subtract, 1, input_gate, out=forget)
+        b.apply(xp.multiply, input_gate, activate_input(candidate, candidate), out=candidate)
         b.apply(xp.add, b.apply(xp.multiply, forget, c, out=new_c), candidate, out=new_c)
         if peepholes is not None:
-            peek(1, new_c)
-        b.apply(xp.multiply, output, squash_output(new_c, new_h), out=new_h)
+            gate_with_peephole(1, new_c)
+        b.apply(xp.multiply, output, activate_output(new_c, new_h), out=new_h)
 
-    return cell.unroll(step, cell.initial(5), cell.initial(6))
+    return layer.unroll(step, layer.initial(5), layer.initial(6))

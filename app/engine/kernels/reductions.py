@@ -17,19 +17,28 @@ _FEW_RESULTS = 128
 
 
 def summed(b: Builder, x: Array, axes: Sequence[int], factor: float = 1.0) -> Array:
-    """The sum times `factor`, with the axes kept. BLAS does this three times faster than numpy's own loop."""
-    order = memory_order(x)
-    moving = [at for at, axis in enumerate(order) if axis in axes and x.shape[axis] > 1]
-    if x.dtype.kind == "f" and b.on_cpu and moving and moving[-1] - moving[0] == len(moving) - 1:
-        sizes = [x.shape[axis] for axis in order]
-        outer, inner = math.prod(sizes[: moving[0]]), math.prod(sizes[moving[-1] + 1 :])
-        block = reshaped(x.transpose(order), (outer, -1, inner))
-        if block is not None:
-            weights = b.constant(np.full((1, block.shape[1]), factor, x.dtype))
-            total = b.matmul(block[:, :, 0], weights.T) if inner == 1 else b.matmul(weights, block)
-            return total.reshape([1 if axis in axes else x.shape[axis] for axis in order]).transpose(inverse(order))
+    """The sum times `factor`, with the axes kept."""
+    if x.dtype.kind == "f" and b.on_cpu and (total := _summed_by_product(b, x, axes, factor)) is not None:
+        return total
     total = reduced(b, x, axes, "sum")
     return total if factor == 1 else b.apply(b.xp.multiply, total, factor, out=total)
+
+
+def _summed_by_product(b: Builder, x: Array, axes: Sequence[int], factor: float) -> Array | None:
+    """BLAS sums three times faster than numpy's own loop. None unless the axes are neighbours in memory."""
+    order = memory_order(x)
+    positions = [at for at, axis in enumerate(order) if axis in axes and x.shape[axis] > 1]
+    if not positions or positions[-1] - positions[0] != len(positions) - 1:
+        return None
+    sizes = [x.shape[axis] for axis in order]
+    outer = math.prod(sizes[: positions[0]])
+    inner = math.prod(sizes[positions[-1] + 1 :])
+    block = reshaped(x.transpose(order), (outer, -1, inner))
+    if block is None:
+        return None
+    weights = b.constant(np.full((1, block.shape[1]), factor, x.dtype))
+    total = b.matmul(block[:, :, 0], weights.T) if inner == 1 else b.matmul(weights, block)
+    return total.reshape([1 if axis in axes else x.shape[axis] for axis in order]).transpose(inverse(order))
 
 
 def averaged(b: Builder, x: Array, axes: Sequence[int]) -> Array:
@@ -46,16 +55,20 @@ def reduced(b: Builder, x: Array, axes: Sequence[int], method: str) -> Array:
             best = b.apply(np.maximum, best, other, out=out)
         return out
     if b.gpu and x.size > _GPU_BLOCK_ELEMENTS * out.size and out.size < _FEW_RESULTS:
-        # CuPy gives each result one block of threads at most, so a long reduction goes in two rounds.
-        axis = max(axes, key=lambda axis: x.shape[axis])
-        parts = max(n for n in range(1, _FEW_RESULTS + 1) if x.shape[axis] % n == 0)
-        split = x.reshape(*x.shape[:axis], parts, -1, *x.shape[axis + 1 :])
-        inner = tuple(at + (at >= axis) for at in axes)
-        rest = b.empty([1 if at in inner else size for at, size in enumerate(split.shape)], x.dtype)
-        b.emit(getattr(split, method), axis=inner, out=rest, keepdims=True)
-        x = rest.squeeze(axis + 1)
+        x = _partly_reduced(b, x, axes, method)
     b.emit(getattr(x, method), axis=tuple(axes), out=out, keepdims=True)
     return out
+
+
+def _partly_reduced(b: Builder, x: Array, axes: Sequence[int], method: str) -> Array:
+    """The first of two rounds. CuPy gives each result one block of threads at most, too few for a long reduction."""
+    axis = max(axes, key=lambda axis: x.shape[axis])
+    parts = max(n for n in range(1, _FEW_RESULTS + 1) if x.shape[axis] % n == 0)
+    split = x.reshape(*x.shape[:axis], parts, -1, *x.shape[axis + 1 :])
+    inner = tuple(at + (at >= axis) for at in axes)
+    rest = b.empty([1 if at in inner else size for at, size in enumerate(split.shape)], x.dtype)
+    b.emit(getattr(split, method), axis=inner, out=rest, keepdims=True)
+    return rest.squeeze(axis + 1)
 
 
 def _axes(node: Node) -> list[int]:
@@ -82,7 +95,8 @@ def reduce_mean(b: Builder, node: Node) -> Array:
 
 @kernel("ReduceSumSquare", "ReduceL2", parameters=(1,))
 def reduce_squares(b: Builder, node: Node) -> Array:
-    x, axes = node.inputs[0], _axes(node)
+    x = node.inputs[0]
+    axes = _axes(node)
     if node.dtype.kind != "f":
         raise Declined
     total = summed(b, b.apply(b.xp.multiply, x, x), axes)
@@ -96,7 +110,8 @@ def reduce_by_method(b: Builder, node: Node) -> Array:
 
 @kernel("ArgMax", "ArgMin")
 def arg_extreme(b: Builder, node: Node) -> Array:
-    x, axis = node.inputs[0], node.axis()
+    x = node.inputs[0]
+    axis = node.axis()
     if node.attribute("select_last_index"):
         raise Declined
     out = b.empty(x.shape[:axis] + x.shape[axis + 1 :], np.int64)

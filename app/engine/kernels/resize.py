@@ -20,28 +20,50 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 @kernel("Resize", "Upsample", parameters=(1, 2, 3))
 def resize(b: Builder, node: Node) -> Array:
     x: Array = node.inputs[0]
-    mode, old = node.attribute("mode"), node.operation.opset < 11
-    transform = "asymmetric" if old else node.attribute("coordinate_transformation_mode")
-    stretches = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if mode == "cubic" or transform == "tf_crop_and_resize" or node.attribute("antialias") or not stretches:
+    transform = "asymmetric" if _is_legacy(node) else node.attribute("coordinate_transformation_mode")
+    if not _is_covered(node, transform):
         raise Declined
-    if mode != "nearest" and x.dtype.kind != "f":
-        raise Declined
-    scales = [after / before for before, after in zip(x.shape, node.shape, strict=True)]
-    stated = node.parameter("scales", 1 if old else 2)
-    for axis, scale in zip(node.attribute("axes") or range(x.ndim), stated or (), strict=False):
-        scales[axis] = scale
+    scales = _scales(node)
     # The innermost axis is the slowest to pick from, so it goes while the array is still small.
     for axis in reversed(memory_order(x)):
-        size, count = x.shape[axis], node.shape[axis]
+        size = x.shape[axis]
+        count = node.shape[axis]
         at = _coordinates(transform, size, count, scales[axis])
-        if mode == "nearest":
-            rule = ("floor" if scales[axis] >= 1 else "ceil") if old else node.attribute("nearest_mode")
-            at = _NEAREST[rule](at)
+        if node.attribute("mode") == "nearest":
+            at = _NEAREST[_nearest_mode(node, scales[axis])](at)
         at = np.clip(at, 0, size - 1)
         if count != size or (at != np.arange(size)).any():
             x = _sampled(b, x, axis, at)
     return x
+
+
+def _is_legacy(node: Node) -> bool:
+    """Before opset 11 the scales were the second input, and no attribute chose a transform or a rounding."""
+    return node.operation.opset < 11
+
+
+def _is_covered(node: Node, transform: str) -> bool:
+    mode = node.attribute("mode")
+    stretches = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if mode == "cubic" or transform == "tf_crop_and_resize" or node.attribute("antialias") or not stretches:
+        return False
+    return mode == "nearest" or node.inputs[0].dtype.kind == "f"
+
+
+def _scales(node: Node) -> list[float]:
+    """For each axis: as the operation states it, or else the ratio of the sizes."""
+    x = node.inputs[0]
+    scales = [after / before for before, after in zip(x.shape, node.shape, strict=True)]
+    stated = node.parameter("scales", 1 if _is_legacy(node) else 2) or ()
+    for axis, scale in zip(node.attribute("axes") or range(x.ndim), stated, strict=False):
+        scales[axis] = scale
+    return scales
+
+
+def _nearest_mode(node: Node, scale: float) -> str:
+    if _is_legacy(node):
+        return "floor" if scale >= 1 else "ceil"
+    return node.attribute("nearest_mode")
 
 
 def _coordinates(transform: str, size: int, count: int, scale: float) -> Array:

@@ -15,7 +15,7 @@ from app.graph.window import Window
 # same, and points near 1 lose fewer digits than the customary 2.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _BLOCK_BYTES = 512 * 1024
-# Every block reads all the weights again, which fewer tiles would not repay.
+# Every block reads all the weights again, so a block with fewer tiles spends most of its time on that.
 _MIN_BLOCK_TILES = 64
 
 
@@ -26,15 +26,19 @@ def _transforms(tile: int) -> tuple[Array, Array, Array]:
     def evaluation(terms: int) -> Array:
         return np.vstack([np.vander(_POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
 
-    inputs, filters, outputs = np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T
+    inputs = np.linalg.inv(evaluation(tile + 2)).T
+    filters = evaluation(3)
+    outputs = evaluation(tile).T
     inputs = np.round(inputs, 12)  # Its zeros must be exact.
     return np.kron(inputs, inputs), np.kron(filters, filters), np.kron(outputs, outputs)
 
 
 def winograd(b: Builder, x: Array, filters: Array, window: Window, tile: int, out: Array) -> None:
     """`x` and `out` are channels last, and `filters` is a constant [3, 3, channels, filters]."""
-    side, (channels, count) = tile + 2, filters.shape[2:]
-    taps, widest = side * side, max(channels, count)
+    side = tile + 2
+    channels, count = filters.shape[2:]
+    taps = side * side
+    most_channels = max(channels, count)
     from_input, from_filters, to_output = (b.constant(matrix, x.dtype) for matrix in _transforms(tile))
     weights = b.matmul(from_filters, b.reshape(filters, (9, -1))).reshape(taps, channels, count)
 
@@ -46,10 +50,10 @@ def winograd(b: Builder, x: Array, filters: Array, window: Window, tile: int, ou
     shape = (len(x), side, side, rows, columns, channels)
     tiles = b.strided(x, shape, (image, down, across, down * tile, across * tile, inner))
 
-    block_tiles = max(_BLOCK_BYTES // (taps * widest * x.itemsize), _MIN_BLOCK_TILES)
+    block_tiles = max(_BLOCK_BYTES // (taps * most_channels * x.itemsize), _MIN_BLOCK_TILES)
     step = math.ceil(rows / math.ceil(rows * columns / block_tiles))
     # Each stage reads one of these and writes the other.
-    first, second = b.empty((2, taps * step * columns * widest), x.dtype)
+    first, second = b.empty((2, taps * step * columns * most_channels), x.dtype)
     for index, top in itertools.product(range(len(x)), range(0, rows, step)):
         block = tiles[index, :, :, top : top + step]
         gathered = b.copy(_front(first, *block.shape), block)
