@@ -1,4 +1,4 @@
-"""Spells an operation out as plain ONNX operations on real values: no layout, activation or composite remains."""
+"""Rewrites one operation as plain ONNX operations on real values, with no layout, activation or composite left."""
 
 from collections.abc import Sequence
 
@@ -29,11 +29,12 @@ def is_spatial(operation: Operation) -> bool:
 
 
 def is_conversion(operation: Operation) -> bool:
-    """Quantizing or dequantizing with the scale on the operand: on real values, that changes nothing."""
+    """A QuantizeLinear or DequantizeLinear whose scale is on the operand. On real values it is the identity."""
     return operation.op in _CONVERSIONS and len(operation.inputs) == 1
 
 
 def is_plain(operation: Operation) -> bool:
+    """True if there is nothing to expand."""
     simple = operation.layout is Layout.NCHW and operation.activation is None
     return simple and composite_of(operation) is None and not is_conversion(operation)
 
@@ -45,37 +46,41 @@ def as_seen_by(operation: Operation, operand: Operand) -> Operand:
     return Operand(operand.name, np.dtype("float32"), operand.shape, constant=operand.constant)
 
 
-def expand(s: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
+def inputs_seen_by(operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand | None]:
+    return [operand and as_seen_by(operation, operand) for operand in inputs]
+
+
+def expand(builder: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
     """Adds the plain operations, with the operation's origins, and returns one operand per output.
 
     Raises ValueError or NeedsRuntime.
     """
-    earlier = s.origins
-    s.origins = operation.origins
+    earlier = builder.origins
+    builder.origins = operation.origins
     try:
-        return _expand(s, operation, inputs)
+        return _expand(builder, operation, inputs)
     finally:
-        s.origins = earlier
+        builder.origins = earlier
 
 
-def _expand(s: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
+def _expand(builder: OpBuilder, operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
     inputs = list(inputs)
     channels_last = operation.layout is Layout.NHWC
     if channels_last:
         if not is_spatial(operation) or not inputs or inputs[0] is None:
             raise ValueError("the layout applies only to convolutions, poolings, normalizations and their like")
-        last = s.rank(inputs[0]) - 1
-        inputs[0] = s.transpose(inputs[0], 0, last, *range(1, last))
+        inputs[0] = builder.channels_first(inputs[0])
     if composite := composite_of(operation):
-        outputs = composite.expand(s, inputs, operation.attributes)
+        outputs = composite.expand(builder, inputs, operation.attributes)
         if any(operation.outputs[len(outputs) :]):
             raise ValueError(f"it has {len(outputs)} outputs, not {len(operation.outputs)}")
     elif is_conversion(operation) and inputs[0] and len(operation.outputs) == 1:
-        outputs = [s.cast(inputs[0], "float32")]
+        outputs = [builder.cast(inputs[0], "float32")]
     else:
-        outputs = s.add(operation.op, inputs, operation.outputs, dict(operation.attributes), operation.opset)
+        outputs = builder.add(operation.op, inputs, operation.outputs, dict(operation.attributes), operation.opset)
     if operation.activation:
-        outputs[0] = activate(s, outputs[0], operation.activation)
+        outputs[0] = activate(builder, outputs[0], operation.activation)
     if channels_last:
-        outputs[0] = s.transpose(outputs[0], 0, *range(2, s.rank(outputs[0])), 1)
-    return (outputs + [Operand("")] * len(operation.outputs))[: len(operation.outputs)]
+        outputs[0] = builder.channels_last(outputs[0])
+    count = len(operation.outputs)
+    return outputs[:count] + [Operand("")] * (count - len(outputs))

@@ -1,6 +1,6 @@
 """Constant folding. Only shape arithmetic is computed here; larger constants are marked for a worker to compute."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from app.base.cache import Cache
 from app.graph import operators
-from app.graph.expand import as_seen_by, expand, is_known, is_plain
-from app.graph.infer import frozen
+from app.graph.expand import expand, inputs_seen_by, is_known, is_plain
+from app.graph.infer import Inputs, frozen
 from app.graph.ir import Operand, Operation
 from app.graph.op_builder import NeedsRuntime, OpBuilder
 
@@ -23,55 +23,76 @@ _SHAPE_ARITHMETIC = operators.COMPARISONS | {
 _folded: Cache[Hashable, list[Any]] = Cache(4096)
 
 
-def fold(operation: Operation, inputs: Sequence[Operand | None], outputs: list[Operand]) -> list[Operand]:
+def fold(operation: Operation, inputs: Inputs, outputs: list[Operand]) -> list[Operand]:
     """The outputs, with `data` where they were computed and `constant` where a worker can compute them once."""
     given = [operand for operand in inputs if operand]
-    if operation.definition and (values := _through_composite(operation, inputs, outputs)):
-        return values
-    if (
-        operation.op in ("Shape", "Size")
-        and is_plain(operation)
-        and (value := _of_shape(operation, given[0])) is not None
-    ):
-        return [Operand.of(outputs[0].name, np.array(value, np.int64))]
+    if operation.definition and (folded := _fold_composite(operation, inputs, outputs)):
+        return folded
+    if (sizes := _known_sizes(operation, given)) is not None:
+        return [Operand.of(outputs[0].name, np.array(sizes, np.int64))]
+    if not _gives_constants(operation, given, outputs):
+        return outputs
+    if not _is_shape_arithmetic(operation, given, outputs):
+        return [replace(operand, constant=True) for operand in outputs]
+    return [
+        replace(operand, data=np.asarray(value, operand.dtype).reshape(operand.sizes), constant=True)
+        for operand, value in zip(outputs, _evaluate(operation, inputs), strict=True)
+    ]
+
+
+def _gives_constants(operation: Operation, given: list[Operand], outputs: list[Operand]) -> bool:
     if not all(x.constant for x in given) or not all(x.is_static for x in outputs):
-        return outputs
-    if not is_known(operation) or operation.op in operators.RANDOM | operators.CONTROL_FLOW:
-        return outputs
-    small = all(x.elements <= MAX_FOLDED_ELEMENTS and x.quantization is None for x in given + outputs)
-    if small and operation.op in _SHAPE_ARITHMETIC and is_plain(operation) and all(x.data is not None for x in given):
-        return [
-            replace(operand, data=np.asarray(value, operand.dtype).reshape(operand.sizes), constant=True)
-            for operand, value in zip(outputs, _evaluate(operation, inputs), strict=True)
-        ]
-    return [replace(operand, constant=True) for operand in outputs]
+        return False
+    return is_known(operation) and operation.op not in operators.RANDOM | operators.CONTROL_FLOW
 
 
-def _through_composite(
-    operation: Operation, inputs: Sequence[Operand | None], outputs: list[Operand]
-) -> list[Operand] | None:
-    """TFLite's shape arithmetic is made of composites, such as PACK and STRIDED_SLICE."""
-    if not all(x.is_static and x.elements <= MAX_FOLDED_ELEMENTS and x.quantization is None for x in outputs):
+def _is_shape_arithmetic(operation: Operation, given: list[Operand], outputs: list[Operand]) -> bool:
+    if operation.op not in _SHAPE_ARITHMETIC or not is_plain(operation):
+        return False
+    return all(map(_is_small_and_unquantized, given + outputs)) and all(x.data is not None for x in given)
+
+
+def _is_small_and_unquantized(operand: Operand) -> bool:
+    return operand.elements <= MAX_FOLDED_ELEMENTS and operand.quantization is None
+
+
+def _fold_composite(operation: Operation, inputs: Inputs, outputs: list[Operand]) -> list[Operand] | None:
+    """Folds the expansion step by step. TFLite's shape arithmetic is made of composites, such as PACK."""
+    if not _composite_may_fold(operation, inputs, outputs):
         return None
-    reads_shape_only = operation.op in ("Shape", "Size", "ConstantOfShape")
-    if not reads_shape_only and not all(x is None or (x.data is not None and x.quantization is None) for x in inputs):
-        return None
-    sketch = OpBuilder(operation.name)
+    builder = OpBuilder(operation.name)
     try:
-        results = expand(sketch, operation, [x and as_seen_by(operation, x) for x in inputs])
+        results = expand(builder, operation, inputs_seen_by(operation, inputs))
     except NeedsRuntime:
         return None
-    known = {x.name: x for x in inputs if x} | sketch.operands
-    for inner in sketch.operations:
-        folded = fold(inner, [known.get(name) for name in inner.inputs], [known[name] for name in inner.writes])
-        known |= {x.name: x for x in folded}
+    known = _fold_expansion(builder, inputs)
     values = [known[x.name].data for name, x in zip(operation.outputs, results, strict=True) if name]
     if any(value is None for value in values):
         return None
     return [replace(x, data=value, constant=True) for x, value in zip(outputs, values, strict=True)]
 
 
-def _of_shape(operation: Operation, operand: Operand) -> Any:
+def _composite_may_fold(operation: Operation, inputs: Inputs, outputs: list[Operand]) -> bool:
+    if not all(x.is_static and _is_small_and_unquantized(x) for x in outputs):
+        return False
+    reads_shape_only = operation.op in ("Shape", "Size", "ConstantOfShape")
+    return reads_shape_only or all(x.data is not None and x.quantization is None for x in inputs if x)
+
+
+def _fold_expansion(builder: OpBuilder, inputs: Inputs) -> dict[str, Operand]:
+    """Every operand of an expansion, with `data` where it could be computed."""
+    known = {x.name: x for x in inputs if x} | builder.operands
+    for step in builder.operations:
+        folded = fold(step, [known.get(name) for name in step.inputs], [known[name] for name in step.writes])
+        known |= {x.name: x for x in folded}
+    return known
+
+
+def _known_sizes(operation: Operation, given: list[Operand]) -> Any:
+    """The result of a Shape or a Size, if the sizes that it reads are known. Otherwise None."""
+    if operation.op not in ("Shape", "Size") or not is_plain(operation):
+        return None
+    operand = given[0]
     if operand.shape is None:
         return None
     if operation.op == "Size":
@@ -80,7 +101,7 @@ def _of_shape(operation: Operation, operand: Operand) -> Any:
     return None if None in sizes else sizes
 
 
-def _evaluate(operation: Operation, inputs: Sequence[Operand | None]) -> list[Any]:
+def _evaluate(operation: Operation, inputs: Inputs) -> list[Any]:
     values = [operand.data if operand else None for operand in inputs]
 
     def compute() -> list[Any]:

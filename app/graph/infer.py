@@ -1,6 +1,5 @@
 """The types and shapes of one ONNX operation's outputs."""
 
-import math
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -12,29 +11,21 @@ from onnx import helper, numpy_helper
 
 from app.base.cache import Cache
 from app.graph import operators
-from app.graph.ir import Operand, Operation, describe_shape
+from app.graph.ir import Operand, Operation, Shape, describe_shape
 from app.graph.operators import attribute
 
 Inputs = Sequence[Operand | None]
 
 # Shapes, axes and pads are short. Longer constants never decide a shape.
 _PARAMETER_ELEMENTS = 256
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _ONNX_PREFIX = re.compile(r"\[\w+\] *|\(op_type:.*?\): *|\s*==> Context:.*", re.DOTALL)
-_known: Cache[Hashable, list[Operand]] = Cache(8192)
+_inferred: Cache[Hashable, list[Operand]] = Cache(8192)
 
 
 def infer(operation: Operation, inputs: Inputs) -> list[Operand]:
-    """One operand per output. Raises ValueError with the end of a sentence about the operation."""
-    if operation.op in operators.COMPARISONS:
-        # NNAPI orders booleans too, which ONNX's schemas do not allow.
-        inputs = [Operand(x.name, np.dtype("uint8"), x.shape) if x and x.dtype == np.bool_ else x for x in inputs]
-    elif operation.op == "Range":
-        # Exporters write its bounds as lists of one element, and every runtime accepts that.
-        inputs = [_as_scalar(x) if x and x.shape == (1,) else x for x in inputs]
-    elif operation.op == "Pad" and len(inputs) > 3 and (axes := inputs[3]) and axes.dtype == np.int32:
-        # The schema allows these axes, but its inference reads only int64.
-        data = None if axes.data is None else axes.data.astype(np.int64)
-        inputs = [*inputs[:3], replace(axes, dtype=np.dtype("int64"), data=data), *inputs[4:]]
+    """One operand per output. A ValueError's message is a clause that follows the operation's description."""
+    inputs = _as_onnx_accepts(operation.op, inputs)
     key = (
         operation.op,
         operation.opset,
@@ -42,7 +33,7 @@ def infer(operation: Operation, inputs: Inputs) -> list[Operand]:
         tuple(x and (x.dtype, x.shape, x.container, _is_parameter(x) and frozen(x.data)) for x in inputs),
         tuple(map(bool, operation.outputs)),
     )
-    found = _known.obtain(key, lambda: _infer(operation, inputs))
+    found = _inferred.obtain(key, lambda: _infer(operation, inputs))
     return [
         Operand(name, operand.dtype, operand.shape, container=operand.container)
         for name, operand in zip(operation.outputs, found, strict=True)
@@ -60,7 +51,28 @@ def frozen(value: Any) -> Hashable:
     return (type(value), value) if isinstance(value, Hashable) else repr(value)
 
 
+def _as_onnx_accepts(op: str, inputs: Inputs) -> Inputs:
+    """Restates inputs that are valid in practice, but that ONNX's inference refuses."""
+    if op in operators.COMPARISONS:
+        # NNAPI orders booleans too.
+        return [x and _boolean_as_byte(x) for x in inputs]
+    if op == "Range":
+        # Exporters write its bounds as lists of one element, and every runtime accepts that.
+        return [x and _as_scalar(x) for x in inputs]
+    if op == "Pad" and len(inputs) > 3 and (axes := inputs[3]) and axes.dtype == np.int32:
+        # The schema allows these axes, but its inference reads only int64.
+        data = None if axes.data is None else axes.data.astype(np.int64)
+        return [*inputs[:3], replace(axes, dtype=np.dtype("int64"), data=data), *inputs[4:]]
+    return inputs
+
+
+def _boolean_as_byte(operand: Operand) -> Operand:
+    return Operand(operand.name, np.dtype("uint8"), operand.shape) if operand.dtype == np.bool_ else operand
+
+
 def _as_scalar(operand: Operand) -> Operand:
+    if operand.shape != (1,):
+        return operand
     return replace(operand, shape=(), data=None if operand.data is None else operand.data.reshape(()))
 
 
@@ -77,50 +89,82 @@ def _infer(operation: Operation, inputs: Inputs) -> list[Operand]:
     given = {f"i{index}": operand for index, operand in enumerate(inputs) if operand}
     if any(operand.dtype is None and operand.container is None for operand in given.values()):
         return [Operand(name) for name in operation.outputs]
-    _check_parameters(operation, inputs)
-    types = {"": onnx.TypeProto()} | {name: operators.type_proto(operand) for name, operand in given.items()}
-    data = {name: numpy_helper.from_array(np.asarray(x.data)) for name, x in given.items() if _is_parameter(x)}
-    opsets = [helper.make_opsetid(schema.domain, operation.opset)]
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
-    except Exception as error:  # The C++ side raises several unrelated classes.
-        raise ValueError(_ONNX_PREFIX.sub("", str(error)).strip()) from None
+    _check_positive_attributes(operation)
+    if operation.op in _CONVOLUTIONS:
+        _check_weights(operation, inputs)
+    inferred = _onnx_inference(schema, node, given, operation.opset)
     outputs = [operators.operand_of(name, inferred.get(name, onnx.TypeProto())) for name in node.output]
-    first = inputs[0] if inputs else None
-    if first and not schema.has_type_and_shape_inference_function and outputs[0].dtype is None:
-        outputs[0] = replace(outputs[0], dtype=first.dtype)
-    if first and operation.op == "Dropout" and operation.opset < 10:
-        # Its mask, like the input in those opsets, is left without a type.
-        outputs[1:] = [Operand(mask.name, first.dtype, first.shape) for mask in outputs[1:]]
+    if inputs and inputs[0]:
+        _fill_missing_types(operation, schema, inputs[0], outputs)
     _check_result(operation, inputs, outputs[0], inferred.get("o0"))
     return outputs
 
 
-def _check_parameters(operation: Operation, inputs: Inputs) -> None:
-    """Mistakes that ONNX's inference lets through, or divides by."""
+def _onnx_inference(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, given: dict[str, Operand], opset: int
+) -> dict[str, onnx.TypeProto]:
+    types = {"": onnx.TypeProto()} | {name: operators.type_proto(operand) for name, operand in given.items()}
+    data = {name: numpy_helper.from_array(np.asarray(x.data)) for name, x in given.items() if _is_parameter(x)}
+    opsets = [helper.make_opsetid(schema.domain, opset)]
+    try:
+        return onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
+    except Exception as error:  # The C++ side raises several unrelated classes.
+        raise ValueError(_ONNX_PREFIX.sub("", str(error)).strip()) from None
+
+
+def _fill_missing_types(
+    operation: Operation, schema: onnx.defs.OpSchema, first: Operand, outputs: list[Operand]
+) -> None:
+    """Where ONNX leaves an output without a type, it has that of the first input."""
+    if not schema.has_type_and_shape_inference_function and outputs[0].dtype is None:
+        outputs[0] = replace(outputs[0], dtype=first.dtype)
+    if operation.op == "Dropout" and operation.opset < 10:
+        outputs[1:] = [Operand(mask.name, first.dtype, first.shape) for mask in outputs[1:]]
+
+
+def _check_positive_attributes(operation: Operation) -> None:
+    """ONNX's inference accepts a zero in these, or divides by it."""
     for name in ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs"):
         if np.any(np.asarray(operation.attributes.get(name, 1)) < 1):
             raise ValueError(f"'{name}' must be 1 or more")
-    shapes = [operand.shape if operand else None for operand in inputs]
-    if operation.op in ("Conv", "ConvTranspose") and len(shapes) > 1 and shapes[0] and shapes[1]:
-        x, w, group = shapes[0], shapes[1], attribute(operation, "group")
-        if len(x) != len(w) or len(x) < 3:
-            raise ValueError("the input and the weights must have the same rank, 3 or more")
-        needed = w[0] if operation.op == "ConvTranspose" else w[1] and w[1] * group
-        if x[1] is not None and needed is not None and x[1] != needed:
-            raise ValueError(f"the input has {x[1]} channels, but the weights expect {needed}")
-        if w[0] is not None and w[0] % group:
-            raise ValueError(f"{w[0]} filters cannot form {group} groups")
+
+
+def _check_weights(operation: Operation, inputs: Inputs) -> None:
+    """ONNX's inference does not compare a convolution's weights with its input."""
+    x = _shape_of_input(inputs, 0)
+    weights = _shape_of_input(inputs, 1)
+    if not x or not weights:
+        return
+    if len(x) != len(weights) or len(x) < 3:
+        raise ValueError("the input and the weights must have the same rank, 3 or more")
+    group = attribute(operation, "group")
+    channels = weights[0] if operation.op == "ConvTranspose" else weights[1] and weights[1] * group
+    if x[1] is not None and channels is not None and x[1] != channels:
+        raise ValueError(f"the input has {x[1]} channels, but the weights expect {channels}")
+    if weights[0] is not None and weights[0] % group:
+        raise ValueError(f"{weights[0]} filters cannot form {group} groups")
+
+
+def _shape_of_input(inputs: Inputs, index: int) -> Shape | None:
+    operand = inputs[index] if index < len(inputs) else None
+    return operand.shape if operand else None
 
 
 def _check_result(operation: Operation, inputs: Inputs, output: Operand, proto: onnx.TypeProto | None) -> None:
-    first = inputs[0] if inputs else None
     if proto is not None and any(dim.dim_value < 0 for dim in proto.tensor_type.shape.dim):
         raise ValueError("the output would have a negative size; the input is too small")
-    if operation.op == "Reshape" and first and first.is_static and output.is_static:
-        if math.prod(output.sizes) != first.elements:
-            raise ValueError(f"{first.elements} elements do not fill the shape {describe_shape(output.shape)}")
-    elif operation.op in ("Conv", "ConvTranspose") and len(inputs) > 2 and (bias := inputs[2]) and bias.is_static:
-        filters = output.shape[1] if output.shape else None
-        if filters is not None and bias.shape != (filters,):
-            raise ValueError(f"the bias must have the shape [{filters}]")
+    if operation.op == "Reshape" and inputs and inputs[0]:
+        _check_reshape(inputs[0], output)
+    elif operation.op in _CONVOLUTIONS and len(inputs) > 2 and inputs[2]:
+        _check_bias(inputs[2], output)
+
+
+def _check_reshape(x: Operand, output: Operand) -> None:
+    if x.is_static and output.is_static and output.elements != x.elements:
+        raise ValueError(f"{x.elements} elements do not fill the shape {describe_shape(output.shape)}")
+
+
+def _check_bias(bias: Operand, output: Operand) -> None:
+    filters = output.shape[1] if output.shape else None
+    if bias.is_static and filters is not None and bias.shape != (filters,):
+        raise ValueError(f"the bias must have the shape [{filters}]")

@@ -58,6 +58,7 @@ class Operand:
 
     @classmethod
     def of(cls, name: str, data: Array, quantization: Quantization | None = None) -> "Operand":
+        """A constant that holds `data`."""
         return cls(name, data.dtype, data.shape, quantization, data, constant=True)
 
     @property
@@ -140,11 +141,11 @@ class Operation:
     activation: Activation | None = None
     # The composite that gives this operation its meaning, where that is not `op` itself.
     definition: str = ""
-    # False for ONNX's own operations, which see the stored integers of a quantized operand and not its real values.
+    # True if it computes on the real values of quantized operands. ONNX's own operations see the stored integers.
     decodes: bool = True
     # Outer operands that the subgraphs in `attributes` read.
     captures: tuple[str, ...] = ()
-    # Where the operation stands in the user's JSON, for errors.
+    # The operation's JSON pointer in the user's graph, for errors.
     pointer: str = ""
     # The file's operations that this one came from, in the file's order. There are several after fusing.
     # Inside a subgraph or an inlined function, it is the top-level operation that holds or calls it.
@@ -169,7 +170,7 @@ class Operation:
 @dataclass(frozen=True, eq=False)
 class Graph:
     operands: Mapping[str, Operand]
-    # Each comes after the operations that it reads from.
+    # In topological order: each comes after the operations that it reads from.
     operations: tuple[Operation, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -195,7 +196,7 @@ class Graph:
 
     @cached_property
     def free_names(self) -> tuple[str, ...]:
-        """What a subgraph reads from the graphs around it."""
+        """The operands that a subgraph reads from the graphs around it."""
         own = {*self.inputs, *self.producers, *(n for n, operand in self.operands.items() if operand.data is not None)}
         return tuple(name for name in dict.fromkeys([*self.consumers, *self.outputs]) if name not in own)
 
@@ -207,16 +208,18 @@ class Graph:
                 yield from subgraph.walk()
 
     def renamed(self, names: Mapping[str, str]) -> "Graph":
-        def each(old: tuple[str, ...]) -> tuple[str, ...]:
+        """The graph with operands renamed, in subgraphs too. `names` maps old names to new ones."""
+
+        def new_names(old: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(names.get(name, name) for name in old)
 
-        def moved(operation: Operation) -> Operation:
+        def with_new_names(operation: Operation) -> Operation:
             inner = {key: subgraph.renamed(names) for key, subgraph in operation.subgraphs.items()}
             return replace(
                 operation,
-                inputs=each(operation.inputs),
-                outputs=each(operation.outputs),
-                captures=each(operation.captures),
+                inputs=new_names(operation.inputs),
+                outputs=new_names(operation.outputs),
+                captures=new_names(operation.captures),
                 attributes={**operation.attributes, **inner},
             )
 
@@ -224,14 +227,15 @@ class Graph:
         return replace(
             self,
             operands={operand.name: operand for operand in operands},
-            operations=tuple(map(moved, self.operations)),
-            inputs=each(self.inputs),
-            outputs=each(self.outputs),
-            setup=tuple(map(moved, self.setup)),
+            operations=tuple(map(with_new_names, self.operations)),
+            inputs=new_names(self.inputs),
+            outputs=new_names(self.outputs),
+            setup=tuple(map(with_new_names, self.setup)),
         )
 
 
 def with_subgraphs(operation: Operation, subgraphs: Mapping[str, Graph]) -> Operation:
+    """The operation holding these subgraphs, with `captures` brought up to date."""
     captures = dict.fromkeys(name for subgraph in subgraphs.values() for name in subgraph.free_names)
     return replace(operation, attributes={**operation.attributes, **subgraphs}, captures=tuple(captures))
 

@@ -1,4 +1,4 @@
-"""Writes a few plain ONNX operations, inferring each as it is added."""
+"""Builds a short sequence of plain ONNX operations, inferring the outputs of each as it is added."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,31 +31,33 @@ class OpBuilder:
         return self.ops(op, 1, *inputs, **attributes)[0]
 
     def ops(self, op: str, count: int, *inputs: Any, **attributes: Any) -> list[Operand]:
+        """Adds an operation with `count` outputs. Attributes that are None are left out."""
         stated = {key: value for key, value in attributes.items() if value is not None}
         return self.add(op, inputs, [True] * count, stated, DEFAULT_OPSET)
 
     def add(
         self, op: str, inputs: Sequence[Any], wanted: Sequence[object], attributes: dict[str, Any], opset: int
     ) -> list[Operand]:
+        """Adds an operation in any opset. `wanted` has one entry per output, true if that output is used."""
         like = next((value for value in inputs if isinstance(value, Operand)), None)
         operands = [self._operand(value, like) for value in inputs]
         while operands and operands[-1] is None:
             operands.pop()
-        name = self._fresh()
+        name = self._new_name()
         outputs = tuple(f"{name}.{index}" if used else "" for index, used in enumerate(wanted))
         operation = Operation(name, op, _names(operands), outputs, attributes, opset, origins=self.origins)
         return self._record(operation, infer(operation, operands))
 
     def native(self, op: str, inputs: Sequence[Any], results: Sequence[Operand], **attributes: Any) -> list[Operand]:
         """Adds an operation that has a kernel but no ONNX schema. `results` give the outputs' dtypes and shapes."""
-        name = self._fresh()
+        name = self._new_name()
         operands = [self._operand(value, None) for value in inputs]
         outputs = [Operand(f"{name}.{index}", result.dtype, result.shape) for index, result in enumerate(results)]
         operation = Operation(name, op, _names(operands), _names(outputs), attributes, origins=self.origins)
         return self._record(operation, outputs)
 
     def constant(self, data: Array) -> Operand:
-        operand = Operand.of(self._fresh(), np.asarray(data))
+        operand = Operand.of(self._new_name(), np.asarray(data))
         self.operands[operand.name] = operand
         return operand
 
@@ -64,11 +66,24 @@ class OpBuilder:
             raise NeedsRuntime
         return x if x.dtype == dtype else self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def plus(self, x: Operand, addend: Operand | None) -> Operand:
+        """Adds an optional input, such as a bias."""
+        return x if addend is None else self.op("Add", x, addend)
+
     def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
         return self.op("Reshape", x, list(shape), allowzero=int(0 in shape))
 
     def transpose(self, x: Operand, *order: int) -> Operand:
         return self.op("Transpose", x, perm=order)
+
+    def channels_first(self, x: Operand) -> Operand:
+        """NHWC to NCHW, for any rank."""
+        last = self.rank(x) - 1
+        return self.transpose(x, 0, last, *range(1, last))
+
+    def channels_last(self, x: Operand) -> Operand:
+        """NCHW to NHWC, for any rank."""
+        return self.transpose(x, 0, *range(2, self.rank(x)), 1)
 
     @staticmethod
     def rank(x: Operand) -> int:
@@ -88,7 +103,7 @@ class OpBuilder:
             raise NeedsRuntime
         return x.data
 
-    def _fresh(self) -> str:
+    def _new_name(self) -> str:
         return f"{self._prefix}#{len(self.operands) + len(self.operations)}"
 
     def _record(self, operation: Operation, outputs: list[Operand]) -> list[Operand]:

@@ -142,8 +142,8 @@ def reference(operation: Operation, inputs: Sequence[Operand | None]) -> Callabl
     from onnx.reference import ReferenceEvaluator  # Slow to import, and many graphs never need it.
 
     if operation.op == "Hardmax" and operation.opset < 13:
-        return _on_rows(operation, inputs)
-    operation = _as_implemented(operation)
+        return _old_hardmax(operation, inputs)
+    operation = _for_reference_code(operation)
     schema = schema_of(operation.op, operation.opset)
     assert schema is not None
     node = node_proto(operation, schema)
@@ -163,21 +163,22 @@ def reference(operation: Operation, inputs: Sequence[Operand | None]) -> Callabl
     return call
 
 
-def _as_implemented(operation: Operation) -> Operation:
-    """The same operation in a form that the reference code has, and reads as it was meant."""
-    op, opset, attributes = operation.op, operation.opset, operation.attributes
+def _for_reference_code(operation: Operation) -> Operation:
+    """An equivalent operation that ONNX's reference code implements correctly."""
+    op = operation.op
+    opset = operation.opset
     if op == "Scatter":
         return replace(operation, op="ScatterElements", opset=11)
     if op == "RoiAlign" and opset < 16:
         # The reference code would apply the later default, which shifts by half a pixel.
-        stated = {**attributes, "coordinate_transformation_mode": "output_half_pixel"}
+        stated = {**operation.attributes, "coordinate_transformation_mode": "output_half_pixel"}
         return replace(operation, opset=16, attributes=stated)
     return replace(operation, opset=_implemented_opset(op, opset))
 
 
 @lru_cache(maxsize=4096)
 def _implemented_opset(op: str, opset: int) -> int:
-    """This opset, or if the reference code begins later, the first that only adds to the operator."""
+    """The first opset from this one on that the reference code implements, and that keeps every input and default."""
     from onnx.reference import ReferenceEvaluator
     from onnx.reference.op_run import RuntimeContextError
     from onnx.reference.ops import load_op
@@ -196,14 +197,15 @@ def _implemented_opset(op: str, opset: int) -> int:
         if not signature(opset) <= signature(later):
             break
         with suppress(RuntimeError):
-            with suppress(RuntimeContextError):  # A function of the input types, which only the evaluator knows.
+            with suppress(RuntimeContextError):  # It is implemented, but loads only once input types are given.
                 load_op("", op, later, evaluator_cls=ReferenceEvaluator)
             return later
     return opset
 
 
-def _on_rows(operation: Operation, inputs: Sequence[Operand | None]) -> Callable[..., list[Any]]:
-    """Before opset 13 the tensor was flattened into a matrix at the axis, which the reference code overlooks."""
-    axis, untyped = attribute(operation, "axis"), [x and replace(x, shape=None) for x in inputs]
+def _old_hardmax(operation: Operation, inputs: Sequence[Operand | None]) -> Callable[..., list[Any]]:
+    """Before opset 13, Hardmax flattens its input into a matrix at the axis. The reference code does not."""
+    axis = attribute(operation, "axis")
+    untyped = [x and replace(x, shape=None) for x in inputs]
     along_rows = reference(replace(operation, opset=13, attributes={"axis": -1}), untyped)
     return lambda x: [along_rows(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])))[0].reshape(x.shape)]

@@ -7,9 +7,9 @@ import numpy as np
 
 from app.errors import FaultCode, Invalid, InvalidGraph, TooLarge, pointer, suggestion
 from app.graph import control, operators
-from app.graph.expand import as_seen_by, expand, is_known, is_plain
+from app.graph.expand import as_seen_by, expand, inputs_seen_by, is_known, is_plain
 from app.graph.fold import fold
-from app.graph.infer import infer
+from app.graph.infer import Inputs, infer
 from app.graph.ir import Graph, Operand, Operation, Shape, describe_shape
 from app.graph.op_builder import NeedsRuntime, OpBuilder
 from app.graph.origins import carry_over
@@ -17,20 +17,20 @@ from app.graph.quantized import fuse_quantized
 from app.graph.structure import pruned
 from app.graph.tensors import MAX_RANK
 
-# Subgraphs are tried more than once, so deep nesting multiplies the work. This bounds it.
+# A subgraph may be resolved several times, so deep nesting multiplies the work. This limit bounds it.
 _MAX_VISITS = 2_000_000
 _MAX_ELEMENTS = 2**62
-_CHOOSE_THEIR_TYPE = ("DequantizeLinear", "Cast", "CastLike")
+_SET_THEIR_OUTPUT_TYPE = ("DequantizeLinear", "Cast", "CastLike")
 
 
 def resolve(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """The graph for inputs of these shapes. A resolved graph can be resolved again, for more shapes."""
-    bound = {name: _bound(graph, name, shape) for name, shape in (shapes or {}).items()}
-    # Subgraphs are left raw here: each is resolved as a graph of its own when it runs.
+    bound = {name: _input_with_shape(graph, name, shape) for name, shape in (shapes or {}).items()}
+    # Only the top level is fused here. Each subgraph is resolved again, as a graph of its own, when it runs.
     return carry_over(graph, fuse_quantized(_Resolver().graph(graph, bound, {})))
 
 
-def _bound(graph: Graph, name: str, shape: Sequence[int]) -> Operand:
+def _input_with_shape(graph: Graph, name: str, shape: Sequence[int]) -> Operand:
     if name not in graph.inputs:
         hint = suggestion(name, graph.inputs) or f" Its inputs are: {', '.join(graph.inputs) or 'none'}."
         raise Invalid.at(pointer("shapes", name), f"The graph has no input '{name}'.{hint}", FaultCode.UNKNOWN_KEY)
@@ -42,6 +42,7 @@ def _bound(graph: Graph, name: str, shape: Sequence[int]) -> Operand:
 
 
 def fits(a: Shape | None, b: Shape | None) -> bool:
+    """Whether two shapes agree wherever both are known."""
     if a is None or b is None:
         return True
     return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
@@ -52,42 +53,50 @@ class _Resolver:
         self._visits = 0
 
     def graph(self, graph: Graph, bound: Mapping[str, Operand], outer: Mapping[str, Operand]) -> Graph:
+        """`bound` replaces some of the graph's inputs. `outer` holds what a subgraph reads from around it."""
         given = {name: x for name, x in graph.operands.items() if x.data is not None or name in graph.inputs}
         operands = {**outer, **given, **bound}
         operations: list[Operation] = []
-        self._run(graph, operands, operations)
+        self._resolve_into(graph, operands, operations)
         return pruned(operands, operations, graph.inputs, graph.outputs)
 
-    def _run(self, graph: Graph, operands: dict[str, Operand], kept: list[Operation]) -> None:
+    def _resolve_into(self, graph: Graph, operands: dict[str, Operand], kept: list[Operation]) -> None:
+        """Adds each operation's outputs to `operands`, and each operation that does not fold away to `kept`."""
         for operation in graph.setup + graph.operations:
-            self._visits += 1
-            if self._visits > _MAX_VISITS:
-                raise TooLarge("The graph's subgraphs nest too deeply to be checked; flatten some of them.")
+            self._count_visit()
             inputs = [operands[name] if name else None for name in operation.inputs]
             try:
                 if (branch := control.chosen_branch(operation, inputs)) is not None:
                     operands |= {name: x for name, x in branch.operands.items() if x.data is not None}
-                    self._run(branch, operands, kept)
+                    self._resolve_into(branch, operands, kept)
                     continue
                 if operation.op in operators.CONTROL_FLOW:
                     operation, outputs = control.infer(operation, operands, self.graph)
                 else:
-                    outputs = _outputs(operation, inputs)
-                outputs = [_merged(operation, inputs, x, graph.operands.get(x.name)) for x in outputs if x.name]
-                outputs = fold(operation, inputs, outputs)
+                    outputs = _inferred_outputs(operation, inputs)
+                outputs = fold(operation, inputs, _reconciled(operation, inputs, outputs, graph.operands))
             except ValueError as error:
-                given = ", ".join(f"'{x.name}' {x.describe()}" for x in inputs[:8] if x) or "none"
-                detail = f"{operation.describe()}: {str(error).rstrip('.')}. Its inputs: {given}."
-                raise InvalidGraph.at(operation.pointer, detail, FaultCode.MISMATCH) from None
+                raise _mismatch(operation, inputs, error) from None
             operands |= {operand.name: operand for operand in outputs}
             if outputs[0].data is None:
                 kept.append(operation)
 
+    def _count_visit(self) -> None:
+        self._visits += 1
+        if self._visits > _MAX_VISITS:
+            raise TooLarge("The graph's subgraphs nest too deeply to be checked; flatten some of them.")
 
-def _outputs(operation: Operation, inputs: Sequence[Operand | None]) -> list[Operand]:
+
+def _mismatch(operation: Operation, inputs: Inputs, error: ValueError) -> Invalid:
+    given = ", ".join(f"'{x.name}' {x.describe()}" for x in inputs[:8] if x) or "none"
+    detail = f"{operation.describe()}: {str(error).rstrip('.')}. Its inputs: {given}."
+    return InvalidGraph.at(operation.pointer, detail, FaultCode.MISMATCH)
+
+
+def _inferred_outputs(operation: Operation, inputs: Inputs) -> list[Operand]:
     if not is_known(operation) or any(x and x.extension for x in inputs):
         return [Operand(name) for name in operation.outputs]
-    seen = [x and as_seen_by(operation, x) for x in inputs]
+    seen = inputs_seen_by(operation, inputs)
     if is_plain(operation):
         return infer(operation, seen)
     try:
@@ -97,27 +106,58 @@ def _outputs(operation: Operation, inputs: Sequence[Operand | None]) -> list[Ope
     return [Operand(name, x.dtype, x.shape) for name, x in zip(operation.outputs, results, strict=True)]
 
 
-def _merged(
-    operation: Operation, inputs: Sequence[Operand | None], found: Operand, declared: Operand | None
-) -> Operand:
-    """Holds what was inferred against what the graph declares, and keeps the more precise of each."""
-    if len(found.shape or ()) > MAX_RANK or found.elements > _MAX_ELEMENTS:
-        raise ValueError(f"'{found.name}' would have an impossible shape")
+def _reconciled(
+    operation: Operation, inputs: Inputs, inferred: Sequence[Operand], declarations: Mapping[str, Operand]
+) -> list[Operand]:
+    """The outputs that are in use, each checked against its declaration and completed from it."""
+    outputs = []
+    for found in inferred:
+        if not found.name:
+            continue
+        if len(found.shape or ()) > MAX_RANK or found.elements > _MAX_ELEMENTS:
+            raise ValueError(f"'{found.name}' would have an impossible shape")
+        declared = declarations.get(found.name)
+        if declared is None or (declared.dtype is None and declared.shape is None):
+            outputs.append(_undeclared_output(operation, inputs, found))
+        else:
+            _check_declaration(operation, found, declared)
+            outputs.append(_merged(found, declared))
+    return outputs
+
+
+def _undeclared_output(operation: Operation, inputs: Inputs, found: Operand) -> Operand:
+    """A real-valued result takes on the first input's quantization, if that has one scale for the whole tensor."""
+    if operation.op == "QuantizeLinear" and len(inputs) == 1:
+        raise ValueError(f"declare '{found.name}' with a quantized type, a scale and a zeroPoint")
     first = inputs[0] if inputs else None
-    if declared is None or (declared.dtype is None and declared.shape is None):
-        if operation.op == "QuantizeLinear" and len(inputs) == 1:
-            raise ValueError(f"declare '{found.name}' with a quantized type, a scale and a zeroPoint")
-        inherits = operation.decodes and operation.op not in _CHOOSE_THEIR_TYPE and found.dtype == np.float32
-        if first and first.quantization and first.quantization.axis is None and inherits:
-            return replace(first, name=found.name, shape=found.shape, data=None, constant=False)
+    if first is None or first.quantization is None or first.quantization.axis is not None:
         return found
+    if not operation.decodes or operation.op in _SET_THEIR_OUTPUT_TYPE or found.dtype != np.float32:
+        return found
+    return replace(first, name=found.name, shape=found.shape, data=None, constant=False)
+
+
+def _check_declaration(operation: Operation, found: Operand, declared: Operand) -> None:
     wanted = as_seen_by(operation, declared).dtype
-    if (wanted is not None and found.dtype is not None and wanted != found.dtype) or not fits(
-        declared.shape, found.shape
-    ):
+    dtypes_differ = wanted is not None and found.dtype is not None and wanted != found.dtype
+    if dtypes_differ or not fits(declared.shape, found.shape):
         raise ValueError(f"it gives {found.describe()}, but '{found.name}' is declared as {declared.describe()}")
-    shape = found.shape if declared.shape is None else declared.shape
-    if found.shape is not None and declared.shape is not None:
-        shape = tuple(a if a is not None else b for a, b in zip(found.shape, declared.shape, strict=True))
-    dtype = found.dtype if declared.dtype is None else declared.dtype
-    return replace(declared, dtype=dtype, shape=shape, constant=False, container=found.container or declared.container)
+
+
+def _merged(found: Operand, declared: Operand) -> Operand:
+    """The declared operand, with what it leaves open filled in from the inferred one."""
+    return replace(
+        declared,
+        dtype=found.dtype if declared.dtype is None else declared.dtype,
+        shape=_merged_shape(found.shape, declared.shape),
+        constant=False,
+        container=found.container or declared.container,
+    )
+
+
+def _merged_shape(a: Shape | None, b: Shape | None) -> Shape | None:
+    if a is None:
+        return b
+    if b is None:
+        return a
+    return tuple(y if x is None else x for x, y in zip(a, b, strict=True))

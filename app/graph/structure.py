@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from app.errors import Fault, FaultCode, InvalidGraph, TooLarge, pointer, suggestion
 from app.graph.ir import Graph, Operand, Operation
@@ -23,31 +24,50 @@ def assemble(
     outputs: Sequence[str],
     outer: Collection[str] = (),
 ) -> Graph:
-    """A graph from parts in any order. `outer` names what a subgraph may read from around it."""
+    """A checked graph from operations in any order. `outer` names what a subgraph may read from around it."""
     given = {*inputs, *(name for name, operand in operands.items() if operand.data is not None)}
-    faults: list[Fault] = []
+    producer, faults = _find_producers(operations, given)
+    faults += islice(_dangling_reads(operations, outputs, given | producer.keys(), outer), _MAX_FAULTS)
+    for operation in operations:
+        if len(faults) < _MAX_FAULTS:
+            faults += _operator_faults(operation)
+    if not outputs:
+        faults.append(Fault(pointer("outputs"), FaultCode.MISSING, "The graph has no outputs; name at least one."))
+    order = _topological_order(operations, producer)
+    if len(order) < len(operations):
+        faults.append(_cycle_fault(operations, producer, set(order)))
+    if faults:
+        raise InvalidGraph.of(faults[:_MAX_FAULTS])
+    return Graph(operands, tuple(operations[index] for index in order), tuple(inputs), tuple(outputs))
+
+
+def _find_producers(operations: Sequence[Operation], given: set[str]) -> tuple[dict[str, int], list[Fault]]:
+    """The index of the operation that writes each operand, and a fault for each operand with a second value."""
     producer: dict[str, int] = {}
+    faults = []
     for index, operation in enumerate(operations):
         for name in operation.writes:
             if name in producer or name in given:
                 detail = f"{operation.describe()} writes '{name}', which already has a value. Give it a new name."
                 faults.append(Fault(operation.pointer, FaultCode.DUPLICATE, detail))
             producer[name] = index
-    known = given | producer.keys()
-    readers = [(x.describe(), x.pointer, name) for x in operations for name in x.reads if name not in known]
-    readers += [("The graph's output", pointer("outputs", i), x) for i, x in enumerate(outputs) if x not in known]
-    for who, where, name in [reader for reader in readers if reader[2] not in outer][:_MAX_FAULTS]:
-        detail = f"{who} reads '{name}', which is no input, constant or output.{suggestion(name, known)}"
-        faults.append(Fault(where, FaultCode.DANGLING_OPERAND, detail))
-    faults += [fault for operation in operations if len(faults) < _MAX_FAULTS for fault in _operator_faults(operation)]
-    if not outputs:
-        faults.append(Fault(pointer("outputs"), FaultCode.MISSING, "The graph has no outputs; name at least one."))
-    order = _sorted(operations, producer)
-    if len(order) < len(operations):
-        faults.append(_cycle(operations, producer, set(order)))
-    if faults:
-        raise InvalidGraph.of(faults[:_MAX_FAULTS])
-    return Graph(operands, tuple(operations[index] for index in order), tuple(inputs), tuple(outputs))
+    return producer, faults
+
+
+def _dangling_reads(
+    operations: Sequence[Operation], outputs: Sequence[str], known: set[str], outer: Collection[str]
+) -> Iterable[Fault]:
+    def fault(reader: str, where: str, name: str) -> Fault:
+        detail = f"{reader} reads '{name}', which is no input, constant or output.{suggestion(name, known)}"
+        return Fault(where, FaultCode.DANGLING_OPERAND, detail)
+
+    for operation in operations:
+        for name in operation.reads:
+            if name not in known and name not in outer:
+                yield fault(operation.describe(), operation.pointer, name)
+    for index, name in enumerate(outputs):
+        if name not in known and name not in outer:
+            yield fault("The graph's output", pointer("outputs", index), name)
 
 
 def _operator_faults(operation: Operation) -> Iterable[Fault]:
@@ -58,8 +78,8 @@ def _operator_faults(operation: Operation) -> Iterable[Fault]:
         yield Fault(operation.pointer, FaultCode.UNKNOWN_OPERATOR, f"{operation.describe()}: unknown operator.{hint}")
 
 
-def _sorted(operations: Sequence[Operation], producer: Mapping[str, int]) -> list[int]:
-    """Keeps the given order wherever it is valid."""
+def _topological_order(operations: Sequence[Operation], producer: Mapping[str, int]) -> list[int]:
+    """Indices in the given order wherever that is valid. Operations in or after a cycle are left out."""
     waiting = [0] * len(operations)
     followers: list[list[int]] = [[] for _ in operations]
     for index, operation in enumerate(operations):
@@ -77,7 +97,8 @@ def _sorted(operations: Sequence[Operation], producer: Mapping[str, int]) -> lis
     return order
 
 
-def _cycle(operations: Sequence[Operation], producer: Mapping[str, int], placed: set[int]) -> Fault:
+def _cycle_fault(operations: Sequence[Operation], producer: Mapping[str, int], placed: set[int]) -> Fault:
+    """Walks back from an operation that could not be ordered, until the walk meets itself."""
     index = next(index for index in range(len(operations)) if index not in placed)
     seen: dict[int, int] = {}
     while index not in seen:
@@ -103,14 +124,18 @@ def needed_operations(operations: Sequence[Operation], outputs: Iterable[str]) -
 def pruned(
     operands: Mapping[str, Operand], operations: Sequence[Operation], inputs: Sequence[str], outputs: Sequence[str]
 ) -> Graph:
-    """The graph of what the outputs need, with operations on constants set apart. `operations` are in order."""
+    """A graph of only what the outputs need, with operations on constants in `setup`. `operations` are in order."""
     needed = dict.fromkeys([*inputs, *outputs])
     placed: list[Operation] = []
     setup: list[Operation] = []
     for operation in reversed(operations):
-        if any(name in needed for name in operation.writes):
-            needed |= dict.fromkeys(operation.reads + operation.writes)
-            (setup if operands[operation.writes[0]].constant else placed).append(operation)
+        if not any(name in needed for name in operation.writes):
+            continue
+        needed |= dict.fromkeys(operation.reads + operation.writes)
+        if operands[operation.writes[0]].constant:
+            setup.append(operation)
+        else:
+            placed.append(operation)
     kept = {name: operands[name] for name in needed}
     return Graph(kept, tuple(placed[::-1]), tuple(inputs), tuple(outputs), tuple(setup[::-1]))
 
@@ -133,6 +158,7 @@ def closed(subgraph: Graph) -> Graph:
 
 
 def handed_on(graph: Graph, operations: Sequence[Operation]) -> list[str]:
-    """What these operations write that the graph gives out, or that another operation reads."""
-    own, written = set(operations), (name for operation in operations for name in operation.writes)
+    """The results of these operations that are needed elsewhere: by other operations, or as graph outputs."""
+    own = set(operations)
+    written = (name for operation in operations for name in operation.writes)
     return [name for name in written if name in graph.outputs or not own.issuperset(graph.consumers.get(name, ()))]

@@ -61,23 +61,33 @@ def from_values(values: Any, dtype: np.dtype[Any]) -> Array:
     cells = np.array(values, object)
     if cells.ndim > MAX_RANK:
         raise ValueError(f"A tensor has at most {MAX_RANK} dimensions.")
-    flat = cells.ravel().tolist()
-    kinds = set(map(type, flat))
-    if list in kinds:
-        raise ValueError("The nested lists differ in length; a tensor must be rectangular.")
-    if str in kinds and is_float(dtype):
-        flat = [_NON_FINITE.get(cell.lower(), cell) if isinstance(cell, str) else cell for cell in flat]
-        kinds = set(map(type, flat))
-    if not kinds <= {int, float, bool}:
-        wrong = next(cell for cell in flat if not isinstance(cell, int | float))
-        raise ValueError(f"{str(wrong)[:40]!r} is not a {dtype.name} value.")
-    if dtype.kind in "iu" and float in kinds and not all(type(cell) is not float or cell.is_integer() for cell in flat):
-        raise ValueError(f"{dtype.name} holds whole numbers only. For a quantized operand, send the stored integers.")
+    flat = _numbers(cells.ravel().tolist(), dtype)
     try:
         with np.errstate(over="ignore"):
             return np.array(list(map(int, flat)) if dtype.kind in "iu" else flat, dtype).reshape(cells.shape)
     except (OverflowError, TypeError):
         raise ValueError(f"A value is outside the range of {dtype.name}.") from None
+
+
+def _numbers(cells: list[Any], dtype: np.dtype[Any]) -> list[Any]:
+    """The cells as numbers of the dtype's kind. For floats, "NaN" and "Infinity" are numbers too."""
+    kinds = set(map(type, cells))
+    if list in kinds:
+        raise ValueError("The nested lists differ in length; a tensor must be rectangular.")
+    if str in kinds and is_float(dtype):
+        cells = [_NON_FINITE.get(cell.lower(), cell) if isinstance(cell, str) else cell for cell in cells]
+        kinds = set(map(type, cells))
+    if not kinds <= {int, float, bool}:
+        wrong = next(cell for cell in cells if not isinstance(cell, int | float))
+        raise ValueError(f"{str(wrong)[:40]!r} is not a {dtype.name} value.")
+    if dtype.kind in "iu" and float in kinds:
+        _check_whole(cells, dtype)
+    return cells
+
+
+def _check_whole(numbers: list[Any], dtype: np.dtype[Any]) -> None:
+    if not all(type(number) is not float or number.is_integer() for number in numbers):
+        raise ValueError(f"{dtype.name} holds whole numbers only. For a quantized operand, send the stored integers.")
 
 
 def to_values(array: Array) -> list[Any]:

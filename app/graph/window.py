@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from app.graph.ir import Operation
 from app.graph.operators import attribute
 
-# With fewer channels the transforms cost more than they save; with fewer tiles, reading the larger weights does.
+# Below this, Winograd's transforms cost more than they save.
 _WINOGRAD_MIN_CHANNELS = 32
+# Below this, reading the larger, transformed weights costs more than it saves.
 _WINOGRAD_MIN_TILES = 36
 
 
@@ -29,7 +30,8 @@ class Window:
         rank = len(kernel)
         strides = tuple(attribute(operation, "strides") or (1,) * rank)
         dilations = tuple(attribute(operation, "dilations") or (1,) * rank)
-        stated, mode = attribute(operation, "pads") or (0,) * 2 * rank, attribute(operation, "auto_pad", "NOTSET")
+        stated = attribute(operation, "pads") or (0,) * 2 * rank
+        mode = attribute(operation, "auto_pad", "NOTSET")
         pads = tuple(zip(stated[:rank], stated[rank:], strict=True))
         if mode.startswith("SAME") or "output_shape" in operation.attributes:
             extra = attribute(operation, "output_padding") or (0,) * rank

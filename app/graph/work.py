@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from app.graph.expand import as_seen_by, composite_of, expand
+from app.graph.expand import as_seen_by, composite_of, expand, inputs_seen_by
 from app.graph.ir import Graph, Operand, Operation
 from app.graph.op_builder import NeedsRuntime, OpBuilder
 from app.graph.operators import attribute
@@ -55,19 +55,20 @@ def work_of(operation: Operation, graph: Graph) -> Work:
 def flops_of(operation: Operation, graph: Graph) -> int:
     inputs = [graph.operands[name] if name else None for name in operation.inputs]
     if composite_of(operation):
-        sketch = OpBuilder("")
+        builder = OpBuilder("")
         try:
-            expand(sketch, operation, [x and as_seen_by(operation, x) for x in inputs])
+            expand(builder, operation, inputs_seen_by(operation, inputs))
         except NeedsRuntime:
             return 0
         seen = {x.name: as_seen_by(operation, x) for x in inputs if x}
-        inner = Graph({**seen, **sketch.operands}, tuple(sketch.operations), (), ())
+        inner = Graph({**seen, **builder.operands}, tuple(builder.operations), (), ())
         return sum(flops_of(part, inner) for part in inner.operations)
     return _plain_flops(operation, [x for x in inputs if x], graph.operands[operation.writes[0]])
 
 
 def _plain_flops(operation: Operation, inputs: list[Operand], out: Operand) -> int:
-    op, first = operation.op, inputs[0] if inputs else out
+    op = operation.op
+    first = inputs[0] if inputs else out
     weights = inputs[3 if op.startswith("QLinear") else 1] if len(inputs) > 1 else out
     if op in ("Conv", "ConvInteger", "QLinearConv"):
         return 2 * out.elements * math.prod(weights.sizes[1:])
@@ -80,12 +81,19 @@ def _plain_flops(operation: Operation, inputs: list[Operand], out: Operand) -> i
     if op == "Attention" and len(weights.sizes) > 1:
         return 4 * first.elements * weights.sizes[-2]
     if op == "Einsum":
-        terms = operation.attributes["equation"].split("->")[0].replace(" ", "").split(",")
-        pairs = (zip(term[::-1], x.sizes[::-1], strict=False) for term, x in zip(terms, inputs, strict=False))
-        return 2 * math.prod({label: size for pair in pairs for label, size in pair}.values())
+        return _einsum_flops(operation.attributes["equation"], inputs)
     if op in _POOLS:
         return out.elements * math.prod(operation.attributes["kernel_shape"])
     return out.elements if op in _TABLE_LOOKUPS else max(out.elements, first.elements)
+
+
+def _einsum_flops(equation: str, inputs: list[Operand]) -> int:
+    """One multiply and one add for each combination of the labels' indices."""
+    terms = equation.split("->")[0].replace(" ", "").split(",")
+    label_sizes: dict[str, int] = {}
+    for term, operand in zip(terms, inputs, strict=False):
+        label_sizes.update(zip(reversed(term), reversed(operand.sizes), strict=False))
+    return 2 * math.prod(label_sizes.values())
 
 
 def constant_bytes(graph: Graph) -> int:

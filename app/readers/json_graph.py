@@ -11,7 +11,7 @@ from app.errors import Fault, FaultCode, Invalid, InvalidGraph, pointer
 from app.graph import operators, tensors
 from app.graph.composites import COMPOSITES
 from app.graph.document import GraphDocument, OperandDocument, OperationDocument
-from app.graph.ir import Graph, Operand, Operation, Origin, Quantization, unused_name, with_subgraphs
+from app.graph.ir import Graph, Operand, Operation, Origin, Quantization, Shape, unused_name, with_subgraphs
 from app.graph.names import canonical_operator
 from app.graph.origins import origins_of
 from app.graph.resolve import fits
@@ -175,7 +175,8 @@ def _operand(name: str, stated: OperandDocument) -> Operand:
         if shape:
             raise ValueError(f"{kind.name} is a scalar type. Drop the shape, or use a TENSOR_ type.")
         shape = ()
-    dtype, data = np.dtype(kind.storage), None
+    dtype = np.dtype(kind.storage)
+    data = None
     content = stated.model_dump(include={"data", "base64"}, exclude_none=True)
     if content:
         fixed = {"shape": shape} if shape is not None and None not in shape else {}
@@ -187,31 +188,40 @@ def _operand(name: str, stated: OperandDocument) -> Operand:
     return operand if operand.type is kind else replace(operand, declared_type=kind)
 
 
-def _quantization(kind: OperandType, stated: OperandDocument, shape: Any) -> Quantization | None:
-    """NNAPI's rules for scale and zero point."""
-    zero_point = stated.zero_point or 0
-    per_channel = kind is OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL
-    if per_channel or (kind is OperandType.TENSOR_INT32 and stated.scales):
-        axis, scales = stated.channel_dim, stated.scales
-        if axis is None or not scales or stated.scale or zero_point:
-            raise ValueError("A per-channel operand has 'scales' and 'channelDim', and no 'scale' or 'zeroPoint'.")
-        if axis >= len(shape or ()) or shape[axis] != len(scales):
-            raise ValueError(f"Dimension {axis} of its shape must exist and equal the number of scales, {len(scales)}.")
-        return Quantization(tuple(map(_positive, scales)), (0,) * len(scales), axis)
+def _quantization(kind: OperandType, stated: OperandDocument, shape: Shape | None) -> Quantization | None:
+    """Follows NNAPI's rules for scale and zero point. An int32 tensor may have scales too, as a bias does."""
+    may_be_bias = kind is OperandType.TENSOR_INT32
+    if kind is OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL or (may_be_bias and stated.scales):
+        return _per_channel(stated, shape or ())
     if stated.scales is not None or stated.channel_dim is not None:
         raise ValueError(f"{kind.name} takes no 'scales' or 'channelDim'.")
-    if not kind.is_quantized and not (kind is OperandType.TENSOR_INT32 and stated.scale):
-        if (stated.scale or zero_point) and "OEM" not in kind.name:
-            raise ValueError(f"{kind.name} takes no 'scale' or 'zeroPoint'. Use a TENSOR_QUANT type.")
-        return None
+    if kind.is_quantized or (may_be_bias and stated.scale):
+        return _per_tensor(kind, stated)
+    if (stated.scale or stated.zero_point) and "OEM" not in kind.name:
+        raise ValueError(f"{kind.name} takes no 'scale' or 'zeroPoint'. Use a TENSOR_QUANT type.")
+    return None
+
+
+def _per_channel(stated: OperandDocument, shape: Shape) -> Quantization:
+    axis = stated.channel_dim
+    scales = stated.scales
+    if axis is None or not scales or stated.scale or stated.zero_point:
+        raise ValueError("A per-channel operand has 'scales' and 'channelDim', and no 'scale' or 'zeroPoint'.")
+    if axis >= len(shape) or shape[axis] != len(scales):
+        raise ValueError(f"Dimension {axis} of its shape must exist and equal the number of scales, {len(scales)}.")
+    return Quantization(tuple(map(_checked_scale, scales)), (0,) * len(scales), axis)
+
+
+def _per_tensor(kind: OperandType, stated: OperandDocument) -> Quantization:
+    zero_point = stated.zero_point or 0
     limits = np.iinfo(kind.storage)
     low, high = (0, 0) if kind in _SYMMETRIC or not kind.is_quantized else (limits.min, limits.max)
     if not low <= zero_point <= high:
         raise ValueError(f"The 'zeroPoint' of {kind.name} must be from {low} to {high}.")
-    return Quantization((_positive(stated.scale or 0),), (zero_point,))
+    return Quantization((_checked_scale(stated.scale or 0),), (zero_point,))
 
 
-def _positive(scale: float) -> float:
+def _checked_scale(scale: float) -> float:
     if not float(np.finfo(np.float32).tiny) <= scale <= float(np.finfo(np.float32).max):
         raise ValueError("A quantized operand needs a 'scale' above zero that float32 can hold.")
     return float(np.float32(scale))

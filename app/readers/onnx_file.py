@@ -62,7 +62,7 @@ class _Reader:
         # Older exporters list every weight as an input too.
         inputs = [value for value in proto.input if value.name not in weights]
         written = [name for node in proto.node for name in node.output if name]
-        names = {**outer, **self._unique([*(value.name for value in inputs), *weights, *written])}
+        names = {**outer, **self._unique_names([*(value.name for value in inputs), *weights, *written])}
         operands = {names[name]: Operand.of(names[name], data) for name, data in weights.items()}
         operands |= {names[value.name]: operators.operand_of(names[value.name], value.type) for value in inputs}
         operations, results = self._nodes(proto, names, holder)
@@ -83,7 +83,7 @@ class _Reader:
         results = {}
         for index, node in enumerate(proto.node):
             operation = self._operation(node, index, names, holder)
-            if operation.op == "Constant" and (data := _constant(operation)) is not None:
+            if operation.op == "Constant" and (data := _constant_value(operation)) is not None:
                 results[operation.outputs[0]] = Operand.of(operation.outputs[0], data)
                 continue
             operations.append(operation)
@@ -92,8 +92,8 @@ class _Reader:
                 results |= {x: operators.operand_of(x, stated[x]) for x in operation.writes if x in stated}
         return operations, results
 
-    def _unique(self, local: list[str]) -> dict[str, str]:
-        """Sibling subgraphs may use one name twice. With unique names, a branch can be spliced into its parent."""
+    def _unique_names(self, local: list[str]) -> dict[str, str]:
+        """Sibling subgraphs may use one name twice. With unique names, a branch can be inlined into its parent."""
         names = {}
         for name in dict.fromkeys(local):
             names[name] = unused_name(_text(name), self._operand_names)
@@ -173,7 +173,8 @@ class _Reader:
         return canonical(numpy_helper.to_array(proto))
 
     def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
-        values, indices = self._tensor(proto.values), self._tensor(proto.indices)
+        values = self._tensor(proto.values)
+        indices = self._tensor(proto.indices)
         if math.prod(proto.dims) * values.itemsize > _MAX_SPARSE_BYTES:
             raise TooLarge(f"The sparse tensor '{proto.values.name}' exceeds {_MAX_SPARSE_BYTES} bytes when dense.")
         dense = np.zeros(proto.dims, values.dtype)
@@ -205,7 +206,7 @@ def _text(name: str | bytes) -> str:
     return name
 
 
-def _constant(operation: Operation) -> Array | None:
+def _constant_value(operation: Operation) -> Array | None:
     if len(operation.attributes) != 1 or len(operation.writes) != 1:
         return None
     ((key, value),) = operation.attributes.items()

@@ -7,6 +7,11 @@ from onnx import StringStringEntryProto, TensorProto
 SPAN_KEY = "muster:span"
 _LARGE_BYTES = 16 * 1024
 _MAX_DEPTH = 48
+# Protobuf's wire types.
+_VARINT = 0
+_LENGTH_DELIMITED = 2
+_FIXED_BYTES = {1: 8, 5: 4}
+# The number of TensorProto's field `raw_data`.
 _RAW_DATA = 9
 # Field numbers on the way from a model to its tensors.
 _CHILDREN = {
@@ -32,6 +37,7 @@ def weights_of(tensor: TensorProto, file: memoryview) -> memoryview | None:
 
 
 def _rewritten(file: memoryview, start: int, end: int, kind: str, depth: int) -> bytes:
+    """The message of this `kind` that lies between `start` and `end`, without its large weights."""
     if depth > _MAX_DEPTH:
         raise ValueError("its subgraphs nest too deeply")
     pieces: list[bytes | memoryview] = []
@@ -42,7 +48,7 @@ def _rewritten(file: memoryview, start: int, end: int, kind: str, depth: int) ->
             pieces += [file[copied:tag_at], TensorProto(external_data=[entry]).SerializeToString()]
         elif number in _CHILDREN[kind]:
             content = _rewritten(file, content_at, next_at, _CHILDREN[kind][number], depth + 1)
-            pieces += [file[copied:tag_at], _varint(number << 3 | 2), _varint(len(content)), content]
+            pieces += [file[copied:tag_at], _varint(number << 3 | _LENGTH_DELIMITED), _varint(len(content)), content]
         else:
             continue
         copied = next_at
@@ -50,16 +56,17 @@ def _rewritten(file: memoryview, start: int, end: int, kind: str, depth: int) ->
 
 
 def _large_fields(file: memoryview, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """For each large field: its number, and the offsets of its tag, its content and the next field."""
     while at < end:
         tag, content_at = _read_varint(file, at)
         wire_type = tag & 7
-        if wire_type == 2:
+        if wire_type == _LENGTH_DELIMITED:
             length, content_at = _read_varint(file, content_at)
             next_at = content_at + length
-        elif wire_type == 0:
+        elif wire_type == _VARINT:
             next_at = _read_varint(file, content_at)[1]
-        elif wire_type in (1, 5):
-            next_at = content_at + (8 if wire_type == 1 else 4)
+        elif wire_type in _FIXED_BYTES:
+            next_at = content_at + _FIXED_BYTES[wire_type]
         else:
             raise ValueError(f"byte {at} starts no protobuf field")
         if next_at > end or tag < 8:

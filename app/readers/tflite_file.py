@@ -1,7 +1,8 @@
 """Reads TFLite models."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -36,7 +37,9 @@ def read(content: memoryview, max_operations: int) -> Graph:
 
 
 @dataclass
-class _Body:
+class _GraphParts:
+    """What has been read so far for one graph: the main graph, a branch or a loop's body."""
+
     operands: dict[str, Operand] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
 
@@ -46,19 +49,21 @@ class _Reader:
         self._file = file
         self._model = tflite.Model.GetRootAs(file, 0)
         self._max_operations = max_operations
+        # Those of every graph, since operand names are unique across subgraphs.
         self._operands: dict[str, Operand] = {}
         self._file_operations: list[Origin] = []
         self._codes: dict[int, tuple[str, str]] = {}
-        self._count = 0
+        self._operation_count = 0
         self._depth = 0
 
     def main(self) -> Graph:
-        body, subgraph = _Body(), self._subgraph(0)
+        parts = _GraphParts()
+        subgraph = self._subgraph(0)
         tensors = [self._tensor(subgraph, index) for index in vector(subgraph.InputsAsNumpy())]
-        inputs = [self._declare(body, as_input(self._operand(x), x)) for x in tensors]
-        outputs = self._splice(body, 0, inputs, top_level=True)
-        fed = [name for name in inputs if not body.operands[name].constant]
-        return with_file_operations(assemble(body.operands, body.operations, fed, outputs), self._file_operations)
+        inputs = [self._declare(parts, as_input(self._operand(x), x)) for x in tensors]
+        outputs = self._add_subgraph(parts, 0, inputs, top_level=True)
+        fed = [name for name in inputs if not parts.operands[name].constant]
+        return with_file_operations(assemble(parts.operands, parts.operations, fed, outputs), self._file_operations)
 
     def _subgraph(self, index: int) -> Any:
         if not 0 <= index < self._model.SubgraphsLength():
@@ -74,30 +79,35 @@ class _Reader:
         name = (tensor.Name() or b"tensor").decode(errors="replace").replace("\0", "")
         return operand_of(self._model, tensor, name or "tensor", self._file)
 
-    def _declare(self, body: _Body, operand: Operand) -> str:
+    def _declare(self, parts: _GraphParts, operand: Operand) -> str:
+        """Adds the operand under a name that is not yet taken, and returns that name."""
         name = unused_name(operand.name, self._operands)
-        body.operands[name] = self._operands[name] = replace(operand, name=name)
+        parts.operands[name] = self._operands[name] = replace(operand, name=name)
         return name
 
-    def _splice(self, body: _Body, index: int, inputs: Sequence[str], top_level: bool = False) -> list[str]:
-        """Adds a subgraph's operations to `body`, reading these inputs. Returns its outputs."""
+    def _add_subgraph(
+        self, parts: _GraphParts, index: int, inputs: Sequence[str], top_level: bool = False
+    ) -> list[str]:
+        """Adds a subgraph's operations to `parts`, reading these inputs. Returns its outputs."""
         subgraph = self._subgraph(index)
-        check_size(self._count + subgraph.OperatorsLength(), self._max_operations)
+        check_size(self._operation_count + subgraph.OperatorsLength(), self._max_operations)
         names = {-1: "", **dict(zip(vector(subgraph.InputsAsNumpy()), inputs, strict=True))}
 
-        def named(indices: Any) -> list[str]:
+        def operand_names(indices: Any) -> list[str]:
             for at in vector(indices):
                 if at not in names:
-                    names[at] = self._declare(body, self._operand(self._tensor(subgraph, at)))
+                    names[at] = self._declare(parts, self._operand(self._tensor(subgraph, at)))
             return [names[at] for at in vector(indices)]
 
         for at in range(subgraph.OperatorsLength()):
             operator = subgraph.Operators(at)
-            first_added = len(body.operations)
-            self._operator(body, operator, named(operator.InputsAsNumpy()), named(operator.OutputsAsNumpy()))
+            first_added = len(parts.operations)
+            self._add_operator(
+                parts, operator, operand_names(operator.InputsAsNumpy()), operand_names(operator.OutputsAsNumpy())
+            )
             if top_level:
-                body.operations[first_added:] = self._record_origin(at, operator, body.operations[first_added:])
-        return named(subgraph.OutputsAsNumpy())
+                parts.operations[first_added:] = self._record_origin(at, operator, parts.operations[first_added:])
+        return operand_names(subgraph.OutputsAsNumpy())
 
     def _record_origin(self, index: int, operator: Any, operations: list[Operation]) -> list[Operation]:
         """Lists a top-level operator, and marks the operations that it became. The last of them is the main one."""
@@ -114,54 +124,69 @@ class _Reader:
             self._codes[index] = _code_names(self._model.OperatorCodes(index))
         return self._codes[index]
 
-    def _name(self, op: str) -> str:
-        self._count += 1
-        return f"{op.rpartition('.')[2]}_{self._count - 1}"
+    def _new_operation_name(self, op: str) -> str:
+        self._operation_count += 1
+        return f"{op.rpartition('.')[2]}_{self._operation_count - 1}"
 
-    def _operator(self, body: _Body, operator: Any, inputs: list[str], outputs: list[str]) -> None:
+    def _add_operator(self, parts: _GraphParts, operator: Any, inputs: list[str], outputs: list[str]) -> None:
         builtin, custom_code = self._operator_code(operator)
         option = _option_reader(operator)
         translation = BUILTINS.get(builtin)
         if builtin == "CUSTOM":
             builtin = f"custom.{custom_code}"
             translation = custom(custom_code, bytes(vector(operator.CustomOptionsAsNumpy())))
-        if builtin in ("DEQUANTIZE", "DENSIFY") and (stored := self._operands[inputs[0]]).data is not None:
-            real = Operand.of("", codec.decode(stored.data, stored)) if builtin == "DEQUANTIZE" else stored
-            body.operands[outputs[0]] = self._operands[outputs[0]] = replace(real, name=outputs[0])
-            return
-        if builtin in ("IF", "WHILE"):
-            operation = (self._if if builtin == "IF" else self._while)(body, option, inputs, outputs)
+        if builtin in ("DEQUANTIZE", "DENSIFY") and self._operands[inputs[0]].data is not None:
+            self._fold_weights(parts, builtin, inputs[0], outputs[0])
+        elif builtin == "IF":
+            self._add(parts, self._if(option, inputs, outputs))
+        elif builtin == "WHILE":
+            self._add(parts, self._while(parts, option, inputs, outputs))
         elif translation is None:
-            results = outputs or [self._declare(body, Operand("effect"))]
-            body.operations.append(Operation(self._name(builtin), f"tflite.{builtin}", tuple(inputs), tuple(results)))
-            return
+            self._add_unknown(parts, builtin, inputs, outputs)
         else:
-            operation = self._translated(body, builtin, translation, option, inputs, outputs)
-        body.operations.append(operation)
-        for name in operation.writes:  # LiteRT works shapes out again too, and the stated ones can be stale.
-            body.operands[name] = replace(self._operands[name], shape=None, data=None, constant=False)
+            self._add(parts, self._translated(parts, builtin, translation, option, inputs, outputs))
+
+    def _add(self, parts: _GraphParts, operation: Operation) -> None:
+        """The outputs' stated shapes can be stale, so they are dropped and inferred again, as LiteRT does."""
+        parts.operations.append(operation)
+        for name in operation.writes:
+            parts.operands[name] = replace(self._operands[name], shape=None, data=None, constant=False)
+
+    def _add_unknown(self, parts: _GraphParts, builtin: str, inputs: list[str], outputs: list[str]) -> None:
+        """Keeps the stated shapes, as none can be inferred. An operator without outputs gets a placeholder."""
+        results = outputs or [self._declare(parts, Operand("effect"))]
+        name = self._new_operation_name(builtin)
+        parts.operations.append(Operation(name, f"tflite.{builtin}", tuple(inputs), tuple(results)))
+
+    def _fold_weights(self, parts: _GraphParts, builtin: str, source: str, result: str) -> None:
+        """Makes the result of a DEQUANTIZE or DENSIFY of weights a constant. Sparse weights are read as dense."""
+        weights = self._operands[source]
+        assert weights.data is not None
+        if builtin == "DEQUANTIZE":
+            weights = Operand.of(result, codec.decode(weights.data, weights))
+        parts.operands[result] = self._operands[result] = replace(weights, name=result)
 
     def _translated(
-        self, body: _Body, builtin: str, translation: Translation, option: Option, inputs: list[str], outputs: list[str]
+        self,
+        parts: _GraphParts,
+        builtin: str,
+        translation: Translation,
+        option: Option,
+        inputs: list[str],
+        outputs: list[str],
     ) -> Operation:
-        if translation.order:
-            inputs = [inputs[at] if at < len(inputs) else "" for at in translation.order]
         attributes = translation.attributes(option)
-        if translation.has_bias and any(inputs[2:3]):
-            inputs[2] = self._bias(body, *(self._operands[name] for name in inputs[:3]))
-        if translation.weight_axes:
-            weights = self._operands[inputs[1]]
-            inputs[1] = self._transposed(body, weights, translation.weight_axes)
-            if translation.op == "Conv":
-                attributes["group"] = self._operands[inputs[0]].sizes[-1] // weights.sizes[translation.weight_axes[1]]
+        if translation.op == "Conv":
+            attributes["group"] = self._groups(translation, inputs)
         if builtin in TYPED_BY_OUTPUT:
             attributes["to"] = helper.np_dtype_to_tensor_dtype(np.dtype(self._operands[outputs[0]].dtype))
+        inputs = self._translated_inputs(parts, translation, inputs)
         composite = COMPOSITES.get(translation.op)
         op = composite.counts_as if composite else translation.op
-        # A fused activation is the LSTM's own cell function.
+        # In an LSTM this option is the cell's activation, which is already among the attributes.
         activation = None if op == "LSTM" else ACTIVATIONS[option("FusedActivationFunction")]
         return Operation(
-            self._name(op),
+            self._new_operation_name(op),
             op,
             tuple(inputs),
             tuple(outputs),
@@ -169,81 +194,106 @@ class _Reader:
             layout=Layout.NHWC if translation.channels_last else Layout.NCHW,
             activation=activation,
             definition=translation.op if composite else "",
-            decodes=op != "Cast" and not self._moves_bare_integers(op, inputs, outputs),
+            decodes=op != "Cast" and not self._moves_stored_integers(op, inputs, outputs),
         )
 
-    def _moves_bare_integers(self, op: str, inputs: list[str], outputs: list[str]) -> bool:
+    def _groups(self, translation: Translation, inputs: list[str]) -> int:
+        """A convolution's input channels, divided by the channels that each filter reads."""
+        assert translation.weight_axes
+        x = self._operands[inputs[0]]
+        weights = self._operands[inputs[1]]
+        return x.sizes[-1] // weights.sizes[translation.weight_axes[1]]
+
+    def _translated_inputs(self, parts: _GraphParts, translation: Translation, inputs: list[str]) -> list[str]:
+        """The inputs in ONNX's order, with the bias rescaled and the weights transposed."""
+        if translation.order:
+            inputs = [inputs[at] if at < len(inputs) else "" for at in translation.order]
+        if translation.has_bias and any(inputs[2:3]):
+            x, weights, bias = (self._operands[name] for name in inputs[:3])
+            inputs[2] = self._rescaled_bias(parts, x, weights, bias)
+        if translation.weight_axes:
+            inputs[1] = self._transposed_weights(parts, self._operands[inputs[1]], translation.weight_axes)
+        return inputs
+
+    def _moves_stored_integers(self, op: str, inputs: list[str], outputs: list[str]) -> bool:
         """Converters may leave the scale off one side of an operator that only moves elements."""
         ends = [self._operands[name] for name in inputs[:1] + outputs[:1]]
         return op in operators.MOVES and ends[0].dtype == ends[-1].dtype and not all(x.quantization for x in ends)
 
-    def _bias(self, body: _Body, x: Operand, weights: Operand, bias: Operand) -> str:
+    def _rescaled_bias(self, parts: _GraphParts, x: Operand, weights: Operand, bias: Operand) -> str:
         """Kernels add an integer bias straight to the accumulator, whatever scale the file states for it."""
         if not (x.quantization and weights.quantization and bias.data is not None and bias.data.dtype.kind == "i"):
             return bias.name
         scales = tuple(x.quantization.scales[0] * scale for scale in weights.quantization.scales)
         quantization = Quantization(scales, (0,) * len(scales), 0 if len(scales) > 1 else None)
-        return self._declare(body, replace(bias, quantization=quantization))
+        return self._declare(parts, replace(bias, quantization=quantization))
 
-    def _transposed(self, body: _Body, weights: Operand, axes: tuple[int, ...]) -> str:
+    def _transposed_weights(self, parts: _GraphParts, weights: Operand, axes: tuple[int, ...]) -> str:
         quantization = weights.quantization
         if quantization and quantization.axis is not None:
             quantization = replace(quantization, axis=axes.index(quantization.axis))
         if weights.data is not None:
-            return self._declare(body, Operand.of(weights.name, weights.data.transpose(axes), quantization))
-        name = self._declare(body, replace(weights, shape=None, quantization=quantization))
-        body.operations.append(
-            Operation(self._name("Transpose"), "Transpose", (weights.name,), (name,), {"perm": axes})
+            return self._declare(parts, Operand.of(weights.name, weights.data.transpose(axes), quantization))
+        name = self._declare(parts, replace(weights, shape=None, quantization=quantization))
+        parts.operations.append(
+            Operation(self._new_operation_name("Transpose"), "Transpose", (weights.name,), (name,), {"perm": axes})
         )
         return name
 
-    def _nested(self, inputs: Sequence[str], body: _Body, fill: Any) -> Graph:
+    @contextmanager
+    def _nested_graph(self) -> Iterator[_GraphParts]:
         self._depth += 1
         if self._depth > _MAX_NESTING:
             raise ValueError("its subgraphs nest too deeply, or call each other")
-        outputs = fill()
+        yield _GraphParts()
         self._depth -= 1
-        return assemble(body.operands, body.operations, inputs, outputs, self._operands)
 
-    def _if(self, body: _Body, option: Option, inputs: list[str], outputs: list[str]) -> Operation:
-        def branch(index: int) -> Graph:
-            inner = _Body()
-            return self._nested((), inner, lambda: self._splice(inner, index, inputs[1:]))
+    def _if(self, option: Option, inputs: list[str], outputs: list[str]) -> Operation:
+        branches = {
+            "then_branch": self._branch(option("ThenSubgraphIndex"), inputs[1:]),
+            "else_branch": self._branch(option("ElseSubgraphIndex"), inputs[1:]),
+        }
+        return with_subgraphs(Operation(self._new_operation_name("If"), "If", (inputs[0],), tuple(outputs)), branches)
 
-        branches = {f"{side}_branch": branch(option(f"{side.title()}SubgraphIndex")) for side in ("then", "else")}
-        return with_subgraphs(Operation(self._name("If"), "If", (inputs[0],), tuple(outputs)), branches)
+    def _branch(self, index: int, inputs: list[str]) -> Graph:
+        with self._nested_graph() as branch:
+            outputs = self._add_subgraph(branch, index, inputs)
+        return assemble(branch.operands, branch.operations, (), outputs, self._operands)
 
-    def _while(self, body: _Body, option: Option, inputs: list[str], outputs: list[str]) -> Operation:
-        """ONNX's Loop tests its condition after the body, so the first test is made before it."""
-        inner, test = _Body(), option("CondSubgraphIndex")
-        counters = [self._declare(inner, Operand(name)) for name in ("trip", "going")]
-        state = [self._declare(inner, replace(self._operands[name], data=None, constant=False)) for name in inputs]
+    def _while(self, parts: _GraphParts, option: Option, inputs: list[str], outputs: list[str]) -> Operation:
+        """ONNX's Loop tests its condition after the body, so the first test is added before the Loop."""
+        condition = option("CondSubgraphIndex")
+        body = self._loop_body(option("BodySubgraphIndex"), condition, inputs)
+        first_test = self._add_subgraph(parts, condition, inputs)
+        operation = Operation(self._new_operation_name("Loop"), "Loop", ("", *first_test, *inputs), tuple(outputs))
+        return with_subgraphs(operation, {"body": body})
 
-        def fill() -> list[str]:
-            results = self._splice(inner, option("BodySubgraphIndex"), state)
-            return self._splice(inner, test, results) + results
-
-        loop = self._nested(counters + state, inner, fill)
-        first_test = self._splice(body, test, inputs)
-        operation = Operation(self._name("Loop"), "Loop", ("", *first_test, *inputs), tuple(outputs))
-        return with_subgraphs(operation, {"body": loop})
+    def _loop_body(self, index: int, condition: int, inputs: list[str]) -> Graph:
+        with self._nested_graph() as body:
+            counters = [self._declare(body, Operand(name)) for name in ("trip", "going")]
+            state = [self._declare(body, replace(self._operands[name], data=None, constant=False)) for name in inputs]
+            results = self._add_subgraph(body, index, state)
+            next_test = self._add_subgraph(body, condition, results)
+        return assemble(body.operands, body.operations, counters + state, next_test + results, self._operands)
 
 
 def _code_names(code: Any) -> tuple[str, str]:
-    # Old files fill only the deprecated field, and the accessor reads only that for small numbers.
-    number = max(code.DeprecatedBuiltinCode(), _modern_code(code))
+    # A file may fill either of two fields, and leave the other at zero.
+    number = max(code.DeprecatedBuiltinCode(), _extended_builtin_code(code))
     builtin = tflite.BUILTIN_OPCODE2NAME.get(number, f"BUILTIN_{number}")
     custom_code = code.CustomCode().decode(errors="replace").replace("\0", "") if builtin == "CUSTOM" else ""
     return builtin, custom_code
 
 
-def _modern_code(code: Any) -> int:
+def _extended_builtin_code(code: Any) -> int:
+    """Reads the field `builtin_code` directly, since its accessor gives the deprecated field for small numbers."""
     table = code._tab
     return int(struct.unpack_from("<i", table.Bytes, table.Pos + at)[0]) if (at := table.Offset(10)) else 0
 
 
 def _option_reader(operator: Any) -> Option:
-    table, options = operator.BuiltinOptions(), None
+    table = operator.BuiltinOptions()
+    options = None
     if table is not None and (kind := getattr(tflite, _OPTION_TABLES.get(operator.BuiltinOptionsType(), ""), None)):
         options = kind()
         options.Init(table.Bytes, table.Pos)

@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 from app.graph.ir import Activation
 from app.readers.tflite_tensors import vector
 
-# Reads one option by the name of its accessor, with a value for files that have no options table.
+# Reads one option by the name of its accessor, with a default for files that have no options table.
 Option = Callable[..., Any]
 Attributes = Callable[[Option], dict[str, Any]]
 
@@ -42,8 +42,18 @@ def _window(option: Option, axes: str = "HW") -> dict[str, Any]:
     return {"strides": strides, "auto_pad": "VALID" if option("Padding") else "SAME_UPPER"}
 
 
-def _convolution(option: Option, axes: str = "HW") -> dict[str, Any]:
+def _dilated_window(option: Option, axes: str = "HW") -> dict[str, Any]:
     return _window(option, axes) | {"dilations": tuple(option(f"Dilation{axis}Factor", 1) for axis in axes)}
+
+
+def _convolution(attributes: Attributes, weight_axes: tuple[int, ...]) -> Translation:
+    return Translation("Conv", attributes, weight_axes=weight_axes, channels_last=True, has_bias=True)
+
+
+def _local_response(option: Option) -> dict[str, Any]:
+    """ONNX divides alpha by the window's size, and TFLite does not."""
+    size = 2 * option("Radius") + 1
+    return {"size": size, "alpha": option("Alpha") * size, "beta": option("Beta"), "bias": option("Bias")}
 
 
 def _pool(option: Option) -> dict[str, Any]:
@@ -59,6 +69,7 @@ def _resize(mode: str) -> Translation:
 
 
 def _options(**names: str) -> Attributes:
+    """Copies options unchanged: each keyword is an attribute, and its value the option's accessor."""
     return lambda option: {key: option(accessor) for key, accessor in names.items()}
 
 
@@ -112,10 +123,12 @@ BUILTINS: dict[str, Translation] = {
     **{name: Translation(op) for name, op in _SAME_MEANING.items()},
     **{name: Translation("tflite." + name.title().replace("_", "")) for name in _COMPOSITES},
     **{name: Translation(f"tflite.Reduce{x}", _options(keepdims="KeepDims")) for name, x in _REDUCTIONS.items()},
-    "CONV_2D": Translation("Conv", _convolution, None, (0, 3, 1, 2), channels_last=True, has_bias=True),
-    "DEPTHWISE_CONV_2D": Translation("Conv", _convolution, None, (3, 0, 1, 2), channels_last=True, has_bias=True),
-    "CONV_3D": Translation("Conv", lambda o: _convolution(o, "DHW"), None, (4, 3, 0, 1, 2), True, has_bias=True),
-    "TRANSPOSE_CONV": Translation("tflite.TransposeConv", _window, (2, 1, 3, 0), (3, 0, 1, 2), True, has_bias=True),
+    "CONV_2D": _convolution(_dilated_window, weight_axes=(0, 3, 1, 2)),
+    "DEPTHWISE_CONV_2D": _convolution(_dilated_window, weight_axes=(3, 0, 1, 2)),
+    "CONV_3D": _convolution(lambda option: _dilated_window(option, "DHW"), weight_axes=(4, 3, 0, 1, 2)),
+    "TRANSPOSE_CONV": Translation(
+        "tflite.TransposeConv", _window, order=(2, 1, 3, 0), weight_axes=(3, 0, 1, 2), channels_last=True, has_bias=True
+    ),
     "FULLY_CONNECTED": Translation("tflite.FullyConnected", _fully_connected, has_bias=True),
     "BATCH_MATMUL": Translation("tflite.BatchMatMul", _options(transpose_a="AdjX", transpose_b="AdjY")),
     "AVERAGE_POOL_2D": Translation("AveragePool", _pool, channels_last=True),
@@ -123,22 +136,18 @@ BUILTINS: dict[str, Translation] = {
     "L2_POOL_2D": Translation("tflite.L2Pool", _pool, channels_last=True),
     "DEPTH_TO_SPACE": Translation("DepthToSpace", _options(blocksize="BlockSize"), channels_last=True),
     "SPACE_TO_DEPTH": Translation("SpaceToDepth", _options(blocksize="BlockSize"), channels_last=True),
-    "LOCAL_RESPONSE_NORMALIZATION": Translation(
-        "LRN",
-        lambda o: {"size": (n := 2 * o("Radius") + 1), "alpha": o("Alpha") * n, "beta": o("Beta"), "bias": o("Bias")},
-        channels_last=True,
-    ),
+    "LOCAL_RESPONSE_NORMALIZATION": Translation("LRN", _local_response, channels_last=True),
     "RESIZE_BILINEAR": _resize("linear"),
     "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
     "RELU6": Translation("tflite.Clip", _fixed(min=0.0, max=6.0)),
     "RELU_N1_TO_1": Translation("tflite.Clip", _fixed(min=-1.0, max=1.0)),
     "RELU_0_TO_1": Translation("tflite.Clip", _fixed(min=0.0, max=1.0)),
     "LEAKY_RELU": Translation("LeakyRelu", _options(alpha="Alpha")),
-    "GELU": Translation("Gelu", lambda o: {"approximate": "tanh" if o("Approximate") else "none"}),
-    "SOFTMAX": Translation("tflite.Softmax", lambda o: {"beta": o("Beta", 1.0)}),
+    "GELU": Translation("Gelu", lambda option: {"approximate": "tanh" if option("Approximate") else "none"}),
+    "SOFTMAX": Translation("tflite.Softmax", lambda option: {"beta": option("Beta", 1.0)}),
     "CONCATENATION": Translation("Concat", _options(axis="Axis")),
-    "RESHAPE": Translation("tflite.Reshape", lambda o: {"new_shape": tuple(vector(o("NewShapeAsNumpy")))}),
-    "SQUEEZE": Translation("tflite.Squeeze", lambda o: {"axes": tuple(vector(o("SqueezeDimsAsNumpy")))}),
+    "RESHAPE": Translation("tflite.Reshape", lambda option: {"new_shape": tuple(vector(option("NewShapeAsNumpy")))}),
+    "SQUEEZE": Translation("tflite.Squeeze", lambda option: {"axes": tuple(vector(option("SqueezeDimsAsNumpy")))}),
     "PACK": Translation("tflite.Pack", _options(axis="Axis")),
     "UNPACK": Translation("tflite.Unpack", _options(axis="Axis", count="Num")),
     "SPLIT": Translation("tflite.Split", _options(count="NumSplits"), order=(1, 0)),
@@ -148,11 +157,13 @@ BUILTINS: dict[str, Translation] = {
     ),
     "PAD": Translation("tflite.Pad", _fixed(mode="constant")),
     "PADV2": Translation("tflite.Pad", _fixed(mode="constant")),
-    "MIRROR_PAD": Translation("tflite.Pad", lambda o: {"mode": "symmetric" if o("Mode") else "reflect"}),
+    "MIRROR_PAD": Translation("tflite.Pad", lambda option: {"mode": "symmetric" if option("Mode") else "reflect"}),
     "GATHER": Translation("tflite.Gather", _options(axis="Axis", batch_dims="BatchDims")),
     "EMBEDDING_LOOKUP": Translation("Gather", order=(1, 0)),
-    "ONE_HOT": Translation("tflite.OneHot", lambda o: {"axis": o("Axis", -1)}),
-    "CUMSUM": Translation("CumSum", lambda o: {"exclusive": int(o("Exclusive")), "reverse": int(o("Reverse"))}),
+    "ONE_HOT": Translation("tflite.OneHot", lambda option: {"axis": option("Axis", -1)}),
+    "CUMSUM": Translation(
+        "CumSum", lambda option: {"exclusive": int(option("Exclusive")), "reverse": int(option("Reverse"))}
+    ),
     "CAST": Translation("Cast"),
     "SHAPE": Translation("tflite.Shape"),
     "ARG_MAX": Translation("tflite.ArgMax"),
@@ -170,5 +181,5 @@ def custom(name: str, options: bytes) -> Translation | None:
     if name == "Convolution2DTransposeBias":  # MediaPipe's. Its options are a C struct.
         padding, across, down = struct.unpack_from("<3i", options)
         window = _fixed(strides=(down, across), auto_pad="SAME_UPPER" if padding == 1 else "VALID")
-        return Translation("tflite.TransposeConv", window, None, (3, 0, 1, 2), channels_last=True)
+        return Translation("tflite.TransposeConv", window, weight_axes=(3, 0, 1, 2), channels_last=True)
     return None

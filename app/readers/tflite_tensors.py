@@ -29,7 +29,8 @@ def dtype_of(number: int) -> np.dtype[Any] | None:
 
 
 def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
-    dtype, shape = dtype_of(tensor.Type()), tuple(vector(tensor.ShapeAsNumpy()))
+    dtype = dtype_of(tensor.Type())
+    shape = tuple(vector(tensor.ShapeAsNumpy()))
     if len(shape) > MAX_RANK or min(shape, default=0) < 0:
         raise ValueError(f"the tensor '{name}' has an impossible shape")
     operand = Operand(name, dtype, shape, _quantization(tensor, dtype, shape))
@@ -37,7 +38,7 @@ def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
     if dtype is None:
         return operand
     if tensor.IsVariable():
-        # A run starts from a fresh state, as a fresh interpreter does. Its real value is zero.
+        # A variable, such as an LSTM's state, starts each run at a real value of zero, as in a new interpreter.
         real = np.dtype("float32") if operand.quantization else dtype
         return Operand.of(name, np.broadcast_to(np.zeros((), real), shape))
     if raw is None:
@@ -52,7 +53,7 @@ def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
 
 
 def as_input(operand: Operand, tensor: Any) -> Operand:
-    """A size of -1 in the signature may be changed. The stated size is used unless a request gives another."""
+    """A size of -1 in the signature is dynamic. The stated size is used unless a request gives another."""
     signature = vector(tensor.ShapeSignatureAsNumpy())
     if -1 not in signature or len(signature) != len(operand.sizes):
         return operand
@@ -79,8 +80,12 @@ def _quantization(tensor: Any, dtype: np.dtype[Any] | None, shape: tuple[int, ..
     zero_points = vector(stated.ZeroPointAsNumpy()) or [0]
     if len(scales) == 1:
         return Quantization(tuple(scales), (zero_points[0],))
-    # Converters leave the weights' quantized dimension on the bias, which has only one.
-    axis = stated.QuantizedDimension() if len(shape) > 1 else 0
+    return _per_channel(scales, zero_points, stated.QuantizedDimension(), shape)
+
+
+def _per_channel(scales: list[float], zero_points: list[int], stated_axis: int, shape: tuple[int, ...]) -> Quantization:
+    # Converters copy the weights' quantized dimension to the bias, although the bias has only dimension 0.
+    axis = stated_axis if len(shape) > 1 else 0
     if not 0 <= axis < len(shape) or shape[axis] != len(scales):
         raise ValueError("a tensor's scales do not match its quantized dimension")
     return Quantization(tuple(scales), tuple(np.broadcast_to(zero_points, len(scales)).tolist()), axis)
@@ -94,7 +99,8 @@ def _indices(kind: int, table: Any) -> Array:
 
 def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
     """Each level of the traversal is dense or compressed by rows. Levels past the rank run inside a block."""
-    order, block_map = vector(sparsity.TraversalOrderAsNumpy()), vector(sparsity.BlockMapAsNumpy())
+    order = vector(sparsity.TraversalOrderAsNumpy())
+    block_map = vector(sparsity.BlockMapAsNumpy())
     elements = math.prod(shape)
     if elements * values.itemsize > _MAX_DENSE_BYTES:
         raise TooLarge(f"A sparse tensor exceeds {_MAX_DENSE_BYTES} bytes when dense.")
@@ -112,7 +118,8 @@ def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
             own = np.tile(np.arange(level.DenseSize()), count)
         else:
             own = _indices(level.ArrayIndicesType(), level.ArrayIndices())
-        coordinates, count = [*(np.repeat(outer, children) for outer in coordinates), own], len(own)
+        coordinates = [*(np.repeat(outer, children) for outer in coordinates), own]
+        count = len(own)
     by_axis = dict(zip(order, coordinates, strict=True))
     for block, axis in enumerate(block_map, len(shape)):
         by_axis[axis] = by_axis[axis] * levels[order.index(block)].DenseSize() + by_axis[block]

@@ -1,15 +1,32 @@
 """Operators defined in terms of ONNX's. Importing a family fills the table."""
 
-from app.graph.composites import armnn, comparisons, microsoft, microsoft_quantized, tflite, tflite_movement
+from app.graph.composites import (
+    armnn,
+    armnn_lstm,
+    armnn_pooling,
+    armnn_views,
+    comparisons,
+    microsoft,
+    microsoft_attention,
+    microsoft_quantized,
+    tflite,
+    tflite_lstm,
+    tflite_movement,
+)
 from app.graph.composites.table import COMPOSITES, Composite
 
 __all__ = [
     "COMPOSITES",
     "Composite",
     "armnn",
+    "armnn_lstm",
+    "armnn_pooling",
+    "armnn_views",
     "comparisons",
     "microsoft",
+    "microsoft_attention",
     "microsoft_quantized",
     "tflite",
+    "tflite_lstm",
     "tflite_movement",
 ]

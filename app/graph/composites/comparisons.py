@@ -1,4 +1,4 @@
-"""The one comparison of the six that ONNX lacks."""
+"""NotEqual, the only comparison that ONNX lacks."""
 
 from app.graph.composites.table import composite
 from app.graph.ir import Operand
@@ -6,5 +6,5 @@ from app.graph.op_builder import OpBuilder
 
 
 @composite("muster.NotEqual")
-def not_equal(s: OpBuilder, a: Operand, b: Operand) -> Operand:
-    return s.op("Not", s.op("Equal", a, b))
+def not_equal(builder: OpBuilder, a: Operand, b: Operand) -> Operand:
+    return builder.op("Not", builder.op("Equal", a, b))

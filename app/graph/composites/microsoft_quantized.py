@@ -45,33 +45,39 @@ def _scaled(*inputs: Operand | None, axis: int | None = None) -> Scaled:
     return Scaled(stored, scale, zero_point, axis)
 
 
-def _output(*inputs: Operand | None) -> tuple[Operand, Operand | None]:
+def _output_parameters(*inputs: Operand | None) -> tuple[Operand, Operand | None]:
     if not 1 <= len(inputs) <= 2 or inputs[0] is None:
         raise ValueError("its output takes a scale and a zero point")
     return inputs[0], inputs[1] if len(inputs) == 2 else None
 
 
 def _unary(op: str, /, *inputs: Operand | None, channels_last: int = 0, **attributes: Any) -> FloatForm:
-    return FloatForm(op, (_scaled(*inputs[:3]),), *_output(*inputs[3:]), attributes, None, bool(channels_last))
+    return FloatForm(
+        op, (_scaled(*inputs[:3]),), *_output_parameters(*inputs[3:]), attributes, channels_last=bool(channels_last)
+    )
 
 
 def _binary(op: str, /, *inputs: Operand | None) -> FloatForm:
-    return FloatForm(op, (_scaled(*inputs[:3]), _scaled(*inputs[3:6])), *_output(*inputs[6:]))
+    return FloatForm(op, (_scaled(*inputs[:3]), _scaled(*inputs[3:6])), *_output_parameters(*inputs[6:]))
 
 
 def _softmax(*inputs: Operand | None, opset: int, axis: int = -1) -> FloatForm:
     flattens = opset < 13
     version = 11 if flattens else DEFAULT_OPSET
-    return FloatForm("Softmax", (_scaled(*inputs[:3]),), *_output(*inputs[3:]), {"axis": axis}, opset=version)
+    return FloatForm(
+        "Softmax", (_scaled(*inputs[:3]),), *_output_parameters(*inputs[3:]), {"axis": axis}, opset=version
+    )
 
 
 def _concat(*inputs: Operand | None, axis: int) -> FloatForm:
     parts = tuple(_scaled(*inputs[start : start + 3]) for start in range(2, len(inputs), 3))
-    return FloatForm("Concat", parts, *_output(*inputs[:2]), {"axis": axis})
+    return FloatForm("Concat", parts, *_output_parameters(*inputs[:2]), {"axis": axis})
 
 
 def _where(condition: Operand, *inputs: Operand | None) -> FloatForm:
-    return FloatForm("Where", (condition, _scaled(*inputs[:3]), _scaled(*inputs[3:6])), *_output(*inputs[6:]))
+    return FloatForm(
+        "Where", (condition, _scaled(*inputs[:3]), _scaled(*inputs[3:6])), *_output_parameters(*inputs[6:])
+    )
 
 
 def _gemm(*inputs: Operand | None, **attributes: Any) -> FloatForm:
@@ -83,11 +89,11 @@ def _gemm(*inputs: Operand | None, **attributes: Any) -> FloatForm:
 
 def _conv(*inputs: Operand | None, **attributes: Any) -> FloatForm:
     factors = _scaled(*inputs[:3]), _scaled(*inputs[3:6], axis=0)
-    return FloatForm("Conv", factors, *_output(*inputs[6:8]), attributes, (*inputs[8:], None)[0])
+    return FloatForm("Conv", factors, *_output_parameters(*inputs[6:8]), attributes, (*inputs[8:], None)[0])
 
 
 def _matmul(*inputs: Operand | None) -> FloatForm:
-    return FloatForm("MatMul", (_scaled(*inputs[:3]), _scaled(*inputs[3:6], axis=-1)), *_output(*inputs[6:]))
+    return FloatForm("MatMul", (_scaled(*inputs[:3]), _scaled(*inputs[3:6], axis=-1)), *_output_parameters(*inputs[6:]))
 
 
 # By operator. Each is called with an operation's inputs and attributes.
@@ -106,28 +112,33 @@ FLOAT_FORMS: dict[str, Callable[..., FloatForm]] = {
 }
 
 
-def _decoded(s: OpBuilder, x: Scaled) -> Operand:
-    return s.op("DequantizeLinear", x.stored, x.scale, x.zero_point, axis=x.axis)
+def _decoded(builder: OpBuilder, x: Scaled) -> Operand:
+    return builder.op("DequantizeLinear", x.stored, x.scale, x.zero_point, axis=x.axis)
 
 
-def _through_floats(form_of: Callable[..., FloatForm], s: OpBuilder, /, *inputs: Any, **attributes: Any) -> Operand:
+def _through_floats(
+    form_of: Callable[..., FloatForm], builder: OpBuilder, /, *inputs: Any, **attributes: Any
+) -> Operand:
     form = form_of(*inputs, **attributes)
     scaled = [x for x in form.inputs if isinstance(x, Scaled)]
-    reals = [_decoded(s, x) if isinstance(x, Scaled) else x for x in form.inputs]
+    reals = [_decoded(builder, x) if isinstance(x, Scaled) else x for x in form.inputs]
     if form.bias is not None:
-        reals.append(s.op("Mul", s.cast(form.bias, "float32"), s.op("Mul", scaled[0].scale, scaled[1].scale)))
+        reals.append(
+            builder.op("Mul", builder.cast(form.bias, "float32"), builder.op("Mul", scaled[0].scale, scaled[1].scale))
+        )
     if form.channels_last:
-        last = s.rank(reals[0]) - 1
-        reals[0] = s.transpose(reals[0], 0, last, *range(1, last))
-    y = s.add(form.op, reals, [True], dict(form.attributes), form.opset)[0]
+        reals[0] = builder.channels_first(reals[0])
+    y = builder.add(form.op, reals, [True], dict(form.attributes), form.opset)[0]
     if form.channels_last:
-        y = s.transpose(y, 0, *range(2, s.rank(y)), 1)
+        y = builder.channels_last(y)
     if form.scale is None:
         return y
     dtype = (form.zero_point or scaled[0].stored).dtype
     if dtype is None:
         raise NeedsRuntime
-    return s.op("QuantizeLinear", y, form.scale, form.zero_point, output_dtype=helper.np_dtype_to_tensor_dtype(dtype))
+    return builder.op(
+        "QuantizeLinear", y, form.scale, form.zero_point, output_dtype=helper.np_dtype_to_tensor_dtype(dtype)
+    )
 
 
 for _name, _form_of in FLOAT_FORMS.items():
@@ -136,26 +147,30 @@ for _name, _form_of in FLOAT_FORMS.items():
 
 
 @composite("com.microsoft.QuantizeLinear", counts_as="QuantizeLinear")
-def quantize(s: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1) -> Operand:
-    return s.op("QuantizeLinear", x, scale, zero_point, axis=axis)
+def quantize(
+    builder: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1
+) -> Operand:
+    return builder.op("QuantizeLinear", x, scale, zero_point, axis=axis)
 
 
 @composite("com.microsoft.DequantizeLinear", counts_as="DequantizeLinear")
 def dequantize(
-    s: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1
+    builder: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None = None, *, axis: int = 1
 ) -> Operand:
-    return s.op("DequantizeLinear", x, scale, zero_point, axis=axis)
+    return builder.op("DequantizeLinear", x, scale, zero_point, axis=axis)
 
 
-def _real(s: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
-    """For parameters that broadcast against `x`."""
-    code = s.cast(x, scale.dtype)
-    return s.op("Mul", s.op("Sub", code, s.cast(zero_point, scale.dtype)) if zero_point else code, scale)
+def _dequantized(builder: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
+    """Like DequantizeLinear, but for a scale and a zero point of any shape that broadcasts against `x`."""
+    code = builder.cast(x, scale.dtype)
+    return builder.op(
+        "Mul", builder.op("Sub", code, builder.cast(zero_point, scale.dtype)) if zero_point else code, scale
+    )
 
 
 @composite("com.microsoft.MatMulIntegerToFloat")
 def matmul_integer_to_float(
-    s: OpBuilder,
+    builder: OpBuilder,
     a: Operand,
     b: Operand,
     a_scale: Operand,
@@ -164,26 +179,28 @@ def matmul_integer_to_float(
     b_zero_point: Operand | None = None,
     bias: Operand | None = None,
 ) -> Operand:
-    y = s.op("MatMul", _real(s, a, a_scale, a_zero_point), _real(s, b, b_scale, b_zero_point))
-    return s.op("Add", y, bias) if bias else y
+    y = builder.op(
+        "MatMul", _dequantized(builder, a, a_scale, a_zero_point), _dequantized(builder, b, b_scale, b_zero_point)
+    )
+    return builder.plus(y, bias)
 
 
 @composite("com.microsoft.DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
-    s: OpBuilder,
+    builder: OpBuilder,
     a: Operand,
     b: Operand,
     b_scale: Operand,
     b_zero_point: Operand | None = None,
     bias: Operand | None = None,
 ) -> Operand:
-    stored, scale, zero_point = s.ops("DynamicQuantizeLinear", 3, a)
-    return matmul_integer_to_float(s, stored, b, scale, b_scale, zero_point, b_zero_point, bias)
+    stored, scale, zero_point = builder.ops("DynamicQuantizeLinear", 3, a)
+    return matmul_integer_to_float(builder, stored, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
 @composite("com.microsoft.QAttention")
 def quantized_attention(
-    s: OpBuilder,
+    builder: OpBuilder,
     x: Operand,
     weights: Operand,
     bias: Operand,
@@ -195,20 +212,25 @@ def quantized_attention(
     past: Operand | None = None,
     **attributes: Any,
 ) -> list[Operand]:
-    reals = _real(s, x, x_scale, x_zero_point), _real(s, weights, weight_scale, weight_zero_point)
-    return COMPOSITES["com.microsoft.Attention"].expand(s, [*reals, bias, mask, past], attributes)
+    reals = (
+        _dequantized(builder, x, x_scale, x_zero_point),
+        _dequantized(builder, weights, weight_scale, weight_zero_point),
+    )
+    return COMPOSITES["com.microsoft.Attention"].expand(builder, [*reals, bias, mask, past], attributes)
 
 
-def _unpacked(s: OpBuilder, packed: Operand, bits: int, rows: int, columns: int) -> Operand:
+def _unpacked(builder: OpBuilder, packed: Operand, bits: int, rows: int, columns: int) -> Operand:
     """The first `columns` fields of each row. A byte holds its first field in its lowest bits."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    shifted = s.op("BitShift", s.reshape(packed, (rows, -1, 1)), shifts, direction="RIGHT")
-    return s.op("Slice", s.reshape(s.op("BitwiseAnd", shifted, 2**bits - 1), (rows, -1)), [0], [columns], [1])
+    shifted = builder.op("BitShift", builder.reshape(packed, (rows, -1, 1)), shifts, direction="RIGHT")
+    return builder.op(
+        "Slice", builder.reshape(builder.op("BitwiseAnd", shifted, 2**bits - 1), (rows, -1)), [0], [columns], [1]
+    )
 
 
 @composite("com.microsoft.MatMulNBits")
 def matmul_n_bits(
-    s: OpBuilder,
+    builder: OpBuilder,
     a: Operand,
     packed: Operand,
     scales: Operand,
@@ -217,16 +239,21 @@ def matmul_n_bits(
     bias: Operand | None = None,
     **attributes: int,
 ) -> Operand:
-    depth, rows, block, bits = attributes["K"], attributes["N"], attributes["block_size"], attributes.get("bits", 4)
+    depth = attributes["K"]
+    rows = attributes["N"]
+    block = attributes["block_size"]
+    bits = attributes.get("bits", 4)
     if bits not in (2, 4, 8) or groups is not None:
         raise ValueError("it is supported with 2, 4 or 8 bits, and without group indices")
     blocks = -(-depth // block)
     if zero_points is None:
-        zero_points = s.constant(np.array(2 ** (bits - 1), np.uint8))
+        zero_points = builder.constant(np.array(2 ** (bits - 1), np.uint8))
     else:
-        fields = _unpacked(s, zero_points, bits, rows, blocks) if zero_points.dtype == np.uint8 else zero_points
-        zero_points = s.reshape(fields, (rows, blocks, 1))
-    codes = s.reshape(_unpacked(s, packed, bits, rows, blocks * block), (rows, blocks, block))
-    real = s.reshape(_real(s, codes, s.reshape(scales, (rows, blocks, 1)), zero_points), (rows, -1))
-    y = s.op("MatMul", a, s.transpose(s.op("Slice", real, [0], [depth], [1]), 1, 0))
-    return s.op("Add", y, bias) if bias else y
+        fields = _unpacked(builder, zero_points, bits, rows, blocks) if zero_points.dtype == np.uint8 else zero_points
+        zero_points = builder.reshape(fields, (rows, blocks, 1))
+    codes = builder.reshape(_unpacked(builder, packed, bits, rows, blocks * block), (rows, blocks, block))
+    real = builder.reshape(
+        _dequantized(builder, codes, builder.reshape(scales, (rows, blocks, 1)), zero_points), (rows, -1)
+    )
+    y = builder.op("MatMul", a, builder.transpose(builder.op("Slice", real, [0], [depth], [1]), 1, 0))
+    return builder.plus(y, bias)
