@@ -4,15 +4,25 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from app.base.documents import ResponseModel
-from app.capability.document import FLT_MAX, Capabilities, FloatFlag, FloatingPoint, PerformanceInfo, as_float32
+from app.capability.document import (
+    FLT_MAX,
+    Capabilities,
+    FloatFlag,
+    FloatingPoint,
+    PerformanceInfo,
+    PrecisionSupport,
+    as_float32,
+)
 from app.capability.index import ROWS
 from app.graph.types import OperandType, Precision
 
 # Below this, a timer's own noise is as large as the figure.
 _LEAST_COMPARED_US = 5.0
+# A memory limit that falls below this share of what it was is a regression.
+_MEMORY_KEPT = 0.9
 
 
 class Change(ResponseModel):
@@ -25,7 +35,7 @@ class Change(ResponseModel):
 
 def changes(old: Capabilities, new: Capabilities, threshold: float) -> list[Change]:
     """Regressions first. A figure has changed if it moved by more than the threshold plus both spreads."""
-    found = [*_settings(old, new), *_operators(old, new), *_precisions(old, new)]
+    found = [*_driver(old, new), *_settings(old, new), *_operators(old, new), *_precisions(old, new)]
     found += [*_performance(old, new, threshold), *_times(old, new, threshold)]
     return sorted(found, key=lambda change: not change.regression)
 
@@ -34,14 +44,14 @@ def _lost(kind: str, subject: str, detail: str) -> Change:
     return Change(kind=kind, subject=subject, detail=detail, regression=True)
 
 
-def _moved(kind: str, subject: str, ratio: float, allowance: float, figures: str = "") -> Iterator[Change]:
+def _if_moved(kind: str, subject: str, ratio: float, allowance: float, figures: str = "") -> Iterator[Change]:
     what = "energy" if kind == "energy" else "time"
     if max(ratio, 1 / ratio) > 1 + allowance:
         detail = f"{subject} takes {ratio:.3g}x the {what}{figures}."
         yield Change(kind=kind, subject=subject, detail=detail, regression=ratio > 1)
 
 
-def _infos(document: Capabilities) -> dict[str, PerformanceInfo]:
+def _performance_rows(document: Capabilities) -> dict[str, PerformanceInfo]:
     """FLT_MAX means the same as no row."""
     rows: dict[Any, PerformanceInfo | None] = {row.type: row.info for row in document.operand_performance}
     rows |= {"relaxedScalar": document.relaxed_scalar, "relaxedTensor": document.relaxed_tensor}
@@ -51,64 +61,85 @@ def _infos(document: Capabilities) -> dict[str, PerformanceInfo]:
 
 
 def _performance(old: Capabilities, new: Capabilities, threshold: float) -> Iterator[Change]:
-    before, after = _infos(old), _infos(new)
+    before = _performance_rows(old)
+    after = _performance_rows(new)
     for name in before | after:
         if name not in after:
             yield _lost("performance", name, f"{name} no longer has a performance figure.")
         elif name not in before:
             yield Change(kind="performance", subject=name, detail=f"{name} now has a performance figure.")
         else:
-            a, b = before[name], after[name]
-            allowance, figures = threshold + (a.spread or 0) + (b.spread or 0), f" ({a.exec_time:g} to {b.exec_time:g})"
-            yield from _moved("performance", name, b.exec_time / a.exec_time, allowance, figures)
-            if (a.power_usage, b.power_usage) != (a.exec_time, b.exec_time):
-                yield from _moved("energy", name, b.power_usage / a.power_usage, allowance)
+            was = before[name]
+            now = after[name]
+            allowance = threshold + (was.spread or 0) + (now.spread or 0)
+            figures = f" ({was.exec_time:g} to {now.exec_time:g})"
+            yield from _if_moved("performance", name, now.exec_time / was.exec_time, allowance, figures)
+            # Energy figures that only repeat the times would report the same change twice.
+            if (was.power_usage, now.power_usage) != (was.exec_time, now.exec_time):
+                yield from _if_moved("energy", name, now.power_usage / was.power_usage, allowance)
 
 
-def _points(document: Capabilities) -> dict[tuple[str, str], dict[object, tuple[float, float]]]:
-    series: dict[tuple[str, str], dict[object, tuple[float, float]]] = defaultdict(dict)
+class _Point(NamedTuple):
+    us: float
+    spread: float
+
+
+def _series(document: Capabilities) -> dict[tuple[str, str], dict[object, _Point]]:
+    """Every time in the document, by (kind of change, subject) and then by size."""
+    series: dict[tuple[str, str], dict[object, _Point]] = defaultdict(dict)
     for row in document.timings or ():
-        series["timing", f"{row.op} on {row.type.name}"][row.variant, row.bytes, row.flops] = row.us, row.spread or 0
+        size = row.variant, row.bytes, row.flops
+        series["timing", f"{row.op} on {row.type.name}"][size] = _Point(row.us, row.spread or 0)
     for link in document.transfers or ():
-        series["transfer", f"A transfer to {link.to or 'host memory'}"][link.bytes] = link.us, link.spread or 0
-    series["launch", "A launch"][None] = document.launch_us or 0, document.launch_spread or 0
+        series["transfer", f"A transfer to {link.to or 'host memory'}"][link.bytes] = _Point(link.us, link.spread or 0)
+    series["launch", "A launch"][None] = _Point(document.launch_us or 0, document.launch_spread or 0)
     return series
 
 
 def _times(old: Capabilities, new: Capabilities, threshold: float) -> Iterator[Change]:
-    """One verdict per series, from all the sizes that both have: a single point is too noisy to judge."""
-    after = _points(new)
-    for key, points in _points(old).items():
+    """At most one change per series, from all the sizes that both have, since a single point is too noisy."""
+    after = _series(new)
+    for (kind, subject), points in _series(old).items():
         pairs = [
-            (a, b)
-            for size, a in points.items()
-            if (b := after[key].get(size)) and max(a[0], b[0]) >= _LEAST_COMPARED_US
+            (was, now)
+            for size, was in points.items()
+            if (now := after[kind, subject].get(size)) and max(was.us, now.us) >= _LEAST_COMPARED_US
         ]
         if pairs:
-            ratio = statistics.geometric_mean(max(b[0], 1) / max(a[0], 1) for a, b in pairs)
-            yield from _moved(*key, ratio, threshold + statistics.mean(a[1] + b[1] for a, b in pairs))
+            ratio = statistics.geometric_mean(max(now.us, 1) / max(was.us, 1) for was, now in pairs)
+            spread = statistics.mean(was.spread + now.spread for was, now in pairs)
+            yield from _if_moved(kind, subject, ratio, threshold + spread)
 
 
 def _precisions(old: Capabilities, new: Capabilities) -> Iterator[Change]:
     for precision in Precision:
-        a, b = ((document.floating_point or FloatingPoint()).of(precision) for document in (old, new))
-        name = f"{precision.title()} precision"
-        if a.supported != b.supported:
-            word = {True: "supported", False: "unsupported", None: "unknown"}[b.supported]
-            worse = bool(a.supported) or b.supported is False
-            yield Change(kind="precision", subject=precision, detail=f"{name} is now {word}.", regression=worse)
-        for flag in FloatFlag if a.supported and b.supported else ():
-            if bool(a.has(flag)) != bool(b.has(flag)):
-                worse = bool(a.has(flag)) != (flag is FloatFlag.SOFT_FLOAT)
-                detail = f"{name} {'lost' if a.has(flag) else 'gained'} {flag}."
-                yield Change(kind="flag", subject=f"{precision} {flag}", detail=detail, regression=worse)
-        for part, x, y in (
-            ("mantissa", a.mantissa_bits, b.mantissa_bits),
-            ("accumulator", a.accumulator_bits, b.accumulator_bits),
-        ):
-            if x and y and x != y:
-                detail = f"{name} keeps {y} {part} bits, not {x}."
-                yield Change(kind="precision", subject=f"{precision} {part}", detail=detail, regression=y < x)
+        was = (old.floating_point or FloatingPoint()).of(precision)
+        now = (new.floating_point or FloatingPoint()).of(precision)
+        if was.supported != now.supported:
+            word = {True: "supported", False: "unsupported", None: "unknown"}[now.supported]
+            worse = bool(was.supported) or now.supported is False
+            detail = f"{precision.title()} precision is now {word}."
+            yield Change(kind="precision", subject=precision, detail=detail, regression=worse)
+        if was.supported and now.supported:
+            yield from _flags(precision, was, now)
+        yield from _bits(precision, "mantissa", was.mantissa_bits, now.mantissa_bits)
+        yield from _bits(precision, "accumulator", was.accumulator_bits, now.accumulator_bits)
+
+
+def _flags(precision: Precision, was: PrecisionSupport, now: PrecisionSupport) -> Iterator[Change]:
+    for flag in FloatFlag:
+        had = bool(was.has(flag))
+        if had != bool(now.has(flag)):
+            # SOFT_FLOAT is the one flag that a device is better without.
+            worse = not had if flag is FloatFlag.SOFT_FLOAT else had
+            detail = f"{precision.title()} precision {'lost' if had else 'gained'} {flag}."
+            yield Change(kind="flag", subject=f"{precision} {flag}", detail=detail, regression=worse)
+
+
+def _bits(precision: Precision, part: str, was: int | None, now: int | None) -> Iterator[Change]:
+    if was and now and was != now:
+        detail = f"{precision.title()} precision keeps {now} {part} bits, not {was}."
+        yield Change(kind="precision", subject=f"{precision} {part}", detail=detail, regression=now < was)
 
 
 def _operators(old: Capabilities, new: Capabilities) -> Iterator[Change]:
@@ -123,48 +154,63 @@ def _operators(old: Capabilities, new: Capabilities) -> Iterator[Change]:
             yield _lost("operator", op, f"{op} is no longer supported.")
         elif op not in old.operations:
             yield Change(kind="operator", subject=op, detail=f"{op} is now supported.")
-        elif (a := old.operations[op].conditions()) != (b := new.operations[op].conditions()):
-            narrowed = [f"{key} is {json.dumps(b[key])[:200]}" for key in b if not _allows_all(key, a.get(key), b[key])]
-            detail = f"{op} was narrowed: {'; '.join(narrowed)}." if narrowed else f"{op} was widened."
-            yield Change(kind="operator", subject=op, detail=detail, regression=bool(narrowed))
+        else:
+            yield from _rule(op, old.operations[op].conditions(), new.operations[op].conditions())
+
+
+def _rule(op: str, was: dict[str, Any], now: dict[str, Any]) -> Iterator[Change]:
+    if was == now:
+        return
+    narrowed = [f"{key} is {json.dumps(now[key])[:200]}" for key in now if not _allows_all(key, was.get(key), now[key])]
+    detail = f"{op} was narrowed: {'; '.join(narrowed)}." if narrowed else f"{op} was widened."
+    yield Change(kind="operator", subject=op, detail=detail, regression=bool(narrowed))
 
 
 def _allows_all(key: str, old: Any, new: Any) -> bool:
-    """Whether the new condition passes everything that the old one did. In doubt, no."""
+    """Whether the new condition passes everything that the old one did. False where that cannot be told."""
     if old == new or (key == "staticShapes" and not new) or (key == "wrong" and old):
         return True
     if key == "constantInputs":
         return set(new) <= set(old or ())
     if isinstance(new, dict):
         return all(_allows_all(inner, (old or {}).get(inner), value) for inner, value in new.items())
-    if old is None:
-        return False
+    return old is not None and _is_looser(key, old, new)
+
+
+def _is_looser(key: str, old: Any, new: Any) -> bool:
+    """For a list of alternatives, a list of values or a limit that both rules state."""
     if key == "anyOf":
         return all(any(_allows_all("", before, after) for after in new) for before in old)
     if isinstance(new, list):
         return all(value in new for value in old)
-    return new > old if key.startswith("max") else key.startswith("min") and new < old
+    if key.startswith("max"):
+        return bool(new > old)
+    return key.startswith("min") and new < old
 
 
-def _settings(old: Capabilities, new: Capabilities) -> Iterator[Change]:
+def _driver(old: Capabilities, new: Capabilities) -> Iterator[Change]:
     if old.driver_version != new.driver_version:
         detail = f"The driver went from {old.driver_version or 'unknown'} to {new.driver_version or 'unknown'}."
         yield Change(kind="driver", subject="driverVersion", detail=detail)
-    a, b = (x.model_dump(mode="json", exclude_none=True, exclude={"timings", "operations"}) for x in (old, new))
-    for document in (a, b):
-        document |= document.get("memory", {}) | {
-            f"extension {x['name']}": True for x in document.get("extensions", ())
-        }
-    switches = [
-        "supportsPermutation",
-        "supportsSubTensorAlloc",
-        *sorted(x for x in a | b if x.startswith("extension ")),
-    ]
-    for key in ("layout", "totalBytes", "maxAllocationBytes", *switches):
-        before, after = a.get(key), b.get(key)
-        if (before or None) != (after or None):
-            shrank = key.endswith("Bytes") and before and after and after < before * 0.9
-            detail = f"{key} went from {json.dumps(before)} to {json.dumps(after)}."
-            yield Change(
-                kind="setting", subject=key, detail=detail, regression=bool(shrank or (key in switches and before))
-            )
+
+
+def _settings(old: Capabilities, new: Capabilities) -> Iterator[Change]:
+    before = _flattened(old)
+    after = _flattened(new)
+    extensions = sorted(key for key in before | after if key.startswith("extension "))
+    features = ["supportsPermutation", "supportsSubTensorAlloc", *extensions]
+    for key in ("layout", "totalBytes", "maxAllocationBytes", *features):
+        was = before.get(key)
+        now = after.get(key)
+        if (was or None) != (now or None):
+            shrank = key.endswith("Bytes") and was and now and now < was * _MEMORY_KEPT
+            lost = key in features and was
+            detail = f"{key} went from {json.dumps(was)} to {json.dumps(now)}."
+            yield Change(kind="setting", subject=key, detail=detail, regression=bool(shrank or lost))
+
+
+def _flattened(document: Capabilities) -> dict[str, Any]:
+    """The document's keys, with the memory limits and a key for each extension beside them."""
+    settings = document.model_dump(mode="json", exclude_none=True, exclude={"timings", "operations"})
+    extensions = {f"extension {extension.name}": True for extension in document.extensions or ()}
+    return {**settings, **settings.get("memory", {}), **extensions}

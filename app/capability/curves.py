@@ -44,7 +44,8 @@ class Surface:
 
     def at(self, flops: float, nbytes: float) -> float:
         points = self._points.astype(np.float64)
-        terms, times = np.c_[np.ones(len(points)), points[:, :2]], np.maximum(points[:, 2], _LEAST_US)
+        terms = np.c_[np.ones(len(points)), points[:, :2]]
+        times = np.maximum(points[:, 2], _LEAST_US)
         if self._weights is None:
             self._weights = _fit(terms / times[:, None])
         distances = np.square(np.log1p(points[:, :2]) - np.log1p([float(flops), float(nbytes)])).sum(axis=1)
@@ -57,17 +58,22 @@ class Surface:
 
 def _fit(terms: Array) -> Array:
     """Non-negative weights that bring each row nearest to 1. With three terms, every subset can be tried."""
-    best, least, scales = np.zeros(3), np.inf, np.maximum(terms.max(axis=0), 1e-30)
+    scales = np.maximum(terms.max(axis=0), 1e-30)
+    best = np.zeros(3)
+    least_error = np.inf
     for used in filter(any, itertools.product((False, True), repeat=3)):
         weights = np.zeros(3)
         weights[list(used)] = np.linalg.lstsq((terms / scales)[:, list(used)], np.ones(len(terms)))[0]
         error = np.square(terms / scales @ weights - 1).sum()
-        if weights.min() >= 0 and error < least - 1e-9:
-            best, least = weights / scales, error
+        if weights.min() >= 0 and error < least_error - 1e-9:
+            best = weights / scales
+            least_error = error
     return best
 
 
 class Timings:
+    """A document's timings, as one series per operator, type and variant."""
+
     def __init__(self, rows: Sequence[Timing]) -> None:
         series = defaultdict(list)
         for row in rows:
@@ -79,12 +85,14 @@ class Timings:
             for key, found in series.items()
         }
 
-    def series(self, work: Work, kind: OperandType | None) -> Curve | Surface | None:
+    def series(self, work: Work, operand_type: OperandType | None) -> Curve | Surface | None:
         """Rows that name no variant serve every variant."""
-        return self._series.get((work.op, kind, work.variant)) or self._series.get((work.op, kind, None))
+        return self._series.get((work.op, operand_type, work.variant)) or self._series.get(
+            (work.op, operand_type, None)
+        )
 
-    def us(self, work: Work, kind: OperandType | None) -> float | None:
-        series = self.series(work, kind)
+    def us(self, work: Work, operand_type: OperandType | None) -> float | None:
+        series = self.series(work, operand_type)
         if isinstance(series, Surface):
             return series.at(work.flops, work.touched_bytes)
         return None if series is None else series.at(work.bytes)

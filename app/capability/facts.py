@@ -1,8 +1,9 @@
 """Facts that follow from an operation's attributes and shapes, for support rules to test."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from app.graph.ir import Graph, Operation
+from app.graph.ir import Graph, Operand, Operation
 from app.graph.operators import attribute
 from app.graph.variants import channels, spatial_sizes
 from app.graph.window import Window
@@ -21,15 +22,37 @@ def facts_of(operation: Operation, graph: Graph) -> dict[str, Any]:
     if out.quantization:
         facts |= {"outputScale": out.quantization.scales, "outputZeroPoint": out.quantization.zero_points}
     kernel = attribute(operation, "kernel_shape")
-    if operation.op in _CONVOLUTIONS and len(inputs) > 1 and inputs[1].is_static and len(inputs[1].sizes) > 2:
-        kernel, groups = inputs[1].sizes[2:], attribute(operation, "group", 1)
-        facts["depthwise"] = groups > 1 and groups == channels(operation, inputs[0])
-        facts["depthMultiplier"] = channels(operation, out) // groups if facts["depthwise"] else 1
-    if kernel and inputs and len(inputs[0].sizes) == len(out.sizes) == len(kernel) + 2:
-        sides = [spatial_sizes(operation, operand) for operand in (inputs[0], out)]
-        window = Window.of(operation, kernel, *(sides[::-1] if operation.op == "ConvTranspose" else sides))
-        facts |= {"kernelSize": window.kernel, "squareKernel": len(set(kernel)) == 1}
-        facts |= {"stride": window.strides, "dilation": window.dilations}
-        if None not in (inputs[0].shape or ())[1:] or not attribute(operation, "auto_pad", "").startswith("SAME"):
-            facts["symmetricPadding"] = all(before == after for before, after in window.pads)
+    if _is_convolution_of_known_size(operation, inputs):
+        kernel = inputs[1].sizes[2:]
+        facts |= _depthwise_facts(operation, inputs[0], out)
+    if kernel and inputs:
+        facts |= _window_facts(operation, kernel, inputs[0], out)
+    return facts
+
+
+def _is_convolution_of_known_size(operation: Operation, inputs: list[Operand]) -> bool:
+    return operation.op in _CONVOLUTIONS and len(inputs) > 1 and inputs[1].is_static and len(inputs[1].sizes) > 2
+
+
+def _depthwise_facts(operation: Operation, data: Operand, out: Operand) -> dict[str, Any]:
+    groups = attribute(operation, "group", 1)
+    depthwise = groups > 1 and groups == channels(operation, data)
+    return {"depthwise": depthwise, "depthMultiplier": channels(operation, out) // groups if depthwise else 1}
+
+
+def _window_facts(operation: Operation, kernel: Sequence[int], data: Operand, out: Operand) -> dict[str, Any]:
+    if not len(data.sizes) == len(out.sizes) == len(kernel) + 2:
+        return {}
+    # A transposed convolution slides its window over its output.
+    covered, produced = (out, data) if operation.op == "ConvTranspose" else (data, out)
+    window = Window.of(operation, kernel, spatial_sizes(operation, covered), spatial_sizes(operation, produced))
+    facts: dict[str, Any] = {
+        "kernelSize": window.kernel,
+        "squareKernel": len(set(kernel)) == 1,
+        "stride": window.strides,
+        "dilation": window.dilations,
+    }
+    sizes_are_known = None not in (data.shape or ())[1:]
+    if sizes_are_known or not attribute(operation, "auto_pad", "").startswith("SAME"):
+        facts["symmetricPadding"] = all(before == after for before, after in window.pads)
     return facts

@@ -13,16 +13,18 @@ from app.capability.support import Support
 from app.graph.ir import Array
 from app.graph.types import Layout, OperandType
 
-# Rows of a profile's performance table: one per operand type, then the other four, then one that is never filled.
+# The rows of the performance table. The last, for operations of no known type, is never filled.
 ROWS: dict[OperandType | str | None, int] = {
     key: row for row, key in enumerate([*OperandType, "relaxedScalar", "relaxedTensor", "if", "while", None])
 }
 _RELAXED = {OperandType.FLOAT32: "relaxedScalar", OperandType.TENSOR_FLOAT32: "relaxedTensor"}
-TIME, ENERGY = 0, 1
+# The columns of the performance table, and of every array of costs.
+TIME = 0
+ENERGY = 1
 
 
-def row_of(kind: OperandType | None, relaxed: bool) -> int:
-    return ROWS[_RELAXED[kind] if relaxed and kind in _RELAXED else kind]
+def row_of(operand_type: OperandType | None, relaxed: bool) -> int:
+    return ROWS[_RELAXED[operand_type] if relaxed and operand_type in _RELAXED else operand_type]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,39 +48,39 @@ class CapabilityIndex:
 
     @classmethod
     def of(cls, document: Capabilities) -> "CapabilityIndex":
-        stated = {row.type: row.info for row in document.operand_performance}
-        others = {
-            # As when NNAPI upgrades a driver that knows no relaxed mode.
-            "relaxedScalar": document.relaxed_scalar or stated.get(OperandType.FLOAT32),
-            "relaxedTensor": document.relaxed_tensor or stated.get(OperandType.TENSOR_FLOAT32),
-            "if": document.if_performance,
-            "while": document.while_performance,
-        }
-        table = np.full((len(ROWS), 2), FLT_MAX)
-        rows: dict[Any, PerformanceInfo | None] = {**stated, **others}
-        for key, info in rows.items():
-            if info is not None:
-                table[ROWS[key]] = [
-                    x if as_float32(x) < FLT_MAX else FLT_MAX for x in (info.exec_time, info.power_usage)
-                ]
         links = defaultdict(list)
         for transfer in document.transfers or ():
             links[transfer.to].append((transfer.bytes, transfer.us))
         return cls(
-            Support.of(document),
-            table,
-            Timings(document.timings) if document.timings else None,
-            {to: Curve(points) for to, points in links.items()},
-            document.launch_us or 0.0,
-            document.layout,
-            bool(document.supports_permutation),
-            bool(document.supports_sub_tensor_alloc),
-            bool(document.updatable),
-            document.memory.total_bytes if document.memory else None,
-            document.driver_version,
-            (document.sources or Sources()).transfers or Source.DECLARED,
+            support=Support.of(document),
+            performance=_performance_table(document),
+            timings=Timings(document.timings) if document.timings else None,
+            transfers={to: Curve(points) for to, points in links.items()},
+            launch_us=document.launch_us or 0.0,
+            layout=document.layout,
+            permutes=bool(document.supports_permutation),
+            has_sub_tensors=bool(document.supports_sub_tensor_alloc),
+            updatable=bool(document.updatable),
+            memory_bytes=document.memory.total_bytes if document.memory else None,
+            driver_version=document.driver_version,
+            transfers_source=(document.sources or Sources()).transfers or Source.DECLARED,
         )
 
     def exec_time(self, row: OperandType | str) -> float | None:
         ratio = float(self.performance[ROWS[row], TIME])
         return ratio if ratio < FLT_MAX else None
+
+
+def _performance_table(document: Capabilities) -> Array:
+    rows: dict[Any, PerformanceInfo | None] = {row.type: row.info for row in document.operand_performance}
+    # A missing relaxed row takes the strict figure, as when NNAPI upgrades an older driver.
+    rows["relaxedScalar"] = document.relaxed_scalar or rows.get(OperandType.FLOAT32)
+    rows["relaxedTensor"] = document.relaxed_tensor or rows.get(OperandType.TENSOR_FLOAT32)
+    rows["if"] = document.if_performance
+    rows["while"] = document.while_performance
+    table = np.full((len(ROWS), 2), FLT_MAX)
+    for key, info in rows.items():
+        if info is not None:
+            ratios = info.exec_time, info.power_usage
+            table[ROWS[key]] = [ratio if as_float32(ratio) < FLT_MAX else FLT_MAX for ratio in ratios]
+    return table

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-_F16, _F32, _Q8 = "TENSOR_FLOAT16", "TENSOR_FLOAT32", "TENSOR_QUANT8_ASYMM"
+_F16 = "TENSOR_FLOAT16"
+_F32 = "TENSOR_FLOAT32"
+_Q8 = "TENSOR_QUANT8_ASYMM"
 Rules = dict[str, dict[str, Any]]
 
 
@@ -37,7 +39,8 @@ _ARMNN_CL: Rules = {
     **_each("LRN", _F16, _F32, attributes={"size": {"odd": True}}),
     **_each(
         "muster.Normalization",
-        *(_F16, _F32),
+        _F16,
+        _F32,
         attributes={"size": {"odd": True}},
         anyOf=[{"facts": {"layout": "NCHW"}}, {"attributes": {"channel_type": "across"}}],
     ),

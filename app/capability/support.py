@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from app.capability.document import Capabilities, FloatingPoint
@@ -29,6 +29,7 @@ class ComputeMode(IntEnum):
     NARROWED = 3
 
 
+# The types that each mode replaces, in the order in which the modes are tried.
 RETYPED: dict[ComputeMode, dict[OperandType | None, OperandType]] = {
     ComputeMode.NATIVE: {},
     ComputeMode.WIDENED: {
@@ -55,9 +56,10 @@ class Support:
     @staticmethod
     def of(capabilities: Capabilities) -> "Support":
         extensions = capabilities.extensions or ()
-        types = frozenset(f"{each.name}:{kind.type}" for each in extensions for kind in each.operand_types)
+        types = frozenset(f"{each.name}:{own.type}" for each in extensions for own in each.operand_types)
         largest = capabilities.memory.max_allocation_bytes if capabilities.memory else None
-        floats, rules = capabilities.floating_point or FloatingPoint(), None
+        floats = capabilities.floating_point or FloatingPoint()
+        rules = None
         if capabilities.operations is not None:
             rules = {op: _shared_rule(rule) for op, rule in sorted(capabilities.operations.items())}
         listed = None if rules is None else tuple((op, id(rule)) for op, rule in rules.items())
@@ -75,22 +77,24 @@ def _shared_rule(rule: Rule) -> Rule:
 
 @dataclass(eq=False)
 class SupportCheck:
-    """One operation, to be put to many devices. It remembers what each rule said of it."""
+    """Checks one operation against many devices. Devices share rules, so each rule's result is kept."""
 
     operation: Operation
     graph: Graph
-    _answers: dict[tuple[int, ComputeMode], tuple[Rule, list[Reason]]] = field(default_factory=dict)
+    # By the rule's id. The rule is stored too, so that its id cannot be reused.
+    _results: dict[tuple[int, ComputeMode], tuple[Rule, list[Reason]]] = field(default_factory=dict)
 
-    def form_on(self, support: Support, relaxed: bool) -> ComputeMode:
-        for form in self._forms:
-            if (relaxed or form is not ComputeMode.NARROWED) and next(
-                self._refusals(support, form, relaxed), None
-            ) is None:
-                return form
+    def mode_on(self, support: Support, relaxed: bool) -> ComputeMode:
+        """The first mode in which the device takes the operation."""
+        for mode in self._modes:
+            permitted = relaxed or mode is not ComputeMode.NARROWED
+            if permitted and next(self._refusals(support, mode, relaxed), None) is None:
+                return mode
         return ComputeMode.REFUSED
 
     def reasons(self, support: Support, relaxed: bool) -> list[Reason]:
-        if self.form_on(support, relaxed):
+        """Why the device refuses the operation as it is written. Empty if it takes it in any mode."""
+        if self.mode_on(support, relaxed):
             return []
         return list({reason.detail: reason for reason in self._refusals(support, ComputeMode.NATIVE, relaxed)}.values())
 
@@ -104,13 +108,13 @@ class SupportCheck:
         return sorted({operand.type for _, operand in self._tensors if operand.type is not None})
 
     @cached_property
-    def _forms(self) -> list[ComputeMode]:
-        return [form for form, changes in RETYPED.items() if not changes or changes.keys() & set(self._types)]
+    def _modes(self) -> list[ComputeMode]:
+        return [mode for mode, changes in RETYPED.items() if not changes or changes.keys() & set(self._types)]
 
     @cached_property
     def _precisions(self) -> dict[ComputeMode, list[Any]]:
-        found = {form: {RETYPED[form].get(kind, kind).precision for kind in self._types} for form in self._forms}
-        return {form: sorted(filter(None, precisions)) for form, precisions in found.items()}
+        found = {mode: {RETYPED[mode].get(each, each).precision for each in self._types} for mode in self._modes}
+        return {mode: sorted(filter(None, precisions)) for mode, precisions in found.items()}
 
     @cached_property
     def _extensions(self) -> list[str]:
@@ -125,7 +129,7 @@ class SupportCheck:
         return facts_of(self.operation, self.graph)
 
     @cached_property
-    def _inner(self) -> list["SupportCheck"]:
+    def _nested(self) -> list["SupportCheck"]:
         return [SupportCheck(x, graph) for graph in self.operation.subgraphs.values() for x in graph.operations]
 
     @cached_property
@@ -135,20 +139,20 @@ class SupportCheck:
         return Reason(code=ReasonCode.OPERATOR_UNSUPPORTED, detail=detail, needed=op, op=op)
 
     @cached_property
-    def _assumed(self) -> Rule | None:
+    def _default_rule(self) -> Rule | None:
         """A device that lists no operators runs all that are standard, but no vendor's own."""
         return _ANYTHING if is_known(self.operation) else None
 
-    def _refusals(self, support: Support, form: ComputeMode, relaxed: bool) -> Iterator[Reason]:
-        op, rules = self.operation.op, support.operations
-        rule = self._assumed if rules is None else rules.get(self.operation.definition) or rules.get(op)
+    def _refusals(self, support: Support, mode: ComputeMode, relaxed: bool) -> Iterator[Reason]:
+        rule = self._rule_in(support)
         if rule is None:
             yield self._unlisted
         else:
-            if (id(rule), form) not in self._answers:
-                self._answers[id(rule), form] = rule, list(self._broken(rule, form))
-            yield from self._answers[id(rule), form][1]
-        for precision in self._precisions[form]:
+            if (id(rule), mode) not in self._results:
+                self._results[id(rule), mode] = rule, list(self._violations(rule, mode))
+            yield from self._results[id(rule), mode][1]
+        op = self.operation.op
+        for precision in self._precisions[mode]:
             if support.floating_point.of(precision).supported is False:
                 yield mismatch(ReasonCode.PRECISION_UNSUPPORTED, op, f"{precision} precision", "none", op)
         for extension in self._extensions:
@@ -156,95 +160,121 @@ class SupportCheck:
                 listed = ", ".join(sorted(support.extension_types)) or "no extension types"
                 yield mismatch(ReasonCode.EXTENSION_UNSUPPORTED, op, f"the type {extension}", listed, op)
         if (limit := support.max_allocation_bytes) and self._largest_bytes > limit:
-            yield mismatch(
-                ReasonCode.MEMORY_EXCEEDED, op, f"a {self._largest_bytes}-byte tensor", f"{limit} at most", op
-            )
-        for inner in self._inner:
-            for reason in inner.reasons(support, relaxed):
+            needed = f"a {self._largest_bytes}-byte tensor"
+            yield mismatch(ReasonCode.MEMORY_EXCEEDED, op, needed, f"{limit} at most", op)
+        for nested in self._nested:
+            for reason in nested.reasons(support, relaxed):
                 yield reason.model_copy(update={"detail": f"Inside {op}, {reason.detail}"})
 
-    def _broken(self, rule: Rule, form: ComputeMode) -> Iterator[Reason]:
-        operation, op = self.operation, self.operation.op
+    def _rule_in(self, support: Support) -> Rule | None:
+        rules = support.operations
+        if rules is None:
+            return self._default_rule
+        return rules.get(self.operation.definition) or rules.get(self.operation.op)
+
+    def _violations(self, rule: Rule, mode: ComputeMode) -> Iterator[Reason]:
+        op = self.operation.op
+        opset = self.operation.opset
         if rule.wrong:
             yield Reason(code=ReasonCode.KNOWN_WRONG, detail=f"{op} gives wrong results: {rule.wrong}", op=op)
-        yield from self._broken_tensors(rule, form)
-        if not (rule.min_opset or 0) <= operation.opset <= (rule.max_opset or operation.opset):
+        for position, operand in self._tensors:
+            yield from self._tensor_violations(rule, mode, position, operand)
+        if not (rule.min_opset or 0) <= opset <= (rule.max_opset or opset):
             span = f"opsets {rule.min_opset or 1} to {rule.max_opset or 'the newest'}"
-            yield mismatch(ReasonCode.OPSET_UNSUPPORTED, op, f"opset {operation.opset}", span, op)
+            yield mismatch(ReasonCode.OPSET_UNSUPPORTED, op, f"opset {opset}", span, op)
+        yield from self._attribute_violations(rule)
+        if rule.any_of:
+            failures = [list(self._violations(alternative, mode)) for alternative in rule.any_of]
+            if all(failures):
+                nearest = " ".join(reason.detail for reason in min(failures, key=len))
+                detail = f"{op} meets none of {len(failures)} alternatives. The nearest fails on {nearest}"
+                yield Reason(code=ReasonCode.NO_ALTERNATIVE, detail=detail, op=op)
+
+    def _attribute_violations(self, rule: Rule) -> Iterator[Reason]:
+        op = self.operation.op
         tests = [(key, self._attribute(key), allowed) for key, allowed in (rule.attributes or {}).items()]
         tests += [(key, self._facts.get(key), allowed) for key, allowed in (rule.facts or {}).items()]
         for key, value, allowed in tests:
             if value is not None and not _passes(value, allowed):
                 yield mismatch(ReasonCode.ATTRIBUTE_UNSUPPORTED, f"{op} {key}", _shown(value), _described(allowed), op)
-        if rule.any_of:
-            failures = [list(self._broken(alternative, form)) for alternative in rule.any_of]
-            if all(failures):
-                nearest = " ".join(reason.detail for reason in min(failures, key=len))
-                detail = f"{op} meets none of {len(failures)} alternatives. The nearest fails on {nearest}"
-                yield Reason(code=ReasonCode.NO_ALTERNATIVE, detail=detail, op=op)
 
     def _attribute(self, key: str) -> Any:
         composite = composite_of(self.operation)
         defaults = composite.expansion.__kwdefaults__ if composite else None
         return attribute(self.operation, key, (defaults or {}).get(key))
 
-    def _broken_tensors(self, rule: Rule, form: ComputeMode) -> Iterator[Reason]:
-        op, first = self.operation.op, self._tensors[0][0]
-        constants = {f"input {at}" for at in rule.constant_inputs or ()}
-        for place, operand in self._tensors:
-            subject, kind = f"{op} {place}", RETYPED[form].get(operand.type, operand.type)
-            own = (rule.inputs or {}).get(place.removeprefix("input "))
-            types = rule.types if place == first else None
-            yield from _of_tensor(op, subject, operand, kind, rule, types, rule.min_rank if place == first else None)
-            if own is not None:
-                yield from _of_tensor(op, subject, operand, kind, own, own.types, own.min_rank)
-            if place.startswith("output"):
-                yield from _of_tensor(op, subject, operand, kind, _ANYTHING, rule.output_types, None)
-            if place in constants and not operand.constant:
-                yield mismatch(ReasonCode.CONSTANT_REQUIRED, subject, "a computed value", "constants only", op)
-            if rule.static_shapes and not operand.is_static:
-                shape = f"the shape {describe_shape(operand.shape)}"
-                yield mismatch(ReasonCode.DYNAMIC_SHAPE, subject, shape, "static shapes only", op)
+    def _tensor_violations(self, rule: Rule, mode: ComputeMode, position: str, operand: Operand) -> Iterator[Reason]:
+        """`position` is such as "input 0". A rule's own `types` and `minRank` apply to the first tensor only."""
+        op = self.operation.op
+        subject = f"{op} {position}"
+        tensor = _TensorCheck(op, subject, operand, RETYPED[mode].get(operand.type, operand.type))
+        is_first = position == self._tensors[0][0]
+        if is_first:
+            yield from tensor.type_violations(rule.types)
+        yield from tensor.shape_violations(rule, rule.min_rank if is_first else None)
+        if own := (rule.inputs or {}).get(position.removeprefix("input ")):
+            yield from tensor.type_violations(own.types)
+            yield from tensor.shape_violations(own, own.min_rank)
+        if position.startswith("output"):
+            yield from tensor.type_violations(rule.output_types)
+        if not operand.constant and any(position == f"input {at}" for at in rule.constant_inputs or ()):
+            yield mismatch(ReasonCode.CONSTANT_REQUIRED, subject, "a computed value", "constants only", op)
+        if rule.static_shapes and not operand.is_static:
+            shape = f"the shape {describe_shape(operand.shape)}"
+            yield mismatch(ReasonCode.DYNAMIC_SHAPE, subject, shape, "static shapes only", op)
 
 
-def _of_tensor(
-    op: str,
-    subject: str,
-    operand: Operand,
-    kind: OperandType | None,
-    limits: TensorRule,
-    types: list[OperandType] | None,
-    min_rank: int | None,
-) -> Iterator[Reason]:
-    if types is not None and kind not in types and not operand.extension:
-        needed = kind.name if kind is not None else operand.describe()
-        yield mismatch(ReasonCode.TYPE_UNSUPPORTED, subject, needed, ", ".join(x.name for x in types) or "no type", op)
-    if operand.shape is None:
-        return
-    rank = len(operand.shape)
-    if rank < (min_rank or 0):
-        yield mismatch(ReasonCode.RANK_UNSUPPORTED, subject, f"rank {rank}", f"{min_rank} at least", op)
-    if limits.max_rank is not None and rank > limits.max_rank:
-        yield mismatch(ReasonCode.RANK_UNSUPPORTED, op, f"rank {rank}", f"{limits.max_rank} at most", op)
-    if limits.max_dimension is not None and (size := max(operand.sizes, default=0)) > limits.max_dimension:
-        yield mismatch(ReasonCode.SIZE_UNSUPPORTED, subject, f"a size of {size}", f"{limits.max_dimension} at most", op)
-    if limits.max_elements is not None and operand.elements > limits.max_elements:
-        needed = f"{operand.elements} elements"
-        yield mismatch(ReasonCode.SIZE_UNSUPPORTED, subject, needed, f"{limits.max_elements} at most", op)
+class _TensorCheck(NamedTuple):
+    """One input or output of an operation."""
+
+    op: str
+    # How a reason names it, such as "Conv input 0".
+    subject: str
+    operand: Operand
+    computed_as: OperandType | None
+
+    def type_violations(self, types: list[OperandType] | None) -> Iterator[Reason]:
+        if types is not None and self.computed_as not in types and not self.operand.extension:
+            needed = self.operand.describe() if self.computed_as is None else self.computed_as.name
+            available = ", ".join(each.name for each in types) or "no type"
+            yield mismatch(ReasonCode.TYPE_UNSUPPORTED, self.subject, needed, available, self.op)
+
+    def shape_violations(self, limits: TensorRule, min_rank: int | None) -> Iterator[Reason]:
+        op, subject, operand, _ = self
+        if operand.shape is None:
+            return
+        rank = len(operand.shape)
+        if rank < (min_rank or 0):
+            yield mismatch(ReasonCode.RANK_UNSUPPORTED, subject, f"rank {rank}", f"{min_rank} at least", op)
+        if limits.max_rank is not None and rank > limits.max_rank:
+            yield mismatch(ReasonCode.RANK_UNSUPPORTED, op, f"rank {rank}", f"{limits.max_rank} at most", op)
+        if limits.max_dimension is not None and (size := max(operand.sizes, default=0)) > limits.max_dimension:
+            needed = f"a size of {size}"
+            yield mismatch(ReasonCode.SIZE_UNSUPPORTED, subject, needed, f"{limits.max_dimension} at most", op)
+        if limits.max_elements is not None and operand.elements > limits.max_elements:
+            needed = f"{operand.elements} elements"
+            yield mismatch(ReasonCode.SIZE_UNSUPPORTED, subject, needed, f"{limits.max_elements} at most", op)
 
 
 def _passes(value: Any, allowed: Allowed) -> bool:
+    """A list passes if it is itself among the allowed values, or if each of its elements passes."""
     if isinstance(value, tuple):
-        whole = allowed.in_ is not None and list(value) in allowed.in_
-        return whole or all(_passes(element, allowed) for element in value)
-    if not isinstance(value, int | float):
-        return allowed.in_ is None or str(value).lower() in [str(option).lower() for option in allowed.in_]
-    # Attributes are float32, and rules are written in decimal.
+        is_listed = allowed.in_ is not None and list(value) in allowed.in_
+        return is_listed or all(_passes(element, allowed) for element in value)
+    if isinstance(value, int | float):
+        return _number_passes(value, allowed)
+    return allowed.in_ is None or str(value).lower() in [str(option).lower() for option in allowed.in_]
+
+
+def _number_passes(value: float, allowed: Allowed) -> bool:
+    # Attributes are float32 and rules are written in decimal, so floats are compared with a tolerance.
     slack = abs(value) * 1e-6 if isinstance(value, float) else 0
-    numbers = [option for option in allowed.in_ or () if isinstance(option, int | float)]
+    if allowed.in_ is not None:
+        numbers = (option for option in allowed.in_ if isinstance(option, int | float))
+        if not any(abs(value - number) <= slack for number in numbers):
+            return False
     return (
-        (allowed.in_ is None or any(abs(value - option) <= slack for option in numbers))
-        and (allowed.min is None or value + slack >= allowed.min)
+        (allowed.min is None or value + slack >= allowed.min)
         and (allowed.max is None or value - slack <= allowed.max)
         and (allowed.odd is None or (value % 2 == 1) == allowed.odd)
     )
@@ -255,9 +285,13 @@ def _shown(value: Any) -> str:
 
 
 def _described(allowed: Allowed) -> str:
-    parts = [" or ".join(map(_shown, allowed.in_))] if allowed.in_ is not None else []
-    parts += [
-        f"{bound:g} at {end}" for bound, end in ((allowed.min, "least"), (allowed.max, "most")) if bound is not None
-    ]
-    parts += [] if allowed.odd is None else ["odd only" if allowed.odd else "even only"]
+    parts = []
+    if allowed.in_ is not None:
+        parts.append(" or ".join(map(_shown, allowed.in_)))
+    if allowed.min is not None:
+        parts.append(f"{allowed.min:g} at least")
+    if allowed.max is not None:
+        parts.append(f"{allowed.max:g} at most")
+    if allowed.odd is not None:
+        parts.append("odd only" if allowed.odd else "even only")
     return ", ".join(parts)

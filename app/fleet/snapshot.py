@@ -15,7 +15,10 @@ _COLUMNS_KEPT = 96
 
 
 class Fleet:
-    """A device keeps its slot from one snapshot to the next, so what was computed for it can be kept too."""
+    """A slot is a device's index in `devices` and in every column.
+
+    A device keeps its slot from one snapshot to the next, so only devices that changed need to be computed again.
+    """
 
     def __init__(self) -> None:
         self.version = 0
@@ -23,7 +26,8 @@ class Fleet:
         self.devices: list[Device | None] = []
         self.slots: dict[str, int] = {}
         # The version at which each slot last changed.
-        self.stamps = np.zeros(0, np.int64)
+        self.changed_at = np.zeros(0, np.int64)
+        # Shared by all snapshots of one fleet. Each entry is (the `changed_at` that it was computed for, its values).
         self._columns: Cache[Hashable, tuple[Array, Array]] = Cache(_COLUMNS_KEPT)
         self._host_numbers: dict[str | None, int] = {}
 
@@ -33,14 +37,16 @@ class Fleet:
 
     def updated(self, changes: Mapping[str, Device | None], version: int) -> "Fleet":
         new = Fleet()
-        new.version, new._columns, new._host_numbers = version, self._columns, self._host_numbers
+        new.version = version
+        new._columns = self._columns
+        new._host_numbers = self._host_numbers
         added = [name for name in changes if name not in self.slots]
         new.slots = self.slots | {name: len(self.slots) + at for at, name in enumerate(added)} if added else self.slots
         new.devices = self.devices + [None] * len(added)
-        new.stamps = np.concatenate([self.stamps, np.zeros(len(added), np.int64)])
+        new.changed_at = np.concatenate([self.changed_at, np.zeros(len(added), np.int64)])
         for name, device in changes.items():
             new.devices[new.slots[name]] = device
-            new.stamps[new.slots[name]] = version
+            new.changed_at[new.slots[name]] = version
         return new
 
     def __getitem__(self, slot: Any) -> Device:
@@ -58,24 +64,25 @@ class Fleet:
         return device
 
     def nearest(self, name: str) -> str:
+        """A "Did you mean" sentence for a misspelt name, or an empty string."""
         return suggestion(name, (device.name for device in self.devices[:2000] if device))
 
-    def changed_since(self, stamps: Array) -> Array:
-        """The slots that differ from the snapshot which had these stamps."""
-        shared = min(len(stamps), len(self.stamps))
-        return np.r_[np.flatnonzero(stamps[:shared] != self.stamps[:shared]), shared : len(self.stamps)]
+    def changed_since(self, changed_at: Array) -> Array:
+        """The slots that differ from the snapshot whose `changed_at` this is."""
+        shared = min(len(changed_at), len(self.changed_at))
+        return np.r_[np.flatnonzero(changed_at[:shared] != self.changed_at[:shared]), shared : len(self.changed_at)]
 
     def column(self, key: Hashable, value_of: Callable[[Device], Any], dtype: Any = np.bool_) -> Array:
         """`value_of` each slot, zero where it is empty. Only devices that changed since the last call are asked."""
-        stamps, old = self._columns.get(key) or (self.stamps[:0], np.zeros(0, dtype))
-        if stamps is self.stamps:
+        changed_at, old = self._columns.get(key) or (self.changed_at[:0], np.zeros(0, dtype))
+        if changed_at is self.changed_at:
             return old
         values = np.zeros(len(self.devices), dtype)
         values[: len(old)] = old[: len(values)]
-        for slot in self.changed_since(stamps).tolist():
+        for slot in self.changed_since(changed_at).tolist():
             device = self.devices[slot]
             values[slot] = value_of(device) if device else 0
-        return self._columns.put(key, (self.stamps, values))[1]
+        return self._columns.put(key, (self.changed_at, values))[1]
 
     def matching(self, selector: str | None) -> Array:
         matches = parse_selector(selector or "")
@@ -87,15 +94,15 @@ class Fleet:
         return order[self.matching(selector)[order]]
 
     def hosts(self) -> Array:
-        """A number per host. Devices that name no host share one."""
+        """Each slot's host, numbered in the order first seen. Devices that name no host share one."""
         numbers = self._host_numbers
         return self.column("host", lambda device: numbers.setdefault(device.host, len(numbers)), np.int64)
 
     def order(self, key: str, value_of: Callable[[Device], Any]) -> Array:
         """The occupied slots, sorted by `value_of` and then by name."""
         kept = self._columns.get(("order", key))
-        if kept is not None and kept[0] is self.stamps:
+        if kept is not None and kept[0] is self.changed_at:
             return kept[1]
         values = self.column(("sort", key), lambda device: (value_of(device), device.name), object)
         slots = np.array(sorted(np.flatnonzero(self.matching(None)).tolist(), key=values.item), np.intp)
-        return self._columns.put(("order", key), (self.stamps, slots))[1]
+        return self._columns.put(("order", key), (self.changed_at, slots))[1]

@@ -1,34 +1,46 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from app.capability.index import ENERGY, TIME
 from app.capability.reasons import Reason, ReasonCode, grouped, mismatch
+from app.capability.support import ComputeMode
 from app.errors import Invalid, pointer, suggestion
 from app.fleet.device import Device, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.graph.names import canonical_operator
-from app.planning.cost.fleet_costs import survey
+from app.planning.cost.fleet_costs import price_fleet
 from app.planning.cost.model import CostModel, MeasuredCost, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.evidence import FleetEvidence
 from app.schemas.plan_options import PlanOptions, Preference
 
 _REASONS_SHOWN = 50
+_NAMES_SEARCHED_FOR_HINT = 2000
 
 
 class EligibleDevices:
+    """Narrows the fleet in three stages, each an array of slots.
+
+    `selected` devices match the request's `devices` and `selector`. Of those, the `usable` ones may be given work. Of
+    those, the `candidates` can run the whole graph alone. Every other selected device is `rejected`.
+    """
+
     def __init__(self, workload: Workload, fleet: Fleet, options: PlanOptions, evidence: FleetEvidence) -> None:
-        self.workload, self.fleet, self.options, self.evidence = workload, fleet, options, evidence
-        self.survey = survey(workload, fleet, options.relaxed)
-        self.measure = ENERGY if options.preference is Preference.LOW_POWER else TIME
-        # Slots, in the order that breaks ties: as the caller listed them, or else as they were registered.
-        self.selected = self._selected()
-        self.usable = self.selected[self._fit_for_work()[self.selected]]
+        self.workload = workload
+        self.fleet = fleet
+        self.options = options
+        self.evidence = evidence
+        self.fleet_costs = price_fleet(workload, fleet, options.relaxed)
+        # The column of `alone` that devices are compared by.
+        self.metric = ENERGY if options.preference is Preference.LOW_POWER else TIME
+        # In the order that breaks ties: as the caller listed them, or else as they were registered.
+        self.selected = self._select()
+        self.usable = self.selected[self._usable_mask()[self.selected]]
         self._pins = [(self._operations("pin", key), self._slot(name, "pin", key)) for key, name in options.pin.items()]
         self._exclusions = [
             (self._operations("exclude", key), {self._slot(name, "exclude", key) for name in names})
@@ -36,124 +48,147 @@ class EligibleDevices:
         ]
         self.pinned_slots = sorted({slot for _, slot in self._pins})
 
+    @cached_property
+    def measured(self) -> dict[str, MeasuredCost]:
+        """By device name. A measured time replaces the estimate, and energy follows it in proportion."""
+        found = {}
+        for name, time in self.evidence.measured.items():
+            estimated_us, estimated_energy = self.fleet_costs.alone[self.fleet.slots[name], [TIME, ENERGY]].tolist()
+            has_estimates = 0 < estimated_us < LAST_RESORT and estimated_energy < LAST_RESORT
+            energy = estimated_energy * time.us / estimated_us if has_estimates else LAST_RESORT
+            found[name] = MeasuredCost(time.us, energy, excess_us=max(time.us - estimated_us, 0.0))
+        return found
+
+    @cached_property
+    def alone(self) -> Array:
+        """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
+        memory = self.fleet.column("memory", _memory_bytes, np.float64)
+        able = self.usable[memory[self.usable] >= self.workload.peak_bytes]
+        for pinned in self.pinned_slots:
+            able = able[able == pinned]
+        alone = np.full_like(self.fleet_costs.alone, np.inf)
+        alone[able] = self.fleet_costs.alone[able]
+        for name, measured in self.measured.items():
+            slot = self.fleet.slots[name]
+            if np.isfinite(alone[slot]).all():
+                alone[slot, TIME] = measured.us
+                alone[slot, ENERGY] = measured.energy
+        wrong = self.slots_of(name for name in self.evidence.wrong if any(self._known_wrong(name)))
+        excluded = [slot for _, slots in self._exclusions for slot in slots]
+        alone[wrong + excluded] = np.inf
+        return alone
+
+    @cached_property
+    def candidates(self) -> Array:
+        """Best first."""
+        able = self.usable[np.isfinite(self.alone[self.usable, TIME])]
+        return able[np.lexsort((self.alone[able, TIME], self.alone[able, self.metric]))]
+
+    @cached_property
+    def rejected(self) -> Array:
+        return self.selected[np.isinf(self.alone[self.selected, TIME])]
+
+    def slots_of(self, names: Iterable[str]) -> list[int]:
+        """Skips names that are not in this fleet, which may be only a part of the one that the evidence is about."""
+        return [self.fleet.slots[name] for name in names if name in self.fleet.slots]
+
+    def cost_model(self, slots: list[int]) -> CostModel:
+        """The costs on these devices, with the request's pins and exclusions and the evidence applied."""
+        devices = [self.fleet[slot] for slot in slots]
+        forbidden = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
+        for at, slot in enumerate(slots):
+            wrong = [operation for operation, _ in self._known_wrong(devices[at].name)]
+            forbidden[at, self._excluded_operations(slot) + wrong] = True
+        return CostModel(
+            self.workload, devices, self.options, live=self.evidence.live, forbidden=forbidden, measured=self.measured
+        )
+
+    def reasons(self, device: Device) -> list[Reason]:
+        """Why the device cannot run the whole graph."""
+        found = [*_unavailable(device), *self._missing_flags(device)]
+        if self.options.require_worker and device.name not in self.evidence.live:
+            detail = "It has no live worker. Start one with `muster worker`, or do not require one."
+            found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
+        if device.capabilities is None:
+            return found
+        memory = device.capabilities.memory_bytes
+        if memory and memory < self.workload.peak_bytes:
+            needed = f"{self.workload.peak_bytes} bytes"
+            found.append(mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", needed, memory))
+        operations = self.workload.operations
+        by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
+        excluded = sorted(set(self._excluded_operations(self.fleet.slots[device.name])))
+        found += grouped((operations[at].name, by_request) for at in excluded)
+        found += grouped((operations[at].name, reason) for at, reason in self._known_wrong(device.name))
+        found += grouped(self.refusals(device))
+        return found[:_REASONS_SHOWN]
+
+    def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
+        """The name of each operation that the device's document refuses, with each reason."""
+        workload = self.workload
+        support = capabilities_of(device).support
+        relaxed = self.options.relaxed
+        refused = workload.modes(support, relaxed) == ComputeMode.REFUSED
+        by_kind = {
+            kind: workload.support_checks[kind].reasons(support, relaxed) for kind in np.flatnonzero(refused).tolist()
+        }
+        for at in np.flatnonzero(refused[workload.kind_of]).tolist():
+            for reason in by_kind[workload.kind_of[at]]:
+                yield workload.operations[at].name, reason
+
+    def _select(self) -> Array:
+        names = self.options.devices
+        matches = self.fleet.matching(self.options.selector)
+        if names is None:
+            return np.flatnonzero(matches)
+        listed = dict.fromkeys(self._slot(name, "devices", at) for at, name in enumerate(names))
+        slots = np.array(list(listed), np.intp)
+        return slots[matches[slots]]
+
+    def _usable_mask(self) -> Array:
+        usable = self.fleet.column("available", lambda device: not any(_unavailable(device)))
+        if self.options.requires:
+            key = "requires", tuple((precision, tuple(flags)) for precision, flags in self.options.requires.items())
+            usable = usable & self.fleet.column(key, lambda device: not any(self._missing_flags(device)))
+        if self.options.require_worker:
+            live = np.zeros(len(usable), np.bool_)
+            live[self.slots_of(self.evidence.live)] = True
+            usable = usable & live
+        return usable
+
     def _slot(self, name: str, *where: str | int) -> int:
+        """`where` is the path in the request that names the device."""
         if self.fleet.find(name) is None:
             raise Invalid.at(pointer(*where), f"There is no device '{name}'.{self.fleet.nearest(name)}")
         return self.fleet.slots[name]
 
     def _operations(self, option: str, key: str) -> list[int]:
         """The operation with this name, or else all those of this operator."""
-        workload, op = self.workload, canonical_operator(key)
+        workload = self.workload
         if key in workload.index:
             return [workload.index[key]]
+        op = canonical_operator(key)
         found = [at for at, operation in enumerate(workload.operations) if op in (operation.op, operation.definition)]
         if not found:
-            hint = suggestion(key, [*workload.index, *(work.op for work in workload.works)][-2000:])
+            names = [*workload.index, *(work.op for work in workload.works)]
+            hint = suggestion(key, names[-_NAMES_SEARCHED_FOR_HINT:])
             raise Invalid.at(pointer(option, key), f"The graph has no operation or operator '{key}'.{hint}")
         return found
 
     def _known_wrong(self, name: str) -> Iterator[tuple[int, Reason]]:
         return self.evidence.known_wrong(name, self.workload)
 
-    def _barred(self, slot: int) -> list[int]:
-        """The operations that the caller keeps off this device."""
-        kept_off = [at for operations, other in self._pins if other != slot for at in operations]
-        return kept_off + [at for operations, others in self._exclusions if slot in others for at in operations]
-
-    def _selected(self) -> Array:
-        fleet, names = self.fleet, self.options.devices
-        matches = fleet.matching(self.options.selector)
-        if names is None:
-            return np.flatnonzero(matches)
-        slots = np.array([*dict.fromkeys(self._slot(name, "devices", at) for at, name in enumerate(names))], np.intp)
-        return slots[matches[slots]]
-
-    def _fit_for_work(self) -> Array:
-        fleet, requires = self.fleet, self.options.requires
-        fit = fleet.column("fit", lambda device: not any(_standing(device)))
-        if requires:
-            key = "requires", tuple((precision, tuple(flags)) for precision, flags in requires.items())
-            fit = fit & fleet.column(key, lambda device: not any(self._missing_flags(device)))
-        if self.options.require_worker:
-            live = np.zeros(len(fit), np.bool_)
-            live[[fleet.slots[name] for name in self.evidence.live if name in fleet.slots]] = True
-            fit = fit & live
-        return fit
-
-    @cached_property
-    def _measured(self) -> dict[str, MeasuredCost]:
-        """A measured time replaces the estimate, and energy follows it in proportion."""
-        found = {}
-        for name, seen in self.evidence.measured.items():
-            us, energy = self.survey.alone[self.fleet.slots[name], [TIME, ENERGY]].tolist()
-            energy = energy * seen.us / us if 0 < us < LAST_RESORT > energy else LAST_RESORT
-            found[name] = MeasuredCost(seen.us, energy, max(seen.us - us, 0.0))
-        return found
-
-    @cached_property
-    def alone(self) -> Array:
-        """[slot, TIME or ENERGY], infinite for a device that cannot run the whole graph."""
-        memory = self.fleet.column(
-            "memory", lambda x: (x.capabilities and x.capabilities.memory_bytes) or np.inf, np.float64
-        )
-        roomy = self.usable[memory[self.usable] >= self.workload.peak_bytes]
-        alone = np.full_like(self.survey.alone, np.inf)
-        for pinned in self.pinned_slots:
-            roomy = roomy[roomy == pinned]
-        alone[roomy] = self.survey.alone[roomy]
-        for name, whole in self._measured.items():
-            if np.isfinite(figures := alone[self.fleet.slots[name]]).all():
-                figures[TIME], figures[ENERGY] = whole.us, whole.energy
-        distrusted = [self.fleet.slots[name] for name in self.evidence.wrong if any(self._known_wrong(name))]
-        alone[distrusted + [slot for _, slots in self._exclusions for slot in slots]] = np.inf
-        return alone
-
-    @cached_property
-    def candidates(self) -> Array:
-        """The slots that can run the whole graph, best first."""
-        able = self.usable[np.isfinite(self.alone[self.usable, TIME])]
-        return able[np.lexsort((self.alone[able, TIME], self.alone[able, self.measure]))]
-
-    @cached_property
-    def rejected(self) -> Array:
-        return self.selected[np.isinf(self.alone[self.selected, TIME])]
-
-    def problem(self, slots: list[int]) -> CostModel:
-        barred = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
-        for at, slot in enumerate(slots):
-            barred[at, self._barred(slot) + [index for index, _ in self._known_wrong(self.fleet[slot].name)]] = True
-        devices = [self.fleet[slot] for slot in slots]
-        return CostModel(self.workload, devices, self.options, self.evidence.live, barred, self._measured)
-
-    def reasons(self, device: Device) -> list[Reason]:
-        found = [*_standing(device), *self._missing_flags(device)]
-        if self.options.require_worker and device.name not in self.evidence.live:
-            detail = "It has no live worker. Start one with `muster worker`, or do not require one."
-            found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
-        if device.capabilities is None:
-            return found
-        if (memory := device.capabilities.memory_bytes) and memory < (peak := self.workload.peak_bytes):
-            found.append(mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", f"{peak} bytes", memory))
-        by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
-        barred = sorted(set(self._barred(self.fleet.slots[device.name])))
-        found += grouped((self.workload.operations[at].name, by_request) for at in barred)
-        found += grouped((self.workload.operations[at].name, reason) for at, reason in self._known_wrong(device.name))
-        return (found + grouped(self.refusals(device)))[:_REASONS_SHOWN]
-
-    def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
-        """Each operation that the device refuses, with each reason."""
-        workload, support, relaxed = self.workload, capabilities_of(device).support, self.options.relaxed
-        refused = workload.forms(support, relaxed) == 0
-        by_kind = {
-            kind: workload.questions[kind].reasons(support, relaxed) for kind in np.flatnonzero(refused).tolist()
-        }
-        for at in np.flatnonzero(refused[workload.kind_of]).tolist():
-            for reason in by_kind[workload.kind_of[at]]:
-                yield workload.operations[at].name, reason
+    def _excluded_operations(self, slot: int) -> list[int]:
+        """The operations that the request keeps off this device."""
+        pinned_elsewhere = [at for operations, pinned in self._pins if pinned != slot for at in operations]
+        excluded = [at for operations, slots in self._exclusions if slot in slots for at in operations]
+        return pinned_elsewhere + excluded
 
     def _missing_flags(self, device: Device) -> Iterator[Reason]:
-        for precision, flags in self.options.requires.items() if device.capabilities else ():
-            stated = capabilities_of(device).support.floating_point.of(precision)
+        if device.capabilities is None:
+            return
+        for precision, flags in self.options.requires.items():
+            stated = device.capabilities.support.floating_point.of(precision)
             if not stated.supported:
                 has = "none" if stated.supported is False else "not stated it"
                 yield mismatch(ReasonCode.PRECISION_UNSUPPORTED, "The request", f"{precision} precision", has)
@@ -162,7 +197,13 @@ class EligibleDevices:
                 yield mismatch(ReasonCode.FLAG_MISSING, f"{precision.title()} precision", ", ".join(missing), has)
 
 
-def _standing(device: Device) -> Iterator[Reason]:
+def _memory_bytes(device: Device) -> float:
+    """Unstated memory counts as unlimited."""
+    return (device.capabilities and device.capabilities.memory_bytes) or np.inf
+
+
+def _unavailable(device: Device) -> Iterator[Reason]:
+    """Why the device takes no work at all, whatever the request."""
     if device.capabilities is None:
         yield Reason(code=ReasonCode.NO_CAPABILITIES, detail="No capabilities have been uploaded for it.")
     if device.status is DeviceStatus.OFFLINE:

@@ -5,137 +5,164 @@ from collections.abc import Iterable
 import numpy as np
 
 from app.base.units import counted
+from app.capability.index import TIME
 from app.errors import NoDevice
+from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
-from app.planning import hosts, report
-from app.planning.cost.model import Step, capabilities_of
+from app.planning import report
+from app.planning.cost.model import capabilities_of, single_step
 from app.planning.cost.workload import Workload
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
-from app.planning.strategies import auto, nnapi
-from app.planning.strategies.heft import Heft
-from app.planning.strategies.selector import PlanSelector
-from app.schemas.plan_options import PlanOptions, Strategy
+from app.planning.search import hosts
+from app.planning.search.plan_selector import PlanSelector
+from app.planning.strategies.spec import Propose
+from app.planning.strategies.table import STRATEGIES
+from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Decision, Plan
 
 # Operations times hosts that one request may search.
 _EFFORT = 1000
 _MAX_HOSTS = 16
-_MAX_FRUITLESS_HOSTS = 64
-# Workers whose estimates are this close are as good as each other.
+_MAX_HOSTS_WITHOUT_PLAN = 64
+# Devices whose figures are within this factor count as equally fast.
 _EQUAL_WITHIN = 1.1
 
 
 def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: FleetEvidence | None = None) -> Decision:
-    field = EligibleDevices(workload, fleet, options, evidence or FleetEvidence())
-    judge = PlanSelector(options)
-    plan = best_plan(field, judge, field.candidates, hosts.by_promise(field))
+    """The best plan, the devices that could run the graph alone, and why the others cannot. Raises NoDevice."""
+    eligible = EligibleDevices(workload, fleet, options, evidence or FleetEvidence())
+    search = PlanSearch(eligible)
+    plan = search.on_fleet()
     if plan is None:
-        raise _no_device(field, judge)
+        raise _no_device(eligible, search.plan_selector.objection)
     return Decision(
         **dict(plan),
-        candidates=report.candidates(field),
-        candidates_total=len(field.candidates),
-        rejected=report.rejections(field),
-        rejected_total=len(field.rejected),
+        candidates=report.candidates(eligible),
+        candidates_total=len(eligible.candidates),
+        rejected=report.rejections(eligible),
+        rejected_total=len(eligible.rejected),
     )
 
 
-def best_plan(
-    field: EligibleDevices, judge: PlanSelector, alone: Array, groups: Iterable[tuple[float, Array]]
-) -> Plan | None:
-    """`alone` are slots that can run the whole graph, best first. `groups` are sets of slots, by rising floor."""
-    strategy, proven = field.options.strategy, True
-    by_rule = strategy in (Strategy.NNAPI, Strategy.HEFT) and bool(field.workload.operations)
-    if not by_rule:
-        _consider_alone(field, judge, alone)
-    if strategy is not Strategy.SINGLE and field.workload.operations:
-        proven = _search_groups(field, judge, groups)
-    if judge.best is None:
-        return None
-    if not by_rule and (idler := _less_loaded(field, judge, alone)) is not None:
-        judge = PlanSelector(field.options)
-        _consider_alone(field, judge, np.array([idler]))
-    assert judge.best is not None
-    return report.plan(
-        field, *judge.best, "rule" if by_rule else "exact" if proven and not field.evidence.measured else "bounded"
-    )
+class PlanSearch:
+    """One search with the request's strategy, over the whole fleet or over one host."""
 
+    def __init__(self, eligible: EligibleDevices) -> None:
+        self._eligible = eligible
+        self.plan_selector = PlanSelector(eligible.options)
+        strategy = STRATEGIES[eligible.options.strategy]
+        # A graph without operations has nothing to split, whatever the strategy.
+        has_operations = bool(eligible.workload.operations)
+        self._propose = strategy.propose if has_operations else None
+        self._follows_rule = strategy.follows_rule and has_operations
+        # Unless a rule is followed, the best device alone is considered first, and only splits are left to search.
+        self._splits_only = not self._follows_rule
 
-def _in_time(field: EligibleDevices, slots: Array) -> Array:
-    deadline = field.options.deadline_us
-    return slots if deadline is None else slots[field.alone[slots, 0] <= deadline]
+    def on_fleet(self) -> Plan | None:
+        return self._run(self._eligible.candidates, hosts.by_floor(self._eligible, splits_only=self._splits_only))
 
+    def on_host(self, host: hosts.Host) -> Plan | None:
+        candidates = self._eligible.candidates
+        return self._run(candidates[np.isin(candidates, host.slots)], [host])
 
-def _consider_alone(field: EligibleDevices, judge: PlanSelector, alone: Array) -> None:
-    in_time = _in_time(field, alone)
-    for slot in (in_time if len(in_time) else alone)[:1]:
-        judge.consider(field.problem([slot]), [Step(0, tuple(range(len(field.workload.operations))))])
+    def _run(self, candidates: Array, by_floor: Iterable[hosts.Host]) -> Plan | None:
+        eligible = self._eligible
+        if not self._follows_rule:
+            _consider_alone(eligible, candidates, self.plan_selector)
+        proven = self._propose is None or self._search(self._propose, by_floor)
+        best = self.plan_selector.best
+        if best is None:
+            return None
+        costs, priced = best
+        if self._follows_rule:
+            return report.plan(eligible, costs, priced, "rule")
+        if len(priced.steps) == 1:
+            less_loaded = _less_loaded(eligible, costs.devices[priced.steps[0].device], candidates)
+            if less_loaded is not None:
+                stand_in = PlanSelector(eligible.options)
+                _consider_alone(eligible, np.array([less_loaded]), stand_in)
+                assert stand_in.best is not None
+                costs, priced = stand_in.best
+        return report.plan(eligible, costs, priced, "exact" if proven and not eligible.measured else "bounded")
 
+    def _search(self, propose: Propose, by_floor: Iterable[hosts.Host]) -> bool:
+        """Returns whether the best plan so far is proven to be the best."""
+        eligible = self._eligible
+        if not (eligible.options.across_hosts and len(eligible.usable)):
+            return self._search_hosts(propose, by_floor)
+        proven = self._search_devices(propose, eligible.usable)
+        if not proven and not self._follows_rule:
+            # That search may have kept only a few of the fleet's devices, and missed a good plan within one host.
+            self._search_hosts(propose, by_floor)
+        return proven
 
-def _search_groups(field: EligibleDevices, judge: PlanSelector, groups: Iterable[tuple[float, Array]]) -> bool:
-    options, proven = field.options, True
-    if options.across_hosts and len(field.usable):
-        proven = _search(field, judge, field.usable)
-        if options.strategy is not Strategy.AUTO or proven:
-            return proven
-    budget, searched = min(max(_EFFORT // len(field.workload.operations), 1), _MAX_HOSTS), 0
-    for floor, slots in groups:
-        if floor >= judge.bound:
-            break
-        if len(slots) > 1 or options.strategy is not Strategy.AUTO:
-            if searched >= (budget if judge.best else _MAX_FRUITLESS_HOSTS):
+    def _search_hosts(self, propose: Propose, by_floor: Iterable[hosts.Host]) -> bool:
+        max_hosts = min(max(_EFFORT // len(self._eligible.workload.operations), 1), _MAX_HOSTS)
+        searched = 0
+        proven = True
+        for floor, slots in by_floor:
+            if floor >= self.plan_selector.bound:
+                break
+            if self._splits_only and len(slots) == 1:
+                continue
+            if searched >= (max_hosts if self.plan_selector.best else _MAX_HOSTS_WITHOUT_PLAN):
                 return False
             searched += 1
-            proven &= _search(field, judge, slots)
-    return proven
+            proven &= self._search_devices(propose, slots)
+        return proven
+
+    def _search_devices(self, propose: Propose, slots: Array) -> bool:
+        if hosts.floor_of(self._eligible, slots, splits_only=self._splits_only) >= self.plan_selector.bound:
+            return True
+        return propose(self._eligible, slots, self.plan_selector)
 
 
-def _search(field: EligibleDevices, judge: PlanSelector, slots: Array) -> bool:
-    strategy, few = field.options.strategy, len(slots) <= hosts.MAX_DEVICES
-    if hosts.floor_of(field, slots) >= judge.bound:
-        return True
-    if strategy is Strategy.NNAPI or (strategy is Strategy.AUTO and not few):
-        winners = nnapi.contenders(field.workload, [field.fleet[slot] for slot in slots], field.options)
-        pinned = np.flatnonzero(np.isin(slots, field.pinned_slots)).tolist()
-        problem = field.problem(slots.tolist() if few else hosts.with_permuter(field, slots, winners + pinned))
-        judge.consider(problem, nnapi.partition(problem))
-    if strategy is Strategy.NNAPI:
-        return False
-    problem = field.problem(hosts.shortlist(field, slots))
-    if strategy is Strategy.HEFT:
-        judge.consider(problem, Heft(problem).steps())
-        return False
-    return auto.search(problem, judge) and few
+def _within_deadline(eligible: EligibleDevices, slots: Array) -> Array:
+    deadline = eligible.options.deadline_us
+    return slots if deadline is None else slots[eligible.alone[slots, TIME] <= deadline]
 
 
-def _less_loaded(field: EligibleDevices, judge: PlanSelector, alone: Array) -> int | None:
-    """Among equal workers, load decides. Twins count as equal whatever noise their own measurements hold."""
-    assert judge.best is not None
-    (problem, priced), loads, fleet = judge.best, field.evidence.live, field.fleet
-    best = problem.devices[priced.steps[0].device]
-    if len(priced.steps) > 1 or not loads.get(best.name):
+def _consider_alone(eligible: EligibleDevices, candidates: Array, plan_selector: PlanSelector) -> None:
+    """Offers the first candidate that meets the deadline, or else the first, so that the objection is recorded."""
+    if len(candidates):
+        in_time = _within_deadline(eligible, candidates)
+        slot = in_time[0] if len(in_time) else candidates[0]
+        plan_selector.consider(eligible.cost_model([slot]), single_step(eligible.workload))
+
+
+def _less_loaded(eligible: EligibleDevices, best: Device, candidates: Array) -> int | None:
+    """The slot of the least loaded live device that is as fast as `best`, if it has fewer runs than `best` has."""
+    fleet = eligible.fleet
+    loads = eligible.evidence.live
+    if not loads.get(best.name):
         return None
-    limit = field.alone[fleet.slots[best.name], field.measure] * _EQUAL_WITHIN
+    limit = eligible.alone[fleet.slots[best.name], eligible.metric] * _EQUAL_WITHIN
 
-    def is_equal(slot: int) -> bool:
-        other, driver = fleet[slot], capabilities_of(best).driver_version
-        twin = best.product and (other.product, capabilities_of(other).driver_version) == (best.product, driver)
-        return bool(twin or field.alone[slot, field.measure] <= limit)
+    def is_as_fast(slot: int) -> bool:
+        return _same_product_and_driver(best, fleet[slot]) or bool(eligible.alone[slot, eligible.metric] <= limit)
 
-    live = alone[np.isin(alone, [fleet.slots[name] for name in loads if name in fleet.slots])]
-    idlest = min(filter(is_equal, _in_time(field, live)), key=lambda slot: loads[fleet[slot].name], default=None)
+    live = candidates[np.isin(candidates, eligible.slots_of(loads))]
+    equals = filter(is_as_fast, _within_deadline(eligible, live))
+    idlest = min(equals, key=lambda slot: loads[fleet[slot].name], default=None)
     return idlest if idlest is not None and loads[fleet[idlest].name] < loads[best.name] else None
 
 
-def _no_device(field: EligibleDevices, judge: PlanSelector) -> NoDevice:
-    rejected = report.rejections(field)
-    if not len(field.selected):
+def _same_product_and_driver(one: Device, other: Device) -> bool:
+    """Such devices count as equally fast, since any difference in their figures is noise."""
+    same_driver = capabilities_of(one).driver_version == capabilities_of(other).driver_version
+    return bool(one.product) and one.product == other.product and same_driver
+
+
+def _no_device(eligible: EligibleDevices, objection: str | None) -> NoDevice:
+    rejected = report.rejections(eligible)
+    if not len(eligible.selected):
         detail = "No device matches the request. Register one with `muster upload`, or widen `devices` and `selector`."
-    elif judge.objection:
-        detail = f"No feasible plan: {judge.objection}."
+    elif objection:
+        detail = f"No feasible plan: {objection}."
     else:
         first = f" {rejected[0].device}: {rejected[0].reasons[0].detail}" if rejected else ""
-        detail = f"No feasible plan on the {counted(len(field.selected), 'device')} considered.{first}"
-    return NoDevice(detail, rejected=[x.model_dump(mode="json") for x in rejected], rejectedTotal=len(field.rejected))
+        detail = f"No feasible plan on the {counted(len(eligible.selected), 'device')} considered.{first}"
+    listed = [rejection.model_dump(mode="json") for rejection in rejected]
+    return NoDevice(detail, rejected=listed, rejectedTotal=len(eligible.rejected))

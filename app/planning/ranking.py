@@ -2,47 +2,71 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from app.capability.reasons import Reason, grouped
 from app.graph.ir import Array
-from app.planning import hosts
 from app.planning.eligible import EligibleDevices
-from app.planning.place import best_plan
-from app.planning.strategies.selector import PlanSelector
-from app.schemas.plans import HostPlan
+from app.planning.place import PlanSearch
+from app.planning.search import hosts
+from app.schemas.plans import HostPlan, Plan
 
 _BLOCKERS_SHOWN = 5
 
 
-def rank_hosts(field: EligibleDevices, count: int) -> tuple[list[HostPlan], int]:
-    """The best `count` hosts, and how many there are. Hosts whose floor rules them out are never searched."""
-    numbers = field.fleet.hosts()
-    ranked: list[tuple[float, int, HostPlan]] = []
-    for floor, slots in hosts.by_promise(field):
-        if floor == np.inf or (len(ranked) >= count and floor >= ranked[count - 1][0]):
+class _Ranked(NamedTuple):
+    """Sorts by the best plan's objective. Of equal hosts, the one that the fleet saw first comes first."""
+
+    objective: float
+    host_number: int
+    plan: Plan
+
+
+def rank_hosts(eligible: EligibleDevices, count: int) -> tuple[list[HostPlan], int]:
+    """The best `count` hosts, and how many hosts there are. Hosts without a plan come last.
+
+    The answer for one count starts with the answer for any smaller one, which is what keeps pages consistent.
+    """
+    ranked = _best_hosts(eligible, count)
+    found = [_summary(entry.plan) for entry in ranked]
+    host_of = eligible.fleet.hosts()[eligible.selected]
+    every_host = np.unique(host_of)
+    unranked = np.setdiff1d(every_host, [entry.host_number for entry in ranked])
+    for number in unranked[: count - len(ranked)]:
+        slots = eligible.selected[host_of == number]
+        blockers = _blockers(eligible, slots)[:_BLOCKERS_SHOWN]
+        found.append(HostPlan(host=eligible.fleet[slots[0]].host, estimated_us=None, blockers=blockers))
+    return found, len(every_host)
+
+
+def _best_hosts(eligible: EligibleDevices, count: int) -> list[_Ranked]:
+    """Stops at the first host whose floor shows that it can neither beat nor tie with the last one kept."""
+    host_of = eligible.fleet.hosts()
+    ranked: list[_Ranked] = []
+    for host in hosts.by_floor(eligible):
+        to_beat = ranked[count - 1].objective if len(ranked) >= count else np.inf
+        if host.floor >= to_beat:
             break
-        judge = PlanSelector(field.options)
-        plan = best_plan(field, judge, field.candidates[np.isin(field.candidates, slots)], [(floor, slots)])
+        search = PlanSearch(eligible)
+        plan = search.on_host(host)
         if plan is not None:
-            summary = {key: getattr(plan, key) for key in HostPlan.model_fields if key not in ("steps", "blockers")}
-            bisect.insort(ranked, (judge.bound, int(numbers[slots[0]]), HostPlan(**summary, steps=len(plan.steps))))
-    found = [entry for _, _, entry in ranked[:count]]
-    every = np.unique(numbers[field.selected])
-    for number in np.setdiff1d(every, [number for _, number, _ in ranked])[: count - len(found)]:
-        slots = field.selected[numbers[field.selected] == number]
-        found.append(
-            HostPlan(host=field.fleet[slots[0]].host, estimated_us=None, blockers=list(_blockers(field, slots)))
-        )
-    return found, len(every)
+            bisect.insort(ranked, _Ranked(search.plan_selector.bound, int(host_of[host.slots[0]]), plan))
+            del ranked[count:]
+    return ranked
 
 
-def _blockers(field: EligibleDevices, slots: Array) -> Iterator[Reason]:
+def _summary(plan: Plan) -> HostPlan:
+    copied = {key: getattr(plan, key) for key in HostPlan.model_fields if key not in ("steps", "blockers")}
+    return HostPlan(**copied, steps=len(plan.steps))
+
+
+def _blockers(eligible: EligibleDevices, slots: Array) -> list[Reason]:
     """The reasons for the operations that no device of the host takes, or else those of its first device."""
-    usable = [field.fleet[slot] for slot in slots[np.isin(slots, field.usable)][: hosts.MAX_DEVICES]]
-    refusals = [list(field.refusals(device)) for device in usable]
-    refused_by = Counter(name for each in refusals for name in {name for name, _ in each})
-    everywhere = [pair for each in refusals[:1] for pair in each if refused_by[pair[0]] == len(usable)]
-    yield from (grouped(everywhere) or field.reasons(field.fleet[slots[0]]))[:_BLOCKERS_SHOWN]
+    usable = slots[np.isin(slots, eligible.usable)][: hosts.MAX_DEVICES]
+    refusals = [list(eligible.refusals(eligible.fleet[slot])) for slot in usable]
+    refusers = Counter(operation for each in refusals for operation in dict(each))
+    of_first = refusals[0] if refusals else []
+    by_all = [(operation, reason) for operation, reason in of_first if refusers[operation] == len(usable)]
+    return grouped(by_all) or eligible.reasons(eligible.fleet[slots[0]])

@@ -5,72 +5,102 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from app.capability.document import Source
+from app.capability.index import ENERGY, TIME
 from app.fleet.device import Device
-from app.planning.cost.checker import Priced
+from app.planning.cost.checker import PricedPlan
 from app.planning.cost.model import CostModel, capabilities_of
-from app.planning.cost.workload import LAST_RESORT
+from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices
 from app.schemas.plans import Candidate, Movement, Plan, PlanStep, Rejection
 
-Search = Literal["exact", "bounded", "rule"]
+SearchQuality = Literal["exact", "bounded", "rule"]
 
 # How far off an estimate may be, as a factor either way: from timings by operator, or from one ratio per type.
-_DOUBT_WITH_TIMINGS = 1.4
-_DOUBT_WITH_RATIOS = 3.0
+_ERROR_WITH_TIMINGS = 1.4
+_ERROR_WITH_RATIOS = 3.0
 
 
-def _figure(field: EligibleDevices, value: float) -> float | None:
-    return None if value >= LAST_RESORT or field.workload.dynamic_inputs else float(f"{value:.10g}")
+def candidates(eligible: EligibleDevices) -> list[Candidate]:
+    found = []
+    for slot in eligible.candidates[: eligible.options.limit]:
+        device = eligible.fleet[slot]
+        estimate = _estimate(eligible, [device], eligible.alone[slot, TIME], eligible.alone[slot, ENERGY])
+        found.append(Candidate(device=device.name, host=device.host, **estimate))
+    return found
 
 
-def _estimate(field: EligibleDevices, devices: list[Device], us: float, energy: float) -> dict[str, Any]:
-    known = _figure(field, us)
-    figures = {"estimated_us": known, "estimated_energy": _figure(field, energy)}
-    if known is None:
+def rejections(eligible: EligibleDevices) -> list[Rejection]:
+    shown = [eligible.fleet[slot] for slot in eligible.rejected[: eligible.options.limit]]
+    return [Rejection(device=device.name, reasons=eligible.reasons(device)) for device in shown]
+
+
+def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search: SearchQuality) -> Plan:
+    shares = _shares(costs, priced)
+    used = [costs.devices[at] for at in shares]
+    helpers = [costs.devices[move.on] for move in priced.moves if move.on is not None]
+    has_estimate = _figure(costs.workload, priced.us) is not None
+    return Plan(
+        device=used[0].name,
+        host=used[0].host,
+        steps=_steps(costs, priced, has_estimate),
+        movements=_movements(costs, priced, has_estimate),
+        shares={costs.devices[at].name: share for at, share in shares.items()},
+        revisions={device.name: device.revision for device in used + helpers},
+        search=search,
+        notes=list(_notes(costs, priced, used)),
+        **_estimate(eligible, used, priced.us, priced.energy),
+    )
+
+
+def _figure(workload: Workload, value: float) -> float | None:
+    """The value as it is reported: None if it rests on a missing performance figure or an unknown size."""
+    return None if value >= LAST_RESORT or workload.dynamic_inputs else float(f"{value:.10g}")
+
+
+def _estimate(eligible: EligibleDevices, devices: list[Device], us: float, energy: float) -> dict[str, Any]:
+    """The fields of `Estimated`."""
+    shown_us = _figure(eligible.workload, us)
+    figures = {"estimated_us": shown_us, "estimated_energy": _figure(eligible.workload, energy)}
+    if shown_us is None:
         return figures
-    if len(devices) == 1 and (seen := field.evidence.measured.get(devices[0].name)) and seen.us == us:
-        return figures | {"source": Source.MEASURED, "range_us": (seen.low_us, seen.high_us)}
-    doubt = _DOUBT_WITH_TIMINGS if all(capabilities_of(device).timings for device in devices) else _DOUBT_WITH_RATIOS
-    return figures | {"source": Source.ESTIMATED, "range_us": (round(known / doubt, 3), round(known * doubt, 3))}
+    measured = eligible.evidence.measured.get(devices[0].name)
+    if len(devices) == 1 and measured and measured.us == us:
+        return figures | {"source": Source.MEASURED, "range_us": (measured.low_us, measured.high_us)}
+    error = _ERROR_WITH_TIMINGS if all(capabilities_of(device).timings for device in devices) else _ERROR_WITH_RATIOS
+    range_us = round(shown_us / error, 3), round(shown_us * error, 3)
+    return figures | {"source": Source.ESTIMATED, "range_us": range_us}
 
 
-def candidates(field: EligibleDevices) -> list[Candidate]:
-    shown = [(field.fleet[slot], field.alone[slot]) for slot in field.candidates[: field.options.limit]]
-    return [Candidate(device=x.name, host=x.host, **_estimate(field, [x], *figures)) for x, figures in shown]
-
-
-def rejections(field: EligibleDevices) -> list[Rejection]:
-    shown = [field.fleet[slot] for slot in field.rejected[: field.options.limit]]
-    return [Rejection(device=device.name, reasons=field.reasons(device)) for device in shown]
-
-
-def plan(field: EligibleDevices, problem: CostModel, priced: Priced, search: Search) -> Plan:
-    workload, devices = problem.workload, problem.devices
-    weights = workload.reference_us[workload.kind_of]
-    work: Counter[int] = Counter()
+def _shares(costs: CostModel, priced: PricedPlan) -> dict[int, float]:
+    """Each device's share of the reference CPU's time for the graph, largest first."""
+    reference_us = costs.workload.reference_us[costs.workload.kind_of]
+    by_device: Counter[int] = Counter()
     for step in priced.steps:
-        work[step.device] += weights[list(step.operations)].sum()
-    used = [devices[at] for at, _ in work.most_common()]
-    timed = _figure(field, priced.us) is not None
+        by_device[step.device] += reference_us[list(step.operations)].sum()
+    total = by_device.total()
+    return {device: round(us / total, 4) if total else 1 for device, us in by_device.most_common()}
 
-    def moment(us: float) -> float | None:
-        return _figure(field, us) if timed else None
 
-    def name(at: int | None) -> str | None:
-        return None if at is None else devices[at].name
-
-    steps = [
+def _steps(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list[PlanStep]:
+    workload = costs.workload
+    return [
         PlanStep(
-            device=devices[step.device].name,
+            device=costs.devices[step.device].name,
             operations=[workload.operations[at].name for at in step.operations],
-            estimated_us=_figure(field, us),
-            launch_us=problem.launches[step.device],
-            start_us=moment(start),
-            end_us=moment(end),
+            estimated_us=_figure(workload, us),
+            launch_us=costs.launches[step.device],
+            start_us=_figure(workload, start) if has_estimate else None,
+            end_us=_figure(workload, end) if has_estimate else None,
         )
         for step, (us, start, end) in zip(priced.steps, priced.spans, strict=True)
     ]
-    movements = [
+
+
+def _movements(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list[Movement]:
+    def name(device: int | None) -> str | None:
+        return None if device is None else costs.devices[device].name
+
+    return [
         Movement(
             kind=move.kind,
             tensor=move.tensor.operand.name,
@@ -80,26 +110,14 @@ def plan(field: EligibleDevices, problem: CostModel, priced: Priced, search: Sea
             bytes=move.tensor.bytes,
             estimated_us=round(move.us, 3),
             source=move.origin,
-            start_us=moment(move.start_us),
+            start_us=_figure(costs.workload, move.start_us) if has_estimate else None,
         )
         for move in priced.moves
     ]
-    total, permuters = work.total(), [devices[move.on] for move in priced.moves if move.on is not None]
-    return Plan(
-        device=used[0].name,
-        host=used[0].host,
-        steps=steps,
-        movements=movements,
-        shares={devices[at].name: round(share / total, 4) if total else 1 for at, share in work.most_common()},
-        revisions={device.name: device.revision for device in used + permuters},
-        search=search,
-        notes=list(_notes(problem, priced, used)),
-        **_estimate(field, used, priced.us, priced.energy),
-    )
 
 
-def _notes(problem: CostModel, priced: Priced, used: list[Device]) -> Iterator[str]:
-    workload = problem.workload
+def _notes(costs: CostModel, priced: PricedPlan, used: list[Device]) -> Iterator[str]:
+    workload = costs.workload
     for device in used:
         if capabilities_of(device).support.operations is None:
             yield f"{device.name} lists no operators, so it is assumed to run everything."
@@ -107,13 +125,13 @@ def _notes(problem: CostModel, priced: Priced, used: list[Device]) -> Iterator[s
         names = ", ".join(f"'{name}'" for name in workload.dynamic_inputs[:5])
         yield f"The size of {names} is not known, so it counts as 1 and there is no estimate. Give `shapes` or --shape."
     unpriced = {
-        (problem.devices[step.device].name, workload.works[workload.kind_of[at]].type)
+        (costs.devices[step.device].name, workload.works[workload.kind_of[at]].type)
         for step in priced.steps
         for at in step.operations
-        if problem.times[at][step.device] >= LAST_RESORT
+        if costs.times[at][step.device] >= LAST_RESORT
     }
-    for name, kind in sorted(unpriced, key=str):
-        label = "some of the types used" if kind is None else kind.name
+    for name, operand_type in sorted(unpriced, key=str):
+        label = "some of the types used" if operand_type is None else operand_type.name
         yield f"{name} states no performance for {label}, so it is a last resort and the plan has no estimate."
     if loops := sum(operation.op in ("Loop", "Scan") for operation in workload.operations):
         yield f"{loops} loops are priced for one pass each."

@@ -16,8 +16,8 @@ def support_report(workload: Workload, device: Device, evidence: FleetEvidence, 
     if device.capabilities is None or device.revision is None:
         raise NotFound(f"'{name}' has no capabilities yet. Send them with `muster upload {name} FILE`.")
     support = device.capabilities.support
-    modes = workload.forms(support, relaxed).tolist()
-    refusals = [check.reasons(support, relaxed) for check in workload.questions]
+    modes = workload.modes(support, relaxed).tolist()
+    refusals = [check.reasons(support, relaxed) for check in workload.support_checks]
     wrong = dict(evidence.known_wrong(name, workload))
 
     operations = []

@@ -13,6 +13,7 @@ class Preference(Choice):
     SUSTAINED_SPEED = "SUSTAINED_SPEED"
 
 
+# Each value names a file in app/planning/strategies.
 class Strategy(Choice):
     AUTO = "auto"
     SINGLE = "single"
@@ -39,8 +40,10 @@ class PlanOptions(Document):
     pin: dict[str, Name] = Field(
         {}, max_length=10_000, description="An operation's name, or an operator, to the device that must run it"
     )
-    exclude: dict[str, list[Name]] = Field({}, max_length=10_000, description="The same, to the devices that must not")
+    exclude: dict[str, list[Name]] = Field(
+        {}, max_length=10_000, description="As `pin`, to the devices that must not run it"
+    )
     max_steps: Count | None = Field(None, ge=1)
     deadline_us: Amount | None = Field(None, gt=0, description="Only plans that are estimated to end within this")
-    profiling: Flag = Field(False, description="For heft: choose what has not been measured yet")
+    profiling: Flag = Field(False, description="Prefer what has no timing yet, if the strategy can")
     limit: Count = Field(10, le=1000, description="The length of `candidates` and of `rejected`")

@@ -57,7 +57,8 @@ class Plan(Estimated):
     shares: dict[str, float] = Field(description="Each device's share of the reference CPU's time for the graph")
     revisions: dict[str, int | None] = Field(description="The capability revision of each device in the plan")
     search: Literal["exact", "bounded", "rule"] = Field(
-        description="exact: no plan is cheaper. bounded: the best that a limited search found. rule: nnapi or heft"
+        description="exact: no plan is cheaper. bounded: the best that a limited search found. "
+        "rule: what the strategy's own rule gives"
     )
     notes: list[str]
 
@@ -65,7 +66,7 @@ class Plan(Estimated):
 class Decision(Plan):
     candidates: list[Candidate] = Field(description="Devices that can run the whole graph alone, best first")
     candidates_total: int
-    rejected: list[Rejection] = Field(description="Devices that cannot")
+    rejected: list[Rejection] = Field(description="Devices that cannot run the whole graph alone")
     rejected_total: int
 
 

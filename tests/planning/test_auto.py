@@ -14,7 +14,7 @@ from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence, MeasuredTime
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
-from app.planning.strategies.selector import PlanSelector
+from app.planning.search.plan_selector import PlanSelector
 from app.schemas.plan_options import PlanOptions
 from tests.support.documents import F16, F32, capabilities, constant, device, graph, plan, resolved, tensor
 
@@ -77,11 +77,11 @@ def test_small_graphs_match_exhaustive_search(seed):
     preference = ["FAST_SINGLE_ANSWER", "LOW_POWER", "SUSTAINED_SPEED"][seed % 3]
     limits = [{}, {"maxSteps": 2}, {"deadlineUs": plan(model, *fleet).estimated_us * 1.2}][seed // 3 % 3]
     options, workload = PlanOptions.parse({"preference": preference, **limits}), Workload(resolved(model))
-    problem, exhaustive, searched = CostModel(workload, fleet, options), PlanSelector(options), PlanSelector(options)
+    costs, exhaustive, searched = CostModel(workload, fleet, options), PlanSelector(options), PlanSelector(options)
     for assignment in itertools.product(range(3), repeat=6):
-        exhaustive.consider_assignment(problem, assignment)
+        exhaustive.consider_assignment(costs, assignment)
     steps = place(workload, Fleet.of(*fleet), options).steps
-    searched.consider(problem, [Step(int(x.device[1:]), tuple(map(workload.index.get, x.operations))) for x in steps])
+    searched.consider(costs, [Step(int(x.device[1:]), tuple(map(workload.index.get, x.operations))) for x in steps])
     assert searched.bound == pytest.approx(exhaustive.bound)
 
 
@@ -182,8 +182,8 @@ def test_among_equal_workers_load_decides():
 
 
 def advice_for(model, *devices):
-    question = Workload(resolved(model)), Fleet.of(*devices), PlanOptions(), FleetEvidence()
-    return advise(*question, place(*question))
+    request = Workload(resolved(model)), Fleet.of(*devices), PlanOptions(), FleetEvidence()
+    return advise(*request, place(*request))
 
 
 def test_advice_is_priced_by_planning_again():
@@ -206,17 +206,17 @@ def test_advice_to_fix_shapes():
 
 def test_hosts_are_ranked_as_if_each_were_planned_alone():
     model, fleet = random_case(random.Random(0), 20, 18, 6)
-    field = EligibleDevices(
+    eligible = EligibleDevices(
         Workload(resolved(model)),
         Fleet.of(*fleet, device("x", capabilities(ops="Elu"), host="z")),
         PlanOptions(),
         FleetEvidence(),
     )
     alone = sorted(plan(model, *fleet[at::6]).estimated_us for at in range(6))
-    found, total = rank_hosts(field, 10)
+    found, total = rank_hosts(eligible, 10)
     assert ([x.estimated_us for x in found], total) == ([*alone, None], 7)
     assert found[-1].blockers[0].code == "OPERATOR_UNSUPPORTED"
-    assert rank_hosts(field, 2)[0] == found[:2]
+    assert rank_hosts(eligible, 2)[0] == found[:2]
 
 
 def test_a_split_cannot_escape_a_bad_measurement():

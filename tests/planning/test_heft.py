@@ -5,8 +5,7 @@ import pytest
 from app.capability.curves import Curve
 from app.planning.cost.model import CostModel
 from app.planning.cost.workload import Workload
-from app.planning.strategies.exec_time import exec_time
-from app.planning.strategies.heft import Heft
+from app.planning.strategies.heft import Heft, exec_time
 from app.schemas.plan_options import PlanOptions
 from tests.support.documents import F32, capabilities, device, graph, plan, resolved
 

@@ -1,4 +1,4 @@
-"""Validates and prices a plan. No strategy prices its own result, so all are judged by one cost model."""
+"""Validates and prices a plan. No strategy prices its own result, so all are compared by one cost model."""
 
 import math
 from collections.abc import Iterator
@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from app.capability.document import Source
-from app.graph.ir import Operation
 from app.graph.structure import handed_on, part
 from app.graph.work import peak_bytes
 from app.planning.cost.model import CostModel, Steps
-from app.planning.cost.workload import Tensor, conversion_us, held_as
+from app.planning.cost.workload import Tensor, conversion_us, type_in_mode
 from app.schemas.plan_options import Executor
 
 LAYOUT_FAULT = "a tensor must change layout, and no device on the host can permute"
@@ -22,11 +21,14 @@ class InvalidPlan(Exception):
 
 @dataclass(slots=True)
 class Move:
+    """A cost that lies between operations."""
+
     kind: Literal["transfer", "permute", "conversion"]
     tensor: Tensor
     # None is host memory.
     source: int | None
     target: int | None
+    # The device that permutes or converts.
     on: int | None
     us: float
     origin: Source
@@ -34,36 +36,40 @@ class Move:
 
 
 @dataclass
-class Priced:
+class PricedPlan:
     steps: Steps
     us: float = 0.0
     energy: float = 0.0
+    # Per device: the time that it works or receives.
     busy_us: list[float] = field(default_factory=list)
     # Per step: its own time, its start and its end.
     spans: list[tuple[float, float, float]] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
 
 
-def price(problem: CostModel, steps: Steps) -> Priced:
+def price(costs: CostModel, steps: Steps) -> PricedPlan:
     """Raises InvalidPlan. Launches, transfers, permutes and conversions use energy at the reference CPU's rate."""
-    step_of = _validate(problem, steps)
-    priced = _Timeline(problem, steps, step_of).run()
-    if len(steps) == 1 and (whole := problem.measured[steps[0].device]):
-        busy_us = [whole.us if at == steps[0].device else 0.0 for at in range(len(problem.devices))]
-        return Priced(steps, whole.us, whole.energy, busy_us, [(whole.us, 0.0, whole.us)])
+    step_of = _check_order(costs, steps)
+    _check_memory(costs, steps)
+    priced = _Timeline(costs, steps, step_of).run()
+    if len(steps) == 1 and (measured := costs.measured[steps[0].device]):
+        busy_us = [0.0] * len(costs.devices)
+        busy_us[steps[0].device] = measured.us
+        return PricedPlan(steps, measured.us, measured.energy, busy_us, spans=[(measured.us, 0.0, measured.us)])
     return priced
 
 
-def _validate(problem: CostModel, steps: Steps) -> list[int]:
-    workload = problem.workload
+def _check_order(costs: CostModel, steps: Steps) -> list[int]:
+    """Each operation must run once, after its inputs, on a device that takes it. Returns each one's step."""
+    workload = costs.workload
     step_of = [-1] * len(workload.operations)
     for number, (device, operations) in enumerate(steps):
         for at in operations:
             name = workload.operations[at].name
             if step_of[at] >= 0:
                 raise InvalidPlan(f"'{name}' is placed twice")
-            if problem.times[at][device] == math.inf:
-                raise InvalidPlan(f"{problem.devices[device].name} cannot run '{name}'")
+            if costs.times[at][device] == math.inf:
+                raise InvalidPlan(f"{costs.devices[device].name} cannot run '{name}'")
             for tensor in workload.reads[at]:
                 producer = workload.tensors[tensor].producer
                 if producer is not None and step_of[producer] < 0:
@@ -71,64 +77,71 @@ def _validate(problem: CostModel, steps: Steps) -> list[int]:
             step_of[at] = number
     if -1 in step_of:
         raise InvalidPlan(f"'{workload.operations[step_of.index(-1)].name}' is not placed")
-    for device, profile in enumerate(problem.profiles):
-        if profile.memory_bytes and profile.memory_bytes < workload.peak_bytes:
-            own = [workload.operations[at] for step in steps if step.device == device for at in step.operations]
-            if _bytes_needed(problem, own) > profile.memory_bytes:
-                raise InvalidPlan(f"{problem.devices[device].name} has too little memory for its share")
     return step_of
 
 
-def _bytes_needed(problem: CostModel, operations: list[Operation]) -> int:
-    graph = problem.workload.graph
-    return peak_bytes(part(graph, operations, handed_on(graph, operations)))
+def _check_memory(costs: CostModel, steps: Steps) -> None:
+    workload = costs.workload
+    graph = workload.graph
+    for device, capabilities in enumerate(costs.capabilities):
+        if capabilities.memory_bytes and capabilities.memory_bytes < workload.peak_bytes:
+            own = [workload.operations[at] for step in steps if step.device == device for at in step.operations]
+            if peak_bytes(part(graph, own, handed_on(graph, own))) > capabilities.memory_bytes:
+                raise InvalidPlan(f"{costs.devices[device].name} has too little memory for its share")
 
 
 class _Timeline:
-    """With the parallel executor each device keeps its own clock. With the others, all share one."""
+    """Plays a plan through. With the parallel executor each device has its own clock; otherwise all share one."""
 
-    def __init__(self, problem: CostModel, steps: Steps, step_of: list[int]) -> None:
-        self._problem, self._step_of = problem, step_of
-        self._tensors = problem.workload.tensors
-        self._parallel = problem.options.executor is Executor.PARALLEL
-        self._priced = Priced(steps, busy_us=[0.0] * len(problem.devices))
-        self._clocks = [0.0] * len(problem.devices)
+    def __init__(self, costs: CostModel, steps: Steps, step_of: list[int]) -> None:
+        self._costs = costs
+        self._step_of = step_of
+        self._tensors = costs.workload.tensors
+        self._parallel = costs.options.executor is Executor.PARALLEL
+        self._priced = PricedPlan(steps, busy_us=[0.0] * len(costs.devices))
+        self._clocks = [0.0] * len(costs.devices)
         self._made_at = [0.0] * len(self._tensors)
+        # Both by (tensor, device).
         self._arrivals: dict[tuple[int, int], float] = {}
         self._converted: set[tuple[int, int]] = set()
 
-    def run(self) -> Priced:
+    def run(self) -> PricedPlan:
         for number, step in enumerate(self._priced.steps):
-            self._step(number, *step)
+            self._step(number, step.device, step.operations)
         if self._priced.us == math.inf:
             raise InvalidPlan(LAYOUT_FAULT)
         return self._priced
 
     def _step(self, number: int, device: int, operations: tuple[int, ...]) -> None:
         """A step starts once all its inputs are there, and gives its outputs when it ends."""
-        problem, priced, workload = self._problem, self._priced, self._problem.workload
+        workload = self._costs.workload
         ready = max([self._arrival(tensor, device) for at in operations for tensor in workload.reads[at]], default=0.0)
-        own_us = problem.launches[device]
-        began = self._work(device, own_us, ready)
-        costs = [self._cost(at, device, number) for at in operations]
-        for at in operations if problem.converts else ():
-            self._convert(at, device)
-        self._work(device, sum(us for us, _ in costs), ready)
-        priced.energy += own_us + sum(energy for _, energy in costs)
-        priced.spans.append((own_us + sum(us for us, _ in costs), began, self._clocks[device]))
+        launch_us = self._costs.launches[device]
+        start = self._occupy(device, launch_us, ready)
+        if self._costs.converts:
+            for at in operations:
+                self._convert_inputs(at, device)
+        figures = [self._time_and_energy(at, device, number) for at in operations]
+        work_us = sum(us for us, _ in figures)
+        self._occupy(device, work_us, ready)
+        self._priced.energy += launch_us + sum(energy for _, energy in figures)
+        self._priced.spans.append((launch_us + work_us, start, self._clocks[device]))
         for at in operations:
             for tensor in workload.writes[at]:
                 self._deliver(tensor, at, device)
 
-    def _cost(self, at: int, device: int, step: int) -> tuple[float, float]:
-        problem, workload = self._problem, self._problem.workload
-        if problem.profiles[device].has_sub_tensors and workload.can_be_view[workload.kind_of[at]]:
+    def _time_and_energy(self, at: int, device: int, step: int) -> tuple[float, float]:
+        """With sub-tensors, a Concat or a Split is free if its inputs are made in the same step."""
+        costs = self._costs
+        workload = costs.workload
+        if costs.capabilities[device].has_sub_tensors and workload.can_be_view[workload.kind_of[at]]:
             producers = (self._tensors[tensor].producer for tensor in workload.reads[at])
             if all(producer is None or self._step_of[producer] == step for producer in producers):
                 return 0.0, 0.0
-        return problem.times[at][device], problem.energies[at][device]
+        return costs.times[at][device], costs.energies[at][device]
 
-    def _work(self, device: int, us: float, ready: float) -> float:
+    def _occupy(self, device: int, us: float, ready: float) -> float:
+        """Keeps the device busy for `us`, from `ready` at the earliest. Returns when that starts."""
         priced = self._priced
         start = max(self._clocks[device], ready) if self._parallel else priced.us
         self._clocks[device] = start + us
@@ -137,7 +150,7 @@ class _Timeline:
         return start
 
     def _move(self, move: Move, ready: float) -> float:
-        """Transfers and the permutes on their way overlap with work, under the parallel executor."""
+        """Returns when the move ends. Under the parallel executor it overlaps with the devices' work."""
         priced = self._priced
         move.start_us = ready if self._parallel else priced.us
         priced.us = max(priced.us, move.start_us + move.us)
@@ -148,55 +161,59 @@ class _Timeline:
         return move.start_us + move.us
 
     def _arrival(self, index: int, device: int) -> float:
+        """When a tensor is on the device. The first call for a device moves it there."""
         tensor = self._tensors[index]
         source = None if tensor.producer is None else self._priced.steps[self._step_of[tensor.producer]].device
         if source == device:
             return self._made_at[index]
         if (index, device) not in self._arrivals:
-            at = self._made_at[index]
+            time = self._made_at[index]
             for move in self._moves(index, source, device):
-                at = self._move(move, at)
-            self._arrivals[index, device] = at
+                time = self._move(move, time)
+            self._arrivals[index, device] = time
         return self._arrivals[index, device]
 
     def _moves(self, index: int, source: int | None, target: int | None) -> Iterator[Move]:
-        problem, tensor = self._problem, self._tensors[index]
+        costs = self._costs
+        tensor = self._tensors[index]
         if source is not None and target is not None:
-            way = problem.crossing(index, source, target)
-            yield Move("transfer", tensor, source, target, None, way.transfer_us, way.source)
-            if way.permute_us:
-                yield Move("permute", tensor, source, target, way.permuted_on, way.permute_us, Source.ESTIMATED)
+            crossing = costs.crossing(index, source, target)
+            yield Move("transfer", tensor, source, target, None, crossing.transfer_us, crossing.origin)
+            if crossing.permute_us:
+                yield Move(
+                    "permute", tensor, source, target, crossing.permuted_on, crossing.permute_us, Source.ESTIMATED
+                )
             return
         device = source if source is not None else target or 0
-        if us := problem.host_transfer_us(tensor.bytes, device):
-            yield Move("transfer", tensor, source, target, None, us, problem.profiles[device].transfers_source)
+        if us := costs.host_transfer_us(tensor.bytes, device):
+            yield Move("transfer", tensor, source, target, None, us, costs.capabilities[device].transfers_source)
 
-    def _convert(self, at: int, device: int) -> None:
-        """Only where the form changes, so that conversions between two widened operations cancel."""
-        problem = self._problem
-        for index in problem.workload.reads[at]:
-            tensor, producer = self._tensors[index], self._tensors[index].producer
-            made = (
-                1 if producer is None else problem.forms[producer][self._priced.steps[self._step_of[producer]].device]
-            )
-            if (
-                held_as(tensor, made) != held_as(tensor, problem.forms[at][device])
-                and (index, device) not in self._converted
-            ):
+    def _convert_inputs(self, at: int, device: int) -> None:
+        """Only where the type changes, so that nothing is converted between two widened operations."""
+        modes = self._costs.modes
+        for index in self._costs.workload.reads[at]:
+            tensor = self._tensors[index]
+            made_as = declared = tensor.operand.type
+            if tensor.producer is not None:
+                source = self._priced.steps[self._step_of[tensor.producer]].device
+                made_as = type_in_mode(declared, modes[tensor.producer][source])
+            if made_as != type_in_mode(declared, modes[at][device]) and (index, device) not in self._converted:
                 self._converted.add((index, device))
-                self._conversion(tensor, device)
+                self._convert(tensor, device)
 
-    def _conversion(self, tensor: Tensor, device: int) -> None:
-        us = conversion_us(tensor, self._problem.profiles[device])
-        start = self._work(device, us, 0.0)
+    def _convert(self, tensor: Tensor, device: int) -> None:
+        us = conversion_us(tensor, self._costs.capabilities[device])
+        start = self._occupy(device, us, 0.0)
         self._priced.energy += us
         self._priced.moves.append(Move("conversion", tensor, device, device, device, us, Source.ESTIMATED, start))
 
     def _deliver(self, index: int, at: int, device: int) -> None:
-        problem, tensor = self._problem, self._tensors[index]
+        """Notes when a tensor is made. An output of the graph returns to its own type and to host memory."""
+        costs = self._costs
+        tensor = self._tensors[index]
         self._made_at[index] = self._clocks[device]
         if tensor.is_output:
-            if held_as(tensor, problem.forms[at][device]) != tensor.operand.type:
-                self._conversion(tensor, device)
+            if type_in_mode(tensor.operand.type, costs.modes[at][device]) != tensor.operand.type:
+                self._convert(tensor, device)
             for move in self._moves(index, device, None):
                 self._move(move, self._clocks[device])

@@ -5,100 +5,121 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from app.capability.index import CapabilityIndex
+from app.capability.index import TIME, CapabilityIndex
 from app.capability.support import ComputeMode
+from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning.cost.checker import price
-from app.planning.cost.model import CostModel, Step
+from app.planning.cost.model import CostModel, capabilities_of, single_step
 from app.planning.cost.workload import Tensor, Workload, conversion_us
 from app.schemas.plan_options import PlanOptions
 
+# Floors are lowered by this factor, so that rounding never lifts one to the cost of a plan that it bounds.
+FLOOR_MARGIN = 1 - 1e-6
 _MAX_GROUPS = 96
 _CELLS_PER_BATCH = 200_000
 
 
 @dataclass(frozen=True)
 class FleetCosts:
-    stamps: Array
+    """Estimates from the capability documents alone: nothing here depends on a request or a measured run."""
+
+    # `Fleet.changed_at` of the snapshot that was priced.
+    changed_at: Array
     # [slot, TIME or ENERGY] for the whole graph on that device alone; infinite where it refuses an operation.
     alone: Array
-    # [TIME or ENERGY, slot, group]. The sum over groups of the best figure among some devices is a lower bound for
-    # any plan on them. Kinds are pooled into groups so that this stays small for any graph.
+    # [TIME or ENERGY, slot, group]. The sum over groups of the best figure among some devices is a floor for any
+    # estimated plan on them. Kinds are pooled into groups so that this stays small for any graph.
     floors: Array
 
 
-def survey(workload: Workload, fleet: Fleet, relaxed: bool) -> FleetCosts:
-    surveyor: _Surveyor = workload.memo.obtain(("survey", relaxed), lambda: _Surveyor(workload, relaxed))
-    return surveyor.of(fleet)
+def price_fleet(workload: Workload, fleet: Fleet, relaxed: bool) -> FleetCosts:
+    pricer: _FleetPricer = workload.fleet_costs_cache.obtain(relaxed, lambda: _FleetPricer(workload, relaxed))
+    return pricer.price(fleet)
 
 
-class _Surveyor:
+class _FleetPricer:
     def __init__(self, workload: Workload, relaxed: bool) -> None:
-        self._relaxed = relaxed
         self._workload = workload
+        self._relaxed = relaxed
         self._lock = threading.Lock()
+        # By a device's modes: the tensors that it converts.
         self._converted: dict[bytes, list[Tensor]] = {}
-        keys: dict[object, int] = {}
-        pooled = len(workload.works) > _MAX_GROUPS
-        labels = [(work.op, work.type) if pooled else at for at, work in enumerate(workload.works)]
-        groups = np.array([keys.setdefault(label, len(keys)) % _MAX_GROUPS for label in labels], np.intp)
-        self._by_group = np.argsort(groups, kind="stable")
-        self._starts = np.unique(groups[self._by_group], return_index=True)[1]
-        self._weights = np.bincount(groups, workload.reference_us * workload.counts)
-        self._edge_bytes = [t.bytes for t in workload.tensors if t.producer is None and t.consumers]
-        self._edge_bytes += [t.bytes for t in workload.tensors if t.producer is not None and t.is_output]
-        self._last = FleetCosts(
-            np.zeros(0, np.int64), np.zeros((0, 2)), np.zeros((2, 0, len(self._starts)), np.float32)
-        )
+        groups = _group_of_each_kind(workload)
+        self._kinds_by_group = np.argsort(groups, kind="stable")
+        _, self._group_starts = np.unique(groups[self._kinds_by_group], return_index=True)
+        self._group_reference_us = np.bincount(groups, workload.reference_us * workload.counts)
+        inputs = [tensor.bytes for tensor in workload.tensors if tensor.producer is None and tensor.consumers]
+        outputs = [tensor.bytes for tensor in workload.tensors if tensor.producer is not None and tensor.is_output]
+        self._host_transfer_bytes = inputs + outputs
+        no_floors = np.zeros((2, 0, len(self._group_starts)), np.float32)
+        self._last = FleetCosts(np.zeros(0, np.int64), np.zeros((0, 2)), no_floors)
 
-    def of(self, fleet: Fleet) -> FleetCosts:
+    def price(self, fleet: Fleet) -> FleetCosts:
         with self._lock:
             last = self._last
-            if last.stamps is fleet.stamps:
+            if last.changed_at is fleet.changed_at:
                 return last
-            count, stale = len(fleet.devices), fleet.changed_since(last.stamps)
-            alone, floors = _resized(last.alone, count), _resized(last.floors, count, axis=1)
+            alone = _resized(last.alone, len(fleet.devices))
+            floors = _resized(last.floors, len(fleet.devices), axis=1)
+            stale = fleet.changed_since(last.changed_at)
             alone[stale] = floors[:, stale] = np.inf
             slots = [slot for slot in stale.tolist() if (device := fleet.devices[slot]) and device.capabilities]
             size = max(_CELLS_PER_BATCH // max(len(self._workload.works), 1), 1)
             for start in range(0, len(slots), size):
                 batch = slots[start : start + size]
-                alone[batch], found = self._price(fleet, batch)
-                floors[:, batch] = found.swapaxes(0, 1)
-            self._last = FleetCosts(fleet.stamps, alone, floors)
+                alone[batch], batch_floors = self._price_batch([fleet[slot] for slot in batch])
+                floors[:, batch] = batch_floors.swapaxes(0, 1)
+            self._last = FleetCosts(fleet.changed_at, alone, floors)
             return self._last
 
-    def _price(self, fleet: Fleet, slots: list[int]) -> tuple[Array, Array]:
+    def _price_batch(self, devices: list[Device]) -> tuple[Array, Array]:
+        """The costs alone, as [device, TIME or ENERGY], and the floors, as [device, TIME or ENERGY, group]."""
         workload = self._workload
-        profiles = [profile for slot in slots if (profile := fleet[slot].capabilities)]
-        forms, *figures = workload.costs(profiles, self._relaxed)
-        costs = np.stack(figures, 1)
-        viewed = np.array([profile.has_sub_tensors for profile in profiles])[:, None] & workload.can_be_view
-        costs[np.broadcast_to((viewed & (forms > 0))[:, None], costs.shape)] = 0
-        alone = costs @ workload.counts + np.array([self._fixed_us(profile) for profile in profiles])[:, None]
-        for at in np.flatnonzero((forms > ComputeMode.NATIVE).any(axis=1) & np.isfinite(alone[:, 0])):
-            alone[at] += self._conversions_us(fleet, slots[at], forms[at])
-        if not len(self._starts):
-            return alone, costs
-        rates = costs / np.maximum(workload.reference_us, 1e-9)
-        floors = np.minimum.reduceat(rates[..., self._by_group], self._starts, axis=2) * self._weights
-        return alone, floors * (1 - 1e-6)  # Rounding to float32 must not lift a bound.
+        capabilities = [capabilities_of(device) for device in devices]
+        modes, times, energies = workload.price_kinds(capabilities, self._relaxed)
+        by_kind = np.stack([times, energies], 1)
+        has_sub_tensors = np.array([each.has_sub_tensors for each in capabilities])
+        free = has_sub_tensors[:, None] & workload.can_be_view & (modes != ComputeMode.REFUSED)
+        by_kind[np.broadcast_to(free[:, None], by_kind.shape)] = 0
+        alone = by_kind @ workload.counts + np.array([self._overhead_us(each) for each in capabilities])[:, None]
+        for at in np.flatnonzero((modes > ComputeMode.NATIVE).any(axis=1) & np.isfinite(alone[:, TIME])):
+            alone[at] += self._conversions_us(devices[at], modes[at])
+        return alone, self._floors(by_kind)
 
-    def _fixed_us(self, profile: CapabilityIndex) -> float:
-        curve = profile.transfers.get(None)
-        return profile.launch_us + (sum(map(curve.at, self._edge_bytes)) if curve else 0.0)
+    def _floors(self, by_kind: Array) -> Array:
+        """Prices all of a group at the device's best rate for any kind in it."""
+        if not len(self._group_starts):
+            return by_kind
+        rates = by_kind / np.maximum(self._workload.reference_us, 1e-9)
+        best_rates = np.minimum.reduceat(rates[..., self._kinds_by_group], self._group_starts, axis=2)
+        return best_rates * self._group_reference_us * FLOOR_MARGIN
 
-    def _conversions_us(self, fleet: Fleet, slot: int, forms: Array) -> float:
-        """Which tensors convert depends on the forms alone, so the checker is asked once for each pattern."""
-        profile = fleet[slot].capabilities
-        assert profile is not None
-        if forms.tobytes() not in self._converted:
-            bare = replace(fleet[slot], capabilities=replace(profile, memory_bytes=None))
-            problem = CostModel(self._workload, [bare], PlanOptions(relaxed=self._relaxed))
-            moves = price(problem, [Step(0, tuple(range(len(self._workload.operations))))]).moves
-            self._converted[forms.tobytes()] = [move.tensor for move in moves if move.kind == "conversion"]
-        return sum(conversion_us(tensor, profile) for tensor in self._converted[forms.tobytes()])
+    def _overhead_us(self, capabilities: CapabilityIndex) -> float:
+        """One launch, and the transfers of the graph's inputs and outputs."""
+        curve = capabilities.transfers.get(None)
+        return capabilities.launch_us + (sum(map(curve.at, self._host_transfer_bytes)) if curve else 0.0)
+
+    def _conversions_us(self, device: Device, modes: Array) -> float:
+        """Which tensors convert depends on the modes alone, so the checker is asked once for each set of modes."""
+        capabilities = capabilities_of(device)
+        key = modes.tobytes()
+        if key not in self._converted:
+            unlimited = replace(device, capabilities=replace(capabilities, memory_bytes=None))
+            costs = CostModel(self._workload, [unlimited], PlanOptions(relaxed=self._relaxed))
+            moves = price(costs, single_step(self._workload)).moves
+            self._converted[key] = [move.tensor for move in moves if move.kind == "conversion"]
+        return sum(conversion_us(tensor, capabilities) for tensor in self._converted[key])
+
+
+def _group_of_each_kind(workload: Workload) -> Array:
+    """Each kind is its own group. If there are too many, those of one operator and type share a group."""
+    if len(workload.works) <= _MAX_GROUPS:
+        return np.arange(len(workload.works))
+    numbers: dict[object, int] = {}
+    groups = [numbers.setdefault((work.op, work.type), len(numbers)) % _MAX_GROUPS for work in workload.works]
+    return np.array(groups, np.intp)
 
 
 def _resized(array: Array, count: int, axis: int = 0) -> Array:

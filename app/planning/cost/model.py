@@ -9,6 +9,7 @@ import numpy as np
 
 from app.capability.document import Source
 from app.capability.index import CapabilityIndex
+from app.capability.support import ComputeMode
 from app.fleet.device import Device
 from app.graph.ir import Array
 from app.graph.types import OperandType
@@ -38,11 +39,11 @@ class MeasuredCost(NamedTuple):
     us: float
     energy: float
     # How much longer it took than was estimated.
-    unexplained_us: float
+    excess_us: float
 
 
 class Step(NamedTuple):
-    """Indices into a problem's devices and its workload's operations."""
+    """Indices into a cost model's devices and its workload's operations."""
 
     device: int
     operations: tuple[int, ...]
@@ -51,12 +52,17 @@ class Step(NamedTuple):
 Steps = Sequence[Step]
 
 
+def single_step(workload: Workload) -> Steps:
+    """The whole graph on a cost model's first device."""
+    return [Step(0, tuple(range(len(workload.operations))))]
+
+
 @dataclass(frozen=True, slots=True)
 class Crossing:
     """What it takes to bring a tensor from one device to another."""
 
     transfer_us: float
-    source: Source
+    origin: Source
     permute_us: float = 0.0
     permuted_on: int | None = None
 
@@ -71,55 +77,76 @@ def capabilities_of(device: Device) -> CapabilityIndex:
 
 
 class CostModel:
-    """`barred` is [device, operation], true where the caller or a verdict rules the pair out."""
+    """The cost of each operation on each device, and of moving tensors between the devices.
+
+    `live` names the devices with a worker. `forbidden` is [device, operation], true where the request or a known wrong
+    result rules the pair out.
+    """
 
     def __init__(
         self,
         workload: Workload,
         devices: Sequence[Device],
         options: PlanOptions,
+        *,
         live: Collection[str] = (),
-        barred: Array | None = None,
+        forbidden: Array | None = None,
         measured: Mapping[str, MeasuredCost] | None = None,
     ) -> None:
         self.workload = workload
         self.devices = devices
         self.options = options
-        self.profiles = [capabilities_of(device) for device in devices]
+        self.capabilities = [capabilities_of(device) for device in devices]
         self.measured = [(measured or {}).get(device.name) for device in devices]
+        self.launches = [device.launch_us for device in self.capabilities]
         self._live = [device.name in live for device in devices]
-        forms, times, energies = (x[:, workload.kind_of] for x in workload.costs(self.profiles, options.relaxed))
-        for at, whole in enumerate(self.measured):
-            # Otherwise a plan could escape a bad measurement by moving one operation elsewhere.
-            if whole and whole.unexplained_us and (work_us := times[at].sum()):
-                for table in (times, energies):
-                    table[at] *= 1 + whole.unexplained_us / work_us
-        if barred is not None:
-            times[barred] = energies[barred] = np.inf
-        # Each is [operation][device].
+        self._crossing = cache(self._price_crossing)
+
+        by_kind = workload.price_kinds(self.capabilities, options.relaxed)
+        modes, times, energies = (table[:, workload.kind_of] for table in by_kind)
+        self._spread_excess(times, energies)
+        if forbidden is not None:
+            times[forbidden] = energies[forbidden] = np.inf
+        # Each is [operation][device]. Lists are faster than arrays to read one value at a time.
         self.time_table: Array = times.T
-        self.forms: list[list[int]] = forms.T.tolist()
+        self.modes: list[list[int]] = modes.T.tolist()
         self.times: list[list[float]] = times.T.tolist()
         self.energies: list[list[float]] = energies.T.tolist()
-        self.converts = bool((forms > 1).any())
-        self.launches = [profile.launch_us for profile in self.profiles]
-        self._crossing = cache(self._price_crossing)
+        # Whether any device widens or narrows an operation.
+        self.converts = bool((modes > ComputeMode.NATIVE).any())
+
+    def _spread_excess(self, times: Array, energies: Array) -> None:
+        """Scales up the operations of a device that was measured slower than estimated.
+
+        Otherwise a plan could escape a bad measurement by moving one operation elsewhere.
+        """
+        for device, measured in enumerate(self.measured):
+            if measured and measured.excess_us and (estimated_us := times[device].sum()):
+                factor = 1 + measured.excess_us / estimated_us
+                times[device] *= factor
+                energies[device] *= factor
 
     @cached_property
     def feasible(self) -> bool:
+        """Whether every operation has a device."""
         return bool(np.isfinite(self.time_table).any(axis=1).all())
 
     @cached_property
-    def has_views(self) -> bool:
-        return any(profile.has_sub_tensors for profile in self.profiles) and bool(self.workload.can_be_view.any())
+    def has_host_transfers(self) -> bool:
+        return any(None in device.transfers for device in self.capabilities)
 
-    def optimistic(self) -> tuple[list[list[float]], list[list[float]]]:
+    @cached_property
+    def has_views(self) -> bool:
+        """Whether some Concat or Split could be free, as a view of a larger tensor."""
+        return any(device.has_sub_tensors for device in self.capabilities) and bool(self.workload.can_be_view.any())
+
+    def with_free_views(self) -> tuple[list[list[float]], list[list[float]]]:
         """Times and energies, with each Concat and Split that could be a view taken to be one."""
-        viewers = [at for at, profile in enumerate(self.profiles) if profile.has_sub_tensors]
-        if not viewers:
+        if not self.has_views:
             return self.times, self.energies
-        views = self.workload.can_be_view[self.workload.kind_of][:, None] & np.isin(range(len(self.devices)), viewers)
-        free = views & np.isfinite(self.time_table)
+        has_sub_tensors = np.array([device.has_sub_tensors for device in self.capabilities])
+        can_be_view = self.workload.can_be_view[self.workload.kind_of]
+        free = can_be_view[:, None] & has_sub_tensors & np.isfinite(self.time_table)
         return np.where(free, 0, self.times).tolist(), np.where(free, 0, self.energies).tolist()
 
     def crossing(self, tensor: int, source: int, target: int) -> Crossing:
@@ -128,30 +155,38 @@ class CostModel:
         return self._crossing(found.bytes, len(found.operand.shape or ()) == 4, source, target)
 
     def host_transfer_us(self, nbytes: int, device: int) -> float:
-        curve = self.profiles[device].transfers.get(None)
+        curve = self.capabilities[device].transfers.get(None)
         return curve.at(nbytes) if curve else 0.0
 
     def _price_crossing(self, nbytes: int, is_image: bool, source: int, target: int) -> Crossing:
         direct = self._transfer(nbytes, source, target)
-        layouts = {self.profiles[source].layout, self.profiles[target].layout}
+        layouts = {self.capabilities[source].layout, self.capabilities[target].layout}
         if not is_image or None in layouts or len(layouts) == 1:
             return direct
-        ways = [Crossing(direct.transfer_us, direct.source, np.inf)]
-        for at, profile in enumerate(self.profiles):
-            if profile.permutes and self.devices[at].host in (self.devices[source].host, self.devices[target].host):
-                legs = [self._transfer(nbytes, *pair) for pair in ((source, at), (at, target)) if pair[0] != pair[1]]
-                us = reference_us(0, 2 * nbytes) * (profile.exec_time(OperandType.TENSOR_FLOAT32) or 1)
-                detour_us = profile.launch_us if len(legs) == 2 else 0
-                origin = legs[0].source if len({leg.source for leg in legs}) == 1 else Source.ESTIMATED
-                ways.append(Crossing(sum(leg.us for leg in legs), origin, us + detour_us, at))
+        hosts = self.devices[source].host, self.devices[target].host
+        ways = [Crossing(direct.transfer_us, direct.origin, np.inf)]
+        for permuter, device in enumerate(self.devices):
+            if self.capabilities[permuter].permutes and device.host in hosts:
+                ways.append(self._through(permuter, nbytes, source, target))
         return min(ways, key=lambda way: way.us)
 
+    def _through(self, permuter: int, nbytes: int, source: int, target: int) -> Crossing:
+        """A crossing that changes layout on `permuter`, which is one of its two ends or a third device."""
+        capabilities = self.capabilities[permuter]
+        legs = [self._transfer(nbytes, a, b) for a, b in ((source, permuter), (permuter, target)) if a != b]
+        permute_us = reference_us(0, 2 * nbytes) * (capabilities.exec_time(OperandType.TENSOR_FLOAT32) or 1)
+        if permuter not in (source, target):
+            permute_us += capabilities.launch_us
+        origin = legs[0].origin if legs[0].origin == legs[-1].origin else Source.ESTIMATED
+        return Crossing(sum(leg.us for leg in legs), origin, permute_us, permuter)
+
     def _transfer(self, nbytes: int, source: int, target: int) -> Crossing:
-        profile = self.profiles[source]
-        curve = profile.transfers.get(self.devices[target].name)
+        capabilities = self.capabilities[source]
+        curve = capabilities.transfers.get(self.devices[target].name)
         if curve is not None:
-            return Crossing(curve.at(nbytes), profile.transfers_source)
-        us = (WITHIN_HOST if self.devices[source].host == self.devices[target].host else ACROSS_HOSTS).us(nbytes)
+            return Crossing(curve.at(nbytes), capabilities.transfers_source)
+        link = WITHIN_HOST if self.devices[source].host == self.devices[target].host else ACROSS_HOSTS
+        us = link.us(nbytes)
         if self._live[source] and self._live[target]:
             us += THROUGH_SERVER.us(nbytes)
         return Crossing(us, Source.ESTIMATED)

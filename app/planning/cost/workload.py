@@ -4,7 +4,7 @@ import copy
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.types import OperandType
 from app.graph.variants import variant_of
-from app.graph.work import Work, peak_bytes, reference_us, work_of
+from app.graph.work import peak_bytes, reference_us, work_of
 
-# The price of an operation whose type has no row. Far above any real time, yet small enough that float64 still sees
-# the real costs beside it, which FLT_MAX would swallow.
+# The cost of an operation on a device that states no performance for its type. It is far above any real time, yet
+# small enough that adding a real time to it still changes a float64, which is not so for FLT_MAX.
 LAST_RESORT = 1e13
-_FORMS_KEPT_BYTES = 16 * 2**20
+_MODES_KEPT_BYTES = 16 * 2**20
+_CACHE_ENTRY_BYTES = 300
+_FLEET_COSTS_KEPT = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,63 +38,65 @@ class Tensor:
     bytes: int
 
 
+class KindCosts(NamedTuple):
+    """Each is [device, kind]. A refused kind costs infinity."""
+
+    modes: Array
+    times: Array
+    energies: Array
+
+
 class Workload:
-    """Operations that look alike to every rule and every price form one "kind", and are evaluated once."""
+    """Operations that look alike to every support rule and every price form one "kind", which is evaluated once."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.operations = graph.operations
         self.index = {operation.name: at for at, operation in enumerate(self.operations)}
         self.tensors = self._tensors()
-        self.reads: list[list[int]] = [[] for _ in self.operations]
-        self.writes: list[list[int]] = [[] for _ in self.operations]
-        for at, tensor in enumerate(self.tensors):
-            for consumer in tensor.consumers:
-                self.reads[consumer].append(at)
-            if tensor.producer is not None:
-                self.writes[tensor.producer].append(at)
-        producers = [dict.fromkeys(self.tensors[tensor].producer for tensor in reads) for reads in self.reads]
-        self.predecessors = [[at for at in found if at is not None] for found in producers]
-        self.successors: list[list[int]] = [[] for _ in self.operations]
-        for at, before in enumerate(self.predecessors):
-            for producer in before:
-                self.successors[producer].append(at)
-        kinds: dict[Hashable, int] = {}
-        signatures = (self._signature(operation) for operation in self.operations)
-        self.kind_of = np.array([kinds.setdefault(signature, len(kinds)) for signature in signatures], np.intp)
-        firsts, self.counts = np.unique(self.kind_of, return_index=True, return_counts=True)[1:]
-        examples = [self.operations[at] for at in firsts]
-        self.questions = [SupportCheck(operation, graph) for operation in examples]
-        self.works = [work_of(operation, graph) for operation in examples]
-        self.inner = {at: [Workload(g) for g in x.subgraphs.values()] for at, x in enumerate(examples) if x.subgraphs}
-        self.reference_us = np.array([work.reference_us for work in self.works])
-        for kind, inner in self.inner.items():
-            self.reference_us[kind] = sum(each.total_reference_us for each in inner) / len(inner)
-        self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
-        self._start_afresh(None)
 
-    def _start_afresh(self, pardoned: str | None) -> None:
-        self._pardoned = pardoned
-        self._forms: Cache[tuple[Support, bool], Array] = Cache(_FORMS_KEPT_BYTES, lambda forms: forms.nbytes + 300)
-        # What planners worked out for this workload and some fleet.
-        self.memo: Cache[Hashable, Any] = Cache(4)
+        # By operation: indices into the tensors, indices into the operations, and its kind.
+        self.reads, self.writes = self._reads_and_writes()
+        self.predecessors, self.successors = self._dependencies()
+        self.kind_of = self._kinds()
+
+        # By kind.
+        _, firsts, self.counts = np.unique(self.kind_of, return_index=True, return_counts=True)
+        examples = [self.operations[at] for at in firsts]
+        self.support_checks = [SupportCheck(operation, graph) for operation in examples]
+        self.works = [work_of(operation, graph) for operation in examples]
+        self.subgraphs = _subgraph_workloads(examples)
+        self.reference_us = self._reference_times()
+        self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
+
+        self._assumed_supported: str | None = None
+        self._modes = _new_modes_cache()
+        # Belongs to `fleet_costs.py`. It is kept here so that it is dropped with the workload.
+        self.fleet_costs_cache: Cache[bool, Any] = Cache(_FLEET_COSTS_KEPT)
 
     def detached(self) -> "Workload":
-        """The same workload for some other fleet, whose prices must not mix with those kept here."""
+        """A copy to plan on another fleet, whose slots would be confused with those cached here."""
         other = copy.copy(self)
-        other.memo = Cache(4)
+        other.fleet_costs_cache = Cache(_FLEET_COSTS_KEPT)
         return other
 
     def assuming_supported(self, op: str) -> "Workload":
-        """The same workload in a world where no device refuses this operator."""
-        other = copy.copy(self)
-        other._start_afresh(op)
+        """A copy in which no device refuses this operator."""
+        other = self.detached()
+        other._assumed_supported = op
+        other._modes = _new_modes_cache()
         return other
 
+    def computed_inputs(self, at: int) -> list[tuple[int, int]]:
+        """(tensor, producer) for each input of an operation that another operation makes."""
+        tensors = self.tensors
+        return [(index, producer) for index in self.reads[at] if (producer := tensors[index].producer) is not None]
+
     def _tensors(self) -> list[Tensor]:
-        graph, outputs = self.graph, set(self.graph.outputs)
-        made = [(name, None) for name in graph.inputs]
-        made_by = [(name, at) for at, operation in enumerate(self.operations) for name in operation.writes]
+        graph = self.graph
+        outputs = set(graph.outputs)
+        inputs = [(name, None) for name in graph.inputs]
+        computed = [(name, at) for at, operation in enumerate(self.operations) for name in operation.writes]
         return [
             Tensor(
                 graph.operands[name],
@@ -101,10 +105,44 @@ class Workload:
                 name in outputs,
                 graph.operands[name].nbytes,
             )
-            for name, producer in [*made, *made_by]
+            for name, producer in [*inputs, *computed]
         ]
 
+    def _reads_and_writes(self) -> tuple[list[list[int]], list[list[int]]]:
+        reads: list[list[int]] = [[] for _ in self.operations]
+        writes: list[list[int]] = [[] for _ in self.operations]
+        for index, tensor in enumerate(self.tensors):
+            for consumer in tensor.consumers:
+                reads[consumer].append(index)
+            if tensor.producer is not None:
+                writes[tensor.producer].append(index)
+        return reads, writes
+
+    def _dependencies(self) -> tuple[list[list[int]], list[list[int]]]:
+        predecessors = []
+        successors: list[list[int]] = [[] for _ in self.operations]
+        for at, reads in enumerate(self.reads):
+            producers = dict.fromkeys(self.tensors[tensor].producer for tensor in reads)
+            predecessors.append([producer for producer in producers if producer is not None])
+            for producer in predecessors[at]:
+                successors[producer].append(at)
+        return predecessors, successors
+
+    def _kinds(self) -> Array:
+        """Kinds are numbered in the order in which they first appear."""
+        numbers: dict[Hashable, int] = {}
+        signatures = map(self._signature, self.operations)
+        return np.array([numbers.setdefault(signature, len(numbers)) for signature in signatures], np.intp)
+
+    def _reference_times(self) -> Array:
+        """The reference CPU's time for each kind. Control flow costs the mean of its subgraphs."""
+        times = np.array([work.reference_us for work in self.works])
+        for kind, subgraphs in self.subgraphs.items():
+            times[kind] = sum(each.total_reference_us for each in subgraphs) / len(subgraphs)
+        return times
+
     def _signature(self, operation: Operation) -> Hashable:
+        """Everything about an operation that a support rule or a price can depend on."""
         operands = (self.graph.operands.get(name) for name in operation.inputs + operation.outputs)
         return (
             (operation.op, operation.definition, operation.opset, operation.layout, operation.activation),
@@ -114,7 +152,7 @@ class Workload:
         )
 
     def _can_be_view(self, operation: Operation) -> bool:
-        """As in Samsung ONE, constants and the graph's inputs are not sub-tensors of anything."""
+        """Whether sub-tensors can make it free. As in Samsung ONE, not if it reads a constant or a graph input."""
         if operation.op not in ("Concat", "Split"):
             return False
         data = operation.reads if operation.op == "Concat" else operation.reads[:1]
@@ -132,74 +170,91 @@ class Workload:
     def dynamic_inputs(self) -> list[str]:
         return [name for name in self.graph.inputs if not self.graph.operands[name].is_static]
 
-    def forms(self, support: Support, relaxed: bool) -> Array:
-        """How a device takes each kind."""
+    def modes(self, support: Support, relaxed: bool) -> Array:
+        """The ComputeMode in which a device takes each kind."""
 
-        def ask() -> Array:
-            forms = [q.form_on(support, relaxed) or q.operation.op == self._pardoned for q in self.questions]
-            return np.array(forms, np.int8)
+        def mode_of(check: SupportCheck) -> ComputeMode:
+            mode = check.mode_on(support, relaxed)
+            assumed = mode is ComputeMode.REFUSED and check.operation.op == self._assumed_supported
+            return ComputeMode.NATIVE if assumed else mode
 
-        return self._forms.obtain((support, relaxed), ask)
+        return self._modes.obtain((support, relaxed), lambda: np.array([*map(mode_of, self.support_checks)], np.int8))
 
     @cached_property
-    def _rows(self) -> Array:
-        """[relaxed, form, kind]: the row of the performance table that prices it."""
-        kinds = [[_type_as(work, form) for work in self.works] for form in ComputeMode]
-        for at, work in enumerate(self.works):
-            kinds[ComputeMode.NARROWED][at] = work.type
-        rows = np.array([[[row_of(x, relaxed) for x in each] for each in kinds] for relaxed in (False, True)], np.intp)
-        rows[1, ComputeMode.WIDENED] = rows[0, ComputeMode.WIDENED]
-        return rows
+    def _performance_rows(self) -> Array:
+        """[relaxed, mode, kind]: the row of a device's performance table that prices it."""
+        types = [[type_in_mode(work.type, mode) for work in self.works] for mode in ComputeMode]
+        # A narrowed operation is priced by float32's relaxed row, and a widened one always by its strict row.
+        types[ComputeMode.NARROWED] = types[ComputeMode.NATIVE]
+        strict = [[row_of(each, False) for each in by_kind] for by_kind in types]
+        relaxed = [[row_of(each, True) for each in by_kind] for by_kind in types]
+        relaxed[ComputeMode.WIDENED] = strict[ComputeMode.WIDENED]
+        return np.array([strict, relaxed], np.intp)
 
-    def costs(self, profiles: list[CapabilityIndex], relaxed: bool) -> tuple[Array, Array, Array]:
-        """Forms, times and energies, each [device, kind]. A refused kind costs infinity."""
-        forms = np.array([self.forms(profile.support, relaxed) for profile in profiles])
-        tables = np.array([profile.performance for profile in profiles])
-        rows = self._rows[int(relaxed)][forms, np.arange(len(self.works))]
-        ratios = tables[np.arange(len(profiles))[:, None], rows]
-        times, energies = (np.minimum(ratios[..., at] * self.reference_us, LAST_RESORT) for at in (TIME, ENERGY))
-        for at, profile in enumerate(profiles):
-            if profile.timings is not None:
-                self._apply_timings(profile, forms[at], ratios[at], times[at], energies[at], relaxed)
-        for kind, inner in self.inner.items():
-            parts = [np.stack(each.costs(profiles, relaxed)[1:]) @ each.counts for each in inner]
-            times[:, kind], energies[:, kind] = np.minimum(sum(parts) / len(parts), LAST_RESORT)
-        times[forms == ComputeMode.REFUSED] = energies[forms == ComputeMode.REFUSED] = np.inf
-        return forms, times, energies
+    def price_kinds(self, devices: list[CapabilityIndex], relaxed: bool) -> KindCosts:
+        modes = np.array([self.modes(device.support, relaxed) for device in devices])
+        tables = np.array([device.performance for device in devices])
+        rows = self._performance_rows[int(relaxed)][modes, np.arange(len(self.works))]
+        ratios = tables[np.arange(len(devices))[:, None], rows]
+        times = np.minimum(ratios[..., TIME] * self.reference_us, LAST_RESORT)
+        energies = np.minimum(ratios[..., ENERGY] * self.reference_us, LAST_RESORT)
+        for at, device in enumerate(devices):
+            if device.timings is not None:
+                self._apply_timings(device, KindCosts(modes[at], times[at], energies[at]), ratios[at], relaxed)
+        for kind, subgraphs in self.subgraphs.items():
+            totals = [each._total_costs(devices, relaxed) for each in subgraphs]
+            times[:, kind], energies[:, kind] = np.minimum(sum(totals) / len(totals), LAST_RESORT)
+        refused = modes == ComputeMode.REFUSED
+        times[refused] = energies[refused] = np.inf
+        return KindCosts(modes, times, energies)
 
-    def _apply_timings(
-        self, profile: CapabilityIndex, forms: Array, ratios: Array, times: Array, energies: Array, relaxed: bool
-    ) -> None:
-        assert profile.timings is not None
-        for kind, (work, form) in enumerate(zip(self.works, forms.tolist(), strict=True)):
-            measured_as = _type_as(work, form)
-            us = profile.timings.us(work, measured_as) if form else None
+    def _total_costs(self, devices: list[CapabilityIndex], relaxed: bool) -> Array:
+        """[TIME or ENERGY, device] for all the operations."""
+        _, times, energies = self.price_kinds(devices, relaxed)
+        return np.stack([times, energies]) @ self.counts
+
+    def _apply_timings(self, device: CapabilityIndex, own: KindCosts, ratios: Array, relaxed: bool) -> None:
+        """Overwrites one device's row of costs wherever it has a timing, which is better evidence than a ratio."""
+        assert device.timings is not None
+        modes, times, energies = own
+        for kind, (work, mode) in enumerate(zip(self.works, modes.tolist(), strict=True)):
+            timed_as = type_in_mode(work.type, mode)
+            us = device.timings.us(work, timed_as) if mode else None
             if us is None:
                 continue
             exec_time, power_usage = ratios[kind]
-            strict = profile.performance[ROWS[measured_as], TIME]
-            if relaxed and form == ComputeMode.NATIVE and max(exec_time, strict) < FLT_MAX:
-                us *= exec_time / strict
+            strict = device.performance[ROWS[timed_as], TIME]
+            if relaxed and mode == ComputeMode.NATIVE and max(exec_time, strict) < FLT_MAX:
+                us *= exec_time / strict  # Timings are of strict runs.
             times[kind] = min(us, LAST_RESORT)
             if max(exec_time, power_usage) < FLT_MAX:
                 energies[kind] = min(us * power_usage / exec_time, LAST_RESORT)
 
 
-def conversion_us(tensor: Tensor, profile: CapabilityIndex) -> float:
-    """Between float16 and float32: each element is read in one form and written in the other."""
-    return reference_us(0, 6 * tensor.operand.elements) * (profile.exec_time(OperandType.TENSOR_FLOAT32) or 1)
+def conversion_us(tensor: Tensor, device: CapabilityIndex) -> float:
+    """Between float16 and float32: each element is read as one and written as the other, six bytes in all."""
+    return reference_us(0, 6 * tensor.operand.elements) * (device.exec_time(OperandType.TENSOR_FLOAT32) or 1)
 
 
-def held_as(tensor: Tensor, form: int) -> OperandType | None:
-    """The tensor's type on a device that takes the operation in this form."""
-    kind = tensor.operand.type
-    return RETYPED[ComputeMode(form)].get(kind, kind) if form > ComputeMode.NATIVE else kind
+def type_in_mode(declared: OperandType | None, mode: int) -> OperandType | None:
+    """The type that a value has on a device which computes in this ComputeMode."""
+    return RETYPED[ComputeMode(mode)].get(declared, declared) if mode > ComputeMode.NATIVE else declared
 
 
-def _type_as(work: Work, form: int) -> OperandType | None:
-    return RETYPED[ComputeMode(form)].get(work.type, work.type) if form > ComputeMode.NATIVE else work.type
+def _subgraph_workloads(examples: list[Operation]) -> dict[int, list[Workload]]:
+    """The branches or the body of each kind that is control flow."""
+    return {
+        kind: [Workload(graph) for graph in operation.subgraphs.values()]
+        for kind, operation in enumerate(examples)
+        if operation.subgraphs
+    }
+
+
+def _new_modes_cache() -> Cache[tuple[Support, bool], Array]:
+    return Cache(_MODES_KEPT_BYTES, lambda modes: modes.nbytes + _CACHE_ENTRY_BYTES)
 
 
 def _scale(operand: Operand) -> Hashable:
+    """A constant's own scales are left out, so that layers which differ only in their weights are one kind."""
     quantization = operand.quantization
     return quantization and (quantization.axis, operand.constant or quantization)

@@ -1,1 +1,1 @@
-"""Ways to find a plan."""
+"""The values of the `strategy` option, one file each. `table.py` says how to add one."""
