@@ -1,4 +1,4 @@
-"""The four strategies' plan costs over mixed fleets, and planning time by fleet and graph size."""
+"""The strategies' plan costs over mixed fleets, and planning time by fleet and graph size."""
 
 import random
 import statistics
@@ -11,12 +11,12 @@ from app.errors import NoDevice
 from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
 from app.planning.place import place
-from app.schemas.plan_options import PlanOptions
+from app.schemas.plan_options import PlanOptions, Strategy
 from benchmarks.support import CLASSIC, classic, inputs_for, median_ms, milliseconds, own_models, session, table
 from tests.support.documents import F16, F32, capabilities, device, graph, resolved
 from tests.support.processes import Server
 
-STRATEGIES = ("auto", "single", "nnapi", "heft")
+OTHER_STRATEGIES = [strategy for strategy in Strategy if strategy is not PlanOptions().strategy]
 RESNET_OPS = ["Conv", "BatchNormalization", "Relu", "MaxPool", "AveragePool", "Sum", "Gemm", "Reshape", "Softmax"]
 
 
@@ -32,12 +32,15 @@ def documents(rng, ops, count):
 
 def costs(name, content, inputs):
     workload = Workload(resolved(content, {key: array.shape for key, array in inputs.items()}))
-    rng, ops = random.Random(0), sorted({operation.op for operation in workload.graph.walk()})
-    ratios = {strategy: [] for strategy in STRATEGIES[1:]}
+    rng = random.Random(0)
+    ops = sorted({operation.op for operation in workload.graph.walk()})
+    ratios = {strategy: [] for strategy in OTHER_STRATEGIES}
     for _ in range(20):
         fleet = Fleet.of(*(device(x["name"], x["capabilities"], x["type"]) for x in documents(rng, ops, 4)))
         best = place(workload, fleet, PlanOptions()).estimated_us
-        for strategy, found in ratios.items() if best else ():
+        if not best:
+            continue
+        for strategy, found in ratios.items():
             try:
                 found.append(place(workload, fleet, PlanOptions(strategy=strategy)).estimated_us / best)
             except NoDevice:
@@ -46,15 +49,19 @@ def costs(name, content, inputs):
 
 
 def by_fleet_size(server):
-    content, rng = classic("resnet50"), random.Random(0)
-    peer, inputs = session(content), inputs_for(content)
+    rng = random.Random(0)
+    content = classic("resnet50")
+    peer = session(content)
+    inputs = inputs_for(content)
     inference_ms = median_ms(lambda: peer.run(None, inputs), 5)
     server.client.add_model("resnet50", content)
-    entries, done = list(documents(rng, RESNET_OPS, 10_000)), 0
+    entries = list(documents(rng, RESNET_OPS, 10_000))
+    registered = 0
     for size in (100, 1000, 10_000):
-        for done in range(done, size, 100):  # noqa: B020
-            server.client.register_many(entries[done : done + 100])
-        done, samples = size, []
+        for start in range(registered, size, 100):
+            server.client.register_many(entries[start : start + 100])
+        registered = size
+        samples = []
         for _ in range(11):
             server.client.upload(f"d{4 * rng.randrange(size // 4)}", capabilities(rng.uniform(1, 3)))
             samples.append(milliseconds(lambda: server.client.place(model="resnet50")))
@@ -76,16 +83,18 @@ def by_graph_size(server):
             (f"t{n + 1}", op := rng.choice(ops), f"t{n}" + (f",t{max(n - 3, 0)}" if op == "Sum" else ""), {})
             for n in range(size)
         ]
-        model, waits, busy = graph(listed, shape=[512, 512]), [], threading.Event()
+        model = graph(listed, shape=[512, 512])
+        waits = []
+        finished = threading.Event()
 
-        def watch(waits=waits, busy=busy):
-            while not busy.wait(0.01):
+        def watch(waits=waits, finished=finished):
+            while not finished.wait(0.01):
                 waits.append(milliseconds(lambda: server.http.get("/healthz")))
 
         watcher = threading.Thread(target=watch)
         watcher.start()
         times = [milliseconds(lambda model=model: server.client.place(graph=model)) for _ in range(2)]
-        busy.set()
+        finished.set()
         watcher.join()
         yield size, *times, max(waits, default=0.0)
 
@@ -93,7 +102,7 @@ def by_graph_size(server):
 def main():
     models = [(name, content := classic(name), inputs_for(content)) for name in CLASSIC] + list(own_models(__doc__))
     print("Plan cost over auto's, on 20 made-up hosts: geometric mean (range)\n")
-    table(("Model", *STRATEGIES[1:]), [costs(*model) for model in models])
+    table(("Model", *OTHER_STRATEGIES), [costs(*model) for model in models])
     with tempfile.TemporaryDirectory() as folder, Server(folder, workers=0) as server:
         table(
             ("Devices", "First, ms", "After a change, ms", "ResNet-50 inferences", "Server, MB"),

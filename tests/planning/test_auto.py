@@ -11,14 +11,14 @@ from app.planning.cost.checker import InvalidPlan, price
 from app.planning.cost.model import CostModel, Step
 from app.planning.cost.workload import Workload
 from app.planning.eligible import EligibleDevices
-from app.planning.evidence import FleetEvidence, MeasuredTime
+from app.planning.evidence import FleetEvidence, KnownWrong, MeasuredTime
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
 from app.planning.search.plan_selector import PlanSelector
-from app.schemas.plan_options import PlanOptions
+from app.schemas.plan_options import PlanOptions, Strategy
+from tests.planning.cases import random_case
 from tests.support.documents import F16, F32, capabilities, constant, device, graph, plan, resolved, tensor
 
-OPS = ["Relu", "Tanh", "Abs", "Add", "Mul"]
 EDGES = [(1, 2), (1, 3), (1, 4), (1, 5), (1, 6), (2, 8), (2, 9), (3, 7), (4, 8), (4, 9), (5, 9), (6, 8)]
 EDGES += [(7, 10), (8, 10), (9, 10)]
 # Topcuoglu, Hariri and Wu (2002), and Arabnejad and Barbosa (2014): each processor's times, then the edges' costs.
@@ -52,32 +52,17 @@ def test_the_published_examples_reach_their_optima(optimum):
     assert (answer.estimated_us, answer.search) == (optimum, "exact")
 
 
-def random_case(rng, operations, devices, hosts=1):
-    names, listed = ["x"], []
-    for n in range(operations):
-        op = rng.choice(OPS)
-        listed.append((f"t{n}", op, ",".join(rng.choices(names[-4:], k=1 + (op in OPS[3:]))), {}))
-        names.append(f"t{n}")
-
-    def document(at):
-        ops = [op for op in OPS if at < hosts or rng.random() < 0.75]
-        timings = [{"op": op, "type": F32, "bytes": 10**6, "us": rng.randint(5, 99)} for op in ops]
-        links = [{"to": f"d{to}", "bytes": 256, "us": rng.randint(1, 40)} for to in range(devices)]
-        rows, launch = {F32: (rng.uniform(0.2, 2), rng.uniform(0.2, 2))}, rng.choice([0, 0, 15])
-        return capabilities(rows, ops={op: {} for op in ops}, timings=timings, transfers=links, launchUs=launch)
-
-    fleet = [device(f"d{at}", document(at), "GPU" if at else "CPU", host=f"h{at % hosts}") for at in range(devices)]
-    return graph(listed, ",".join(names[1:]), shape=[64]), fleet
-
-
 @pytest.mark.parametrize("seed", range(24))
 def test_small_graphs_match_exhaustive_search(seed):
     rng = random.Random(seed)
     model, fleet = random_case(rng, 6, 3)
     preference = ["FAST_SINGLE_ANSWER", "LOW_POWER", "SUSTAINED_SPEED"][seed % 3]
     limits = [{}, {"maxSteps": 2}, {"deadlineUs": plan(model, *fleet).estimated_us * 1.2}][seed // 3 % 3]
-    options, workload = PlanOptions.parse({"preference": preference, **limits}), Workload(resolved(model))
-    costs, exhaustive, searched = CostModel(workload, fleet, options), PlanSelector(options), PlanSelector(options)
+    options = PlanOptions.parse({"preference": preference, **limits})
+    workload = Workload(resolved(model))
+    costs = CostModel(workload, fleet, options)
+    exhaustive = PlanSelector(options)
+    searched = PlanSelector(options)
     for assignment in itertools.product(range(3), repeat=6):
         exhaustive.consider_assignment(costs, assignment)
     steps = place(workload, Fleet.of(*fleet), options).steps
@@ -92,7 +77,7 @@ def test_auto_is_never_worse_and_always_the_same(seed):
     options = {"executor": ["linear", "dataflow", "parallel"][seed // 3 % 3], "acrossHosts": seed > 8}
     best = plan(model, *fleet, **options)
     assert best == plan(model, *fleet, **options)
-    for strategy in ("single", "nnapi", "heft"):
+    for strategy in Strategy:
         assert best.estimated_us <= plan(model, *fleet, strategy=strategy, **options).estimated_us + 1e-6
     if options["executor"] != "parallel":
         parts = [x.estimated_us for x in best.steps + best.movements]
@@ -181,9 +166,11 @@ def test_among_equal_workers_load_decides():
     assert plan(IMAGE, *fleet, evidence=FleetEvidence({"a": 2, "b": 1, "c": 0})).device == "b"
 
 
-def advice_for(model, *devices):
-    request = Workload(resolved(model)), Fleet.of(*devices), PlanOptions(), FleetEvidence()
-    return advise(*request, place(*request))
+def advice_for(model, *devices, evidence=None):
+    workload = Workload(resolved(model))
+    fleet = Fleet.of(*devices)
+    evidence = evidence or FleetEvidence()
+    return advise(workload, fleet, PlanOptions(), evidence, place(workload, fleet, PlanOptions(), evidence))
 
 
 def test_advice_is_priced_by_planning_again():
@@ -195,6 +182,13 @@ def test_advice_is_priced_by_planning_again():
     assert relaxed.saved_us == pytest.approx(
         plan(model, *fleet).estimated_us - plan(model, *fleet, relaxed=True).estimated_us, abs=0.01
     )
+
+
+def test_advice_ignores_wrong_results_on_hosts_that_it_does_not_try():
+    home = [device("cpu", capabilities(1), "CPU"), device("npu", capabilities(0.05, ops="Relu"))]
+    others = [device(f"far{n}", capabilities(2 + n, ops="Relu"), host=f"h{n}") for n in range(5)]
+    evidence = FleetEvidence(wrong={"far4": [KnownWrong("Relu", "it is off by one")]})
+    assert [advice.op for advice in advice_for(IMAGE, *home, *others, evidence=evidence)] == ["Tanh"]
 
 
 def test_advice_to_fix_shapes():

@@ -13,7 +13,7 @@ from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
 from app.planning.place import place
 from app.schemas.devices import AffectedModel
-from app.schemas.plan_options import PlanOptions, Strategy
+from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Decision
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs
@@ -47,7 +47,7 @@ def affected_models(
 
 def _plan(workload: Workload, fleet: Fleet, only: str | None = None) -> Decision | str:
     """The plan, or why there is none."""
-    options = PlanOptions(devices=[only], strategy=Strategy.SINGLE) if only else PlanOptions(limit=1)
+    options = PlanOptions(devices=[only]) if only else PlanOptions(limit=1)
     try:
         return place(workload.detached(), fleet, options)
     except NoDevice as refusal:
