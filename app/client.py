@@ -3,14 +3,15 @@
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
 
 import httpx
 import numpy as np
-from pydantic import BaseModel
 from pydantic.alias_generators import to_camel
 
+from app.base.documents import ResponseModel
 from app.errors import Fault, Invalid, RateLimited, Unavailable, Unreachable, error_for
 from app.graph import tensors
 from app.graph.ir import Array
@@ -19,9 +20,9 @@ from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, Revisi
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
-from app.settings import Settings
+from app.settings import ClientSettings
 
-T = TypeVar("T", bound=BaseModel)
+T = TypeVar("T", bound=ResponseModel)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _PROBLEM_KEYS = ("type", "title", "status", "code", "detail", "errors")
 
@@ -33,15 +34,36 @@ def outputs_of(run: Run) -> dict[str, Array]:
     return {name: tensors.from_json(tensor.model_dump(), None) for name, tensor in (run.outputs or {}).items()}
 
 
-def _local(settings: Settings, name: str) -> str | None:
+def _read_if_there(path: Path) -> str | None:
     try:
-        return str(getattr(settings, name).read_text()).strip()
+        return path.read_text().strip()
     except OSError:
         return None
 
 
+def _default_url() -> str:
+    settings = ClientSettings.load()
+    return settings.url or _read_if_there(settings.url_file) or settings.local_url
+
+
+def _default_token(on_this_machine: bool) -> str | None:
+    settings = ClientSettings.load()
+    if settings.token:
+        return settings.token.get_secret_value()
+    # The admin token never leaves this machine unasked.
+    if not on_this_machine:
+        return None
+    return settings.admin_token.get_secret_value() if settings.admin_token else _read_if_there(settings.token_file)
+
+
 def _camel(options: Mapping[str, Any]) -> dict[str, Any]:
     return {to_camel(key): value for key, value in options.items() if value is not None}
+
+
+def _is_repeatable(method: str, path: str, options: Mapping[str, Any]) -> bool:
+    is_safe = method in ("GET", "PUT") or path == "/v1/imports" or "Idempotency-Key" in options.get("headers", ())
+    # A body that is streamed can be read only once.
+    return is_safe and isinstance(options.get("content", b""), bytes)
 
 
 def _segment(name: str) -> str:
@@ -60,16 +82,11 @@ class Client:
     def __init__(
         self, url: str | None = None, token: str | None = None, transport: httpx.BaseTransport | None = None
     ) -> None:
-        settings = Settings.load()
-        url = (url or settings.url or _local(settings, "url_file") or settings.local_url).strip().rstrip("/")
+        url = (url or _default_url()).strip().rstrip("/")
         self.url = url if "://" in url else f"http://{url}"
         try:
             on_this_machine = urlsplit(self.url).hostname in _LOOPBACK
-            token = token or (settings.token.get_secret_value() if settings.token else None)
-            if not token and on_this_machine:  # The admin token never leaves this machine unasked.
-                token = (
-                    settings.admin_token.get_secret_value() if settings.admin_token else _local(settings, "token_file")
-                )
+            token = token or _default_token(on_this_machine)
             self._http = httpx.Client(
                 base_url=self.url,
                 headers={"Authorization": f"Bearer {token.strip()}"} if token else None,
@@ -91,10 +108,8 @@ class Client:
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Any route, with httpx's options. Raises for an error. A call that is safe to repeat rides out an outage."""
-        repeatable = (
-            method in ("GET", "PUT") or path == "/v1/imports" or "Idempotency-Key" in options.get("headers", ())
-        )
-        for pause in self.retry_pauses if repeatable and isinstance(options.get("content", b""), bytes) else ():
+        pauses = self.retry_pauses if _is_repeatable(method, path, options) else ()
+        for pause in pauses:
             try:
                 return self._request_once(method, path, **options)
             except (Unreachable, Unavailable, RateLimited):
@@ -122,7 +137,7 @@ class Client:
         response = self.request(method, path, **options)
         if "json" not in response.headers.get("content-type", ""):
             raise Unreachable(f"{self.url} answered, but not as Muster does. Check MUSTER_URL.")
-        return answer.model_validate_json(response.content)
+        return answer.from_server(response.content)
 
     def _all(self, item: type[T], path: str, **filters: Any) -> Iterator[T]:
         cursor = None
@@ -139,8 +154,9 @@ class Client:
     def device(self, name: str) -> DeviceInfo:
         return self._call(DeviceInfo, "GET", f"/v1/devices/{_segment(name)}")
 
-    def register(self, name: str, type: str, **fields: Any) -> DeviceInfo:
-        return self._call(DeviceInfo, "PUT", f"/v1/devices/{_segment(name)}", json={"type": type, **_camel(fields)})
+    def register(self, name: str, type: str | None = None, **fields: Any) -> DeviceInfo:
+        """Only a new device needs a type. What is left out keeps its value."""
+        return self._call(DeviceInfo, "PUT", f"/v1/devices/{_segment(name)}", json=_camel({"type": type, **fields}))
 
     def register_many(self, devices: Iterable[Mapping[str, Any]]) -> list[DeviceInfo]:
         return self._call(Page[DeviceInfo], "POST", "/v1/devices", json={"devices": list(devices)}).items

@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 import gc
 import logging
-import re
 import socket
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -18,21 +17,24 @@ from fastapi import FastAPI
 
 from app import __version__
 from app.api import routes
-from app.cluster import launch
-from app.cluster.members import Cluster
-from app.cluster.tls import Authority
+from app.base.names import as_name
+from app.cluster import transport as dask_transport
 from app.dashboard import routes as pages
 from app.errors import Invalid, Unavailable, Unreachable
 from app.services.container import Services
-from app.services.runs.driver import BEAT_SECONDS
+from app.services.runs.takeover import HEARTBEAT_SECONDS
 from app.settings import Settings
-from app.store.database import Database
-from app.store.files import Files
 from app.store.opening import open_store
 from app.worker.messages import WorkerConfig
+from app.worker.pool import WorkerPool
+from app.worker.transport import Transport
 
 log = logging.getLogger(__name__)
 
+Connect = Callable[[Settings], contextlib.AbstractAsyncContextManager[Transport]]
+Chore = Callable[[], Awaitable[None]]
+
+_STARTUP_SECONDS = 120
 _STARTUP_POLL_SECONDS = 0.1
 _MEMBERSHIP_POLL_SECONDS = 0.5
 _EXPIRY_SECONDS = 600
@@ -41,17 +43,21 @@ _STOP_SECONDS = 15
 _THREADS = 32
 
 
-def create_app(settings: Settings) -> FastAPI:
-    """Migrates the store at once, so that a bad setting fails here. The cluster starts with the application."""
+def create_app(settings: Settings, connect: Connect = dask_transport.connect) -> FastAPI:
+    """Migrates the store at once, so that a bad setting fails here. The workers start with the application."""
     database, files = open_store(settings)
     database.migrate()
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
         async with contextlib.AsyncExitStack() as stack:
-            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
             stack.callback(database.close)
-            app.state.services = await _start(settings, database, files, stack)
+            pool = WorkerPool(await stack.enter_async_context(connect(settings)))
+            stack.callback(pool.close)
+            local_workers = _local_workers(settings)
+            app.state.services = Services(settings, database, files, pool, [config.name for config in local_workers])
+            await _start(app.state.services, local_workers, stack)
             yield
 
     app = FastAPI(
@@ -69,52 +75,32 @@ def create_app(settings: Settings) -> FastAPI:
     return app
 
 
-async def _start(settings: Settings, database: Database, files: Files, stack: contextlib.AsyncExitStack) -> Services:
-    authority = Authority(settings.authority_dir)
-    credentials = authority.credentials("server")
-    launch.configure()
-    if settings.scheduler:
-        advertised: tuple[str | None, int] = launch.host_and_port(settings.scheduler)
-        cluster = Cluster(launch.address(*launch.host_and_port(settings.scheduler)), credentials)
-    else:
-        scheduler = await launch.start_scheduler(credentials, settings.host, settings.cluster_port)
-        stack.push_async_callback(scheduler.close)
-        advertised = None, scheduler.port
-        cluster = Cluster(launch.address(settings.local_host, scheduler.port), credentials)
-    await cluster.start()
-    stack.push_async_callback(cluster.close)
-    configs = _local_workers(settings)
-    services = Services(settings, database, files, cluster, authority, advertised, [each.name for each in configs])
-    services.tokens.ensure_admin(settings)
-    services.runs.beat()
+def _local_workers(settings: Settings) -> list[WorkerConfig]:
+    # Replicas that share a scheduler need names that differ.
+    prefix = as_name(f"{socket.gethostname()}-{settings.port}".replace("_", "-")) if settings.scheduler else "local"
+    backends = {str(number): "numpy" for number in range(settings.workers)}
+    backends |= {as_name(name.lower()): name for name in settings.extra_workers.replace(",", " ").split()}
+    return [WorkerConfig.of(settings, f"{prefix}-{suffix}", backend) for suffix, backend in backends.items()]
 
-    def begin(chore: Callable[[], Awaitable[None]], pause_seconds: Callable[[], float]) -> None:
+
+async def _start(services: Services, local_workers: Sequence[WorkerConfig], stack: contextlib.AsyncExitStack) -> None:
+    """Starts the background work. The stack stops it in the reverse order."""
+
+    def repeat(chore: Chore, pause_seconds: Callable[[], float]) -> None:
         stack.push_async_callback(_stop, asyncio.create_task(_repeat(chore, pause_seconds)))
 
-    async def keep_worker(config: WorkerConfig) -> None:
-        async with launch.worker(cluster.scheduler, credentials, config, settings.data_dir / "scratch") as nanny:
-            await nanny.finished()
+    def membership_pause_seconds() -> float:
+        return _STARTUP_POLL_SECONDS if services.absent_workers() else _MEMBERSHIP_POLL_SECONDS
 
-    for config in configs:
-        begin(partial(keep_worker, config), lambda: 1)
-    stack.push_async_callback(services.runs.close)
-    begin(
-        services.workers.tend, lambda: _STARTUP_POLL_SECONDS if services.absent_workers() else _MEMBERSHIP_POLL_SECONDS
-    )
-    begin(partial(services.runs.tend, services.placements.rebuild), lambda: BEAT_SECONDS)
-    begin(partial(asyncio.to_thread, services.observations.flush), lambda: BEAT_SECONDS)
-    begin(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
-    return services
-
-
-def _local_workers(settings: Settings) -> list[WorkerConfig]:
-    """Replicas that share a scheduler need names that differ."""
-    host = socket.gethostname()
-    prefix = re.sub(r"[^A-Za-z0-9.-]", "-", f"{host}-{settings.port}") if settings.scheduler else "local"
-    backends = {str(number): "numpy" for number in range(settings.workers)}
-    backends |= {x.lower().replace(":", "-"): x for x in settings.extra_workers.replace(",", " ").split()}
-    limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
-    return [WorkerConfig(f"{prefix}-{name}", host, x, *limits, shared=x == "numpy") for name, x in backends.items()]
+    await asyncio.to_thread(services.tokens.ensure_admin, services.settings)
+    await services.takeover.beat()
+    for config in local_workers:
+        repeat(partial(services.pool.transport.run_local_worker, config), lambda: 1)
+    stack.push_async_callback(services.takeover.leave)
+    repeat(services.workers.follow_heartbeats, membership_pause_seconds)
+    repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
+    repeat(partial(asyncio.to_thread, services.observations.flush), lambda: HEARTBEAT_SECONDS)
+    repeat(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:
@@ -122,7 +108,7 @@ async def _stop(task: asyncio.Task[None]) -> None:
     await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], pause_seconds: Callable[[], float]) -> None:
+async def _repeat(chore: Chore, pause_seconds: Callable[[], float]) -> None:
     while True:
         try:
             await chore()
@@ -142,7 +128,7 @@ def serve(settings: Settings, on_ready: Callable[[Services], None]) -> None:
         raise Invalid(f"Cannot listen on {settings.host}:{settings.port}: {error}. Try another --port.") from None
     app = create_app(settings)
     settings.url_file.write_text(settings.local_url + "\n")
-    # Planning is plain Python. Handing the interpreter over often keeps other requests quick meanwhile.
+    # Planning holds the GIL for long. Switching threads often keeps other requests quick meanwhile.
     sys.setswitchinterval(0.001)
     # A large graph is a million small objects, which the collector would otherwise walk again and again.
     gc.freeze()
@@ -152,7 +138,7 @@ def serve(settings: Settings, on_ready: Callable[[Services], None]) -> None:
 
 
 def _when_ready(services: Services, on_ready: Callable[[Services], None]) -> None:
-    give_up = time.monotonic() + 120
+    give_up = time.monotonic() + _STARTUP_SECONDS
     while services.absent_workers() and time.monotonic() < give_up:
         time.sleep(_STARTUP_POLL_SECONDS)
     if absent := services.absent_workers():

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from app.errors import Invalid
@@ -11,7 +12,9 @@ from app.errors import Invalid
 MIB = 2**20
 
 
-class Settings(BaseSettings):
+class ClientSettings(BaseSettings):
+    """What it takes to find a server. A client reads no other variable, so a bad one cannot stop it."""
+
     model_config = SettingsConfigDict(env_prefix="MUSTER_", env_ignore_empty=True, frozen=True)
 
     url: str | None = Field(None, description="The server that the CLI and the client talk to")
@@ -20,10 +23,52 @@ class Settings(BaseSettings):
     host: str = Field("127.0.0.1", description="The address that the server listens on")
     port: int = Field(8470, ge=1, le=65535, description="The port that the server listens on")
     data_dir: Path = Field(Path("~/.muster"), description="Holds the SQLite store, model files, keys and local token")
+    admin_token: SecretStr | None = Field(None, min_length=16, description="The server's first token")
+
+    @field_validator("port", "cluster_port", mode="before", check_fields=False)
+    @classmethod
+    def _not_from_kubernetes(cls, value: Any) -> Any:
+        """For a Service named muster or muster-cluster, Kubernetes sets these to tcp://HOST:PORT in every pod."""
+        if isinstance(value, str) and value.startswith("tcp://"):
+            raise PydanticUseDefault
+        return value
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @classmethod
+    def load(cls, **flags: Any) -> Self:
+        """Flags that are None were not given, and leave the variable or the default in force."""
+        try:
+            return cls(**{key: value for key, value in flags.items() if value is not None})
+        except ValidationError as error:
+            found = (f"MUSTER_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors())
+            raise Invalid(" ".join(found)) from None
+
+    @property
+    def token_file(self) -> Path:
+        return self.data_dir / "admin-token"
+
+    @property
+    def url_file(self) -> Path:
+        return self.data_dir / "url"
+
+    @property
+    def local_host(self) -> str:
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+
+    @property
+    def local_url(self) -> str:
+        host = f"[{self.local_host}]" if ":" in self.host else self.local_host
+        return f"http://{host}:{self.port}"
+
+
+class Settings(ClientSettings):
     workers: int = Field(1, ge=0, le=256, description="Local numpy workers that the server starts")
     extra_workers: str = Field("", description="Back ends, such as cupy, that each get one more local worker")
     worker_threads: int = Field(1, ge=1, description="Math threads of a worker or a probe")
-    admin_token: SecretStr | None = Field(None, min_length=16, description="The server's first token")
     database_url: SecretStr | None = Field(None, description="A SQLAlchemy URL; else SQLite in the data folder")
     files_url: str | None = Field(None, description="An fsspec URL for model and tensor files; else the data folder")
 
@@ -48,38 +93,10 @@ class Settings(BaseSettings):
     max_requests_per_minute: int = Field(120_000, gt=0, description="Of one token, on one replica")
     prepared_bytes: int = Field(2048 * MIB, gt=0, description="Prepared steps that a worker keeps")
 
-    @field_validator("data_dir")
-    @classmethod
-    def _absolute(cls, path: Path) -> Path:
-        return path.expanduser().absolute()
-
-    @classmethod
-    def load(cls, **flags: Any) -> Self:
-        """Flags that are None were not given, and leave the variable or the default in force."""
-        try:
-            return cls(**{key: value for key, value in flags.items() if value is not None})
-        except ValidationError as error:
-            found = (f"MUSTER_{str(fault['loc'][0]).upper()}: {fault['msg']}." for fault in error.errors())
-            raise Invalid(" ".join(found)) from None
-
     @property
     def authority_dir(self) -> Path:
         return self.cluster_dir or self.data_dir / "cluster"
 
     @property
-    def token_file(self) -> Path:
-        return self.data_dir / "admin-token"
-
-    @property
-    def url_file(self) -> Path:
-        return self.data_dir / "url"
-
-    @property
-    def local_host(self) -> str:
-        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
-
-    @property
-    def local_url(self) -> str:
-        return (
-            f"http://[{self.local_host}]:{self.port}" if ":" in self.host else f"http://{self.local_host}:{self.port}"
-        )
+    def scratch_dir(self) -> Path:
+        return self.data_dir / "scratch"

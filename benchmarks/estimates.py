@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from functools import partial
 
+from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.capability.changes import changes
 from app.probe.full import probe
@@ -15,7 +16,7 @@ from tests.support.processes import Server
 
 def main():
     models = [(name, content := classic(name), inputs_for(content)) for name in CLASSIC] + list(own_models(__doc__))
-    documents, rows = [probe(partial(open_backend, "numpy"))], []
+    documents, rows = [probe(partial(open_backend, BackendConfig("numpy")))], []
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         server.add("probed", documents[0].to_json(), "CPU")
         for name, content, inputs in models:
@@ -29,7 +30,7 @@ def main():
     errors = [error for *_, error in rows]
     within = ", ".join(f"{sum(x <= bound for x in errors)} within {bound:.0%}" for bound in (0.1, 0.4))
     print(f"Median error {statistics.median(errors):.0%}; of {len(errors)} models, {within}", flush=True)
-    documents += [probe(partial(open_backend, "numpy")) for _ in range(9)]
+    documents += [probe(partial(open_backend, BackendConfig("numpy"))) for _ in range(9)]
     found = (changes(a, b, Settings().slowdown_threshold) for a, b in itertools.pairwise(documents))
     alarms = [worse for each in found if (worse := [change.detail for change in each if change.regression])]
     print(f"{len(alarms)} false alarms in ten probes", *alarms, sep="\n")

@@ -2,6 +2,7 @@ import uuid
 
 import pytest
 
+from tests.support.in_process import InProcessServer
 from tests.support.processes import Postgres, Server
 
 
@@ -13,19 +14,26 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def sqlite_server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("sqlite")) as running:
+    with InProcessServer(tmp_path_factory.mktemp("sqlite")) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def postgres_server(tmp_path_factory, postgres):
-    with Server(tmp_path_factory.mktemp("postgres"), database_url=postgres.new_database()) as running:
+    with InProcessServer(tmp_path_factory.mktemp("postgres"), database_url=postgres.new_database()) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def process_server(tmp_path_factory):
+    """`muster serve` itself, with its Dask worker."""
+    with Server(tmp_path_factory.mktemp("process")) as running:
         yield running
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def server(request):
-    """A shared server with one worker, once on each database. Tests keep apart by using `name`."""
+    """A shared server in this process, with one worker, once on each database. Tests keep apart by using `name`."""
     return request.getfixturevalue(f"{request.param}_server")
 
 

@@ -5,12 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Header, Query, Response
 
 from app.api import examples
+from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
-from app.api.requests import Body, Caller, Cursor, Limit, Number, PathName, ServicesDep, accepts, reply
-from app.base.text import parse_json
+from app.api.requests import Caller, Cursor, Limit, Number, PathName, ServicesDep, reply
 from app.capability.document import Capabilities
 from app.schemas.common import Page
 from app.schemas.devices import (
+    BatchResult,
     DeviceBatch,
     DeviceInfo,
     DeviceUpdate,
@@ -20,8 +21,9 @@ from app.schemas.devices import (
     Upload,
     UploadOptions,
 )
+from app.services.devices.uploads import replace_with
 
-router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404))
+router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404), route_class=DocumentRoute)
 _WRITES = documented(400, 403, 413)
 
 
@@ -36,23 +38,33 @@ def list_devices(
 @router.post(
     "",
     responses=_WRITES,
-    openapi_extra=accepts(
-        DeviceBatch, one={"devices": [{"name": "phone-gpu", **examples.DEVICE, "capabilities": examples.CAPABILITIES}]}
-    ),
 )
-def register_devices(services: ServicesDep, actor: Caller, body: Body) -> Page[DeviceInfo]:
-    """Registers or updates up to 1,000 devices with their capabilities: all, or none."""
-    return services.devices.put_many(actor, DeviceBatch.parse(parse_json(body)))
+def register_devices(
+    services: ServicesDep,
+    actor: Caller,
+    batch: Annotated[
+        DeviceBatch,
+        with_examples(
+            one={"devices": [{"name": "phone-gpu", **examples.DEVICE, "capabilities": examples.CAPABILITIES}]}
+        ),
+    ],
+) -> BatchResult:
+    """Registers or updates up to 1,000 devices with their capabilities: all, or none. Each is judged."""
+    return services.devices.put_many(actor, batch)
 
 
 @router.put(
     "/{name}",
     response_model=DeviceInfo,
     responses={201: {"model": DeviceInfo}, **_WRITES},
-    openapi_extra=accepts(DeviceUpdate, gpu=examples.DEVICE),
 )
-def register_device(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> Response:
-    device, created = services.devices.put(actor, name, DeviceUpdate.parse(parse_json(body)))
+def register_device(
+    services: ServicesDep,
+    actor: Caller,
+    name: PathName,
+    update: Annotated[DeviceUpdate, with_examples(gpu=examples.DEVICE)],
+) -> Response:
+    device, created = services.devices.put(actor, name, update)
     return reply(device, 201 if created else 200)
 
 
@@ -75,19 +87,17 @@ def _tags(header: str | None) -> list[str] | None:
     "/{name}/capabilities",
     response_model=Upload,
     responses=_WRITES | documented(412),
-    openapi_extra=accepts(Capabilities, gpu=examples.CAPABILITIES),
 )
 def upload_capabilities(
     services: ServicesDep,
     actor: Caller,
     name: PathName,
-    body: Body,
+    document: Annotated[Capabilities, with_examples(gpu=examples.CAPABILITIES)],
     options: Annotated[UploadOptions, Query()],
     if_match: Annotated[str | None, Header()] = None,
 ) -> Response:
     """Stores an immutable revision. A document identical to the current one makes no new revision."""
-    document = Capabilities.parse(parse_json(body))
-    upload = services.capabilities.upload(actor, name, lambda _: document, options, _tags(if_match))
+    upload = services.uploads.upload(actor, name, replace_with(document), options, _tags(if_match))
     return reply(upload, headers=None if options.dry_run else {"ETag": f'"{upload.revision}"'})
 
 
@@ -98,7 +108,7 @@ def get_capabilities(
     revision: Number = None,
     if_none_match: Annotated[str | None, Header()] = None,
 ) -> Response:
-    found = services.capabilities.get(name, revision)
+    found = services.revisions.get(name, revision)
     headers = {"ETag": f'"{found.revision}"'}
     if str(found.revision) in (_tags(if_none_match) or ()):
         return Response(status_code=304, headers=headers)
@@ -110,13 +120,18 @@ def list_revisions(
     services: ServicesDep, name: PathName, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[RevisionInfo]:
     """Newest first."""
-    return services.capabilities.history(name, limit, cursor)
+    return services.revisions.history(name, limit, cursor)
 
 
-@router.put("/{name}/quarantine", responses=_WRITES, openapi_extra=accepts(Quarantine, hot={"reason": "Overheats"}))
-def quarantine_device(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> DeviceInfo:
+@router.put("/{name}/quarantine", responses=_WRITES)
+def quarantine_device(
+    services: ServicesDep,
+    actor: Caller,
+    name: PathName,
+    quarantine: Annotated[Quarantine, with_examples(hot={"reason": "Overheats"})],
+) -> DeviceInfo:
     """Takes it out of placement, with a reason that refusals repeat."""
-    return services.devices.quarantine(actor, name, Quarantine.parse(parse_json(body)).reason)
+    return services.devices.quarantine(actor, name, quarantine.reason)
 
 
 @router.delete("/{name}/quarantine", responses=documented(403))

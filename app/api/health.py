@@ -6,12 +6,13 @@ from fastapi.responses import PlainTextResponse
 from app import __version__
 from app.api.problems import documented
 from app.api.requests import Caller, Cursor, Limit, QueryName, ServicesDep, caller
-from app.schemas.common import AuditEntry, Health, Page
+from app.schemas.common import AuditEntry, Health, Page, Problem
 
 router = APIRouter(tags=["health"])
 
 
-@router.get("/healthz")
+# Naming Problem as a model here puts its schema, which every error refers to, into the OpenAPI document.
+@router.get("/healthz", responses={"default": {"model": Problem, "description": "An error"}})
 async def alive() -> Health:
     return Health(status="alive", version=__version__)
 
@@ -28,7 +29,9 @@ def ready(services: ServicesDep) -> Health:
 )
 def metrics(services: ServicesDep) -> bytes:
     """For Prometheus, with any token."""
-    return services.metrics.exposition(services.fleet_cache.fleet(), services.cluster.loads(), services.runs.unfinished)
+    return services.metrics.exposition(
+        services.fleet_cache.fleet(), services.pool.loads(), services.run_driver.unfinished
+    )
 
 
 @router.get("/v1/audit", responses=documented(401, 403, 422, 429, 503))

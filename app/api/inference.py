@@ -1,6 +1,5 @@
 """The Open Inference Protocol, with its binary tensor extension."""
 
-import asyncio
 import gzip
 import re
 from collections.abc import Callable
@@ -10,44 +9,44 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from app import __version__
 from app.api import inference_codec as codec
-from app.api.requests import ACCEPTS_FILE, ServicesDep, bearer_of, caller, read_body, services_of
-from app.base.documents import NAME_PATTERN
+from app.api.requests import ACCEPTS_FILE, ServicesDep, authenticate, caller, in_thread_if_large, read_body, services_of
+from app.base.names import NAME_PATTERN
 from app.errors import NotFound, error_for
 from app.schemas.models import ModelInfo, TensorInfo
-from app.schemas.placements import PlacementRequest
+from app.schemas.placements import PlacementRequest, Run
+from app.services.runs.submission import idempotency_of
+from app.store.placements import Idempotency
 
 _ERROR = {"content": {"application/json": {"schema": {"type": "object", "properties": {"error": {"type": "string"}}}}}}
 router = APIRouter(prefix="/v2", tags=["open inference protocol"], responses={"default": _ERROR})
 F = TypeVar("F", bound=Callable[..., Any])
-_CLOSED = [Depends(caller)]
-_SMALL_BYTES = 16 * 1024
+_NEEDS_TOKEN = [Depends(caller)]
 
 
-def _identity(request: Request) -> tuple[str, int | None]:
-    name, version = request.path_params["name"], request.path_params.get("version", "")
+def _name_and_version(request: Request) -> tuple[str, int | None]:
+    name = request.path_params["name"]
+    version = request.path_params.get("version", "")
     if not re.match(NAME_PATTERN, name) or not re.fullmatch(r"[0-9]{0,9}", version):
         raise NotFound(f"There is no model '{name[:128]}' of that version.")
     return name, int(version) if version else None
 
 
 def _model(request: Request) -> ModelInfo:
-    return services_of(request).models.get(*_identity(request))
+    return services_of(request).models.get(*_name_and_version(request))
 
 
 def _on_models(method: str, suffix: str = "", extra: dict[str, Any] | None = None, **options: Any) -> Callable[[F], F]:
     """Each model route also takes a version."""
 
     def register(endpoint: F) -> F:
-        for keys, path in ((["name"], "/models/{name}"), (["name", "version"], "/models/{name}/versions/{version}")):
+        for keys, path, name in (
+            (["name"], "/models/{name}", endpoint.__name__),
+            (["name", "version"], "/models/{name}/versions/{version}", f"{endpoint.__name__}_at_version"),
+        ):
             parameters = [{"name": key, "in": "path", "required": True, "schema": {"type": "string"}} for key in keys]
-            name, documented = endpoint.__name__ + "_at_version" * (len(keys) - 1), {"parameters": parameters}
+            documented = {"parameters": parameters, **(extra or {})}
             router.add_api_route(
-                path + suffix,
-                endpoint,
-                methods=[method],
-                name=name,
-                openapi_extra=documented | (extra or {}),
-                **options,
+                path + suffix, endpoint, methods=[method], name=name, openapi_extra=documented, **options
             )
         return endpoint
 
@@ -63,38 +62,49 @@ async def server_live() -> Response:
 async def infer(request: Request) -> Response:
     """Placement options travel as `parameters`, and the reply's `parameters` name the device."""
     # FastAPI's dependencies would cost as much as running a small model does.
-    services, actor, (name, version) = services_of(request), await bearer_of(request), _identity(request)
-    body, key = await read_body(request), request.headers.get("idempotency-key")
+    services = services_of(request)
+    actor = await authenticate(request)
+    name, version = _name_and_version(request)
+    body = await read_body(request)
 
-    def decode() -> tuple[codec.Inference, PlacementRequest]:
+    def decode() -> tuple[codec.Inference, PlacementRequest, Idempotency | None]:
         asked = codec.decode(body, request.headers.get(codec.LENGTH_HEADER))
-        return asked, PlacementRequest.parse(
-            {**asked.options, "model": name, "version": version, "inputs": asked.inputs}
-        )
+        wanted = PlacementRequest.parse({**asked.options, "model": name, "version": version, "inputs": asked.inputs})
+        return asked, wanted, idempotency_of(actor, request.headers.get("idempotency-key"), wanted, body)
 
-    asked, wanted = decode() if len(body) < _SMALL_BYTES else await asyncio.to_thread(decode)
-    accepted = None if key else services.placements.at_once(actor, wanted)
-    placement, run, job = accepted or await asyncio.to_thread(
-        services.placements.place, actor, wanted, key, body, reuse=True
-    )
-    assert run is not None
-    if job is not None:
-        services.runs.start(job)
-    run, outputs = await services.runs.wait(run.id)
-    if run.error:
-        raise error_for(run.error.code, run.error.detail)
-    about: dict[str, Any] = {"device": run.steps[-1].device if run.fallbacks else placement.device, "run": run.id}
-    about |= {"emulated": any(step.emulated for step in run.steps), "fallback": bool(run.fallbacks)}
-    about |= {"accurate": run.accuracy.passed} if run.accuracy else {}
+    asked, wanted, idempotency = await in_thread_if_large(len(body), decode)
+    submitted = await services.submissions.submit(actor, wanted, idempotency, share_placement=True)
+    assert submitted.run is not None
+    outcome = await services.run_driver.wait(submitted.run.id)
+    if outcome.run.error:
+        raise error_for(outcome.run.error.code, outcome.run.error.detail)
 
-    def answer() -> Response:
-        head = {"model_name": name, "model_version": str(placement.version), "parameters": about}
-        content, headers = codec.encode(asked, head, outputs)
-        if request.headers.get("accept-encoding") == "gzip":  # Asked for on purpose, not as one of a browser's many.
-            content, headers = gzip.compress(content, 1), headers | {"Content-Encoding": "gzip"}
+    def encode() -> Response:
+        head = {
+            "model_name": name,
+            "model_version": str(submitted.placement.version),
+            "parameters": _about(outcome.run),
+        }
+        content, headers = codec.encode(asked, head, outcome.outputs)
+        # Only a client that asks for gzip alone gets it. Many name it by default, and it would slow them down.
+        if request.headers.get("accept-encoding") == "gzip":
+            content = gzip.compress(content, 1)
+            headers["Content-Encoding"] = "gzip"
         return Response(content, headers=headers)
 
-    return answer() if sum(x.nbytes for x in outputs.values()) < _SMALL_BYTES else await asyncio.to_thread(answer)
+    return await in_thread_if_large(outcome.nbytes, encode)
+
+
+def _about(run: Run) -> dict[str, Any]:
+    parameters: dict[str, Any] = {
+        "device": run.steps[-1].device if run.fallbacks else run.device,
+        "run": run.id,
+        "emulated": any(step.emulated for step in run.steps),
+        "fallback": bool(run.fallbacks),
+    }
+    if run.accuracy:
+        parameters["accurate"] = run.accuracy.passed
+    return parameters
 
 
 @router.get("/health/ready")
@@ -103,7 +113,7 @@ def server_ready(services: ServicesDep) -> Response:
     return Response()
 
 
-@router.get("", dependencies=_CLOSED)
+@router.get("", dependencies=_NEEDS_TOKEN)
 def server_metadata() -> dict[str, Any]:
     return {"name": "muster", "version": __version__, "extensions": ["binary_tensor_data", "parameters"]}
 
@@ -113,7 +123,7 @@ def _described(tensor: TensorInfo) -> dict[str, Any]:
     return {"name": tensor.name, "datatype": codec.DATATYPES.get(tensor.dtype or "", "BYTES"), "shape": shape}
 
 
-@_on_models("GET", dependencies=_CLOSED)
+@_on_models("GET", dependencies=_NEEDS_TOKEN)
 def model_metadata(request: Request) -> dict[str, Any]:
     model = _model(request)
     versions = [str(each.version) for each in reversed(services_of(request).models.versions(model.name, 1000).items)]
@@ -121,12 +131,12 @@ def model_metadata(request: Request) -> dict[str, Any]:
     return {"name": model.name, "versions": versions, "platform": model.format, **sides}
 
 
-@_on_models("GET", "/ready", dependencies=_CLOSED)
+@_on_models("GET", "/ready", dependencies=_NEEDS_TOKEN)
 def model_ready(request: Request) -> Response:
-    return Response(status_code=200 if not _model(request).unrunnable and services_of(request).cluster.loads() else 400)
+    return Response(status_code=200 if not _model(request).unrunnable and services_of(request).pool.workers else 400)
 
 
-@router.post("/repository/index", dependencies=_CLOSED)
+@router.post("/repository/index", dependencies=_NEEDS_TOKEN)
 def repository_index(services: ServicesDep) -> list[dict[str, str]]:
     models = services.models.list(10_000).items
     return [

@@ -4,8 +4,9 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 
+from app.api.bodies import chunks
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, ServicesDep, chunks, reply
+from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, ServicesDep, reply
 from app.schemas.common import Page
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo

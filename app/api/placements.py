@@ -1,14 +1,13 @@
 """Placements and runs."""
 
-import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Request, Response
 
 from app.api import examples
+from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
-from app.api.requests import Body, Caller, Cursor, Limit, PathName, QueryName, ServicesDep, accepts, reply
-from app.base.text import parse_json
+from app.api.requests import Caller, Cursor, Limit, PathName, QueryName, ServicesDep, in_thread_if_large, reply
 from app.schemas.common import Page
 from app.schemas.placements import (
     Encoding,
@@ -22,54 +21,59 @@ from app.schemas.placements import (
     SupportReport,
     SupportRequest,
 )
-from app.services.runs.driver import with_outputs
+from app.services.runs.submission import idempotency_of
 
-router = APIRouter(tags=["placements"], responses=documented(404))
+router = APIRouter(tags=["placements"], responses=documented(404), route_class=DocumentRoute)
 
 
 @router.post(
     "/placements",
     response_model=Placement,
     responses={202: {"model": Placement}, **documented(400, 403, 409, 413)},
-    openapi_extra=accepts(PlacementRequest, place=examples.PLACE, run=examples.RUN),
 )
 async def place(
     services: ServicesDep,
     actor: Caller,
-    body: Body,
+    request: Annotated[PlacementRequest, with_examples(place=examples.PLACE, run=examples.RUN)],
+    http_request: Request,
     prefer: Annotated[str, Header()] = "",
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Response:
     """Places a graph. With `inputs` it is run too; with `Prefer: respond-async` the answer does not wait for that."""
-    request = await asyncio.to_thread(lambda: PlacementRequest.parse(parse_json(body)))
-    placement, run, job = await asyncio.to_thread(services.placements.place, actor, request, idempotency_key, body)
-    if job is not None:
-        services.runs.start(job)
-    if run is None:
+    body = await http_request.body()
+    idempotency = await in_thread_if_large(len(body), lambda: idempotency_of(actor, idempotency_key, request, body))
+    submitted = await services.submissions.submit(actor, request, idempotency)
+    placement = submitted.placement
+    if submitted.run is None:
         return reply(placement)
     if "respond-async" in prefer.lower():
-        headers = {"Location": f"/v1/runs/{run.id}", "Preference-Applied": "respond-async"}
-        return reply(placement.model_copy(update={"run": run}), 202, headers)
-    ended, outputs = await services.runs.wait(run.id)
-    return await asyncio.to_thread(
-        lambda: reply(placement.model_copy(update={"run": with_outputs(ended, outputs, request.encoding)}))
+        headers = {"Location": f"/v1/runs/{submitted.run.id}", "Preference-Applied": "respond-async"}
+        return reply(placement.model_copy(update={"run": submitted.run}), 202, headers)
+    outcome = await services.run_driver.wait(submitted.run.id)
+    return await in_thread_if_large(
+        outcome.nbytes, lambda: reply(placement.model_copy(update={"run": outcome.encoded(request.encoding)}))
     )
 
 
-@router.post("/rankings", responses=documented(400, 413), openapi_extra=accepts(PlanRequest, place=examples.PLACE))
-def rank_hosts(services: ServicesDep, body: Body, cursor: Cursor = None) -> Ranking:
+@router.post("/rankings", responses=documented(400, 413))
+def rank_hosts(
+    services: ServicesDep, request: Annotated[PlanRequest, with_examples(place=examples.PLACE)], cursor: Cursor = None
+) -> Ranking:
     """Every host by its best plan, `limit` at a time. Hosts that cannot run the graph come last, with the cause."""
-    return services.planner.rank(PlanRequest.parse(parse_json(body)), cursor)
+    return services.planner.rank(request, cursor)
 
 
 @router.post(
     "/devices/{name}/support",
     responses=documented(400, 413),
-    openapi_extra=accepts(SupportRequest, graph={"graph": examples.GRAPH}),
 )
-def check_support(services: ServicesDep, name: PathName, body: Body) -> SupportReport:
+def check_support(
+    services: ServicesDep,
+    name: PathName,
+    request: Annotated[SupportRequest, with_examples(graph={"graph": examples.GRAPH})],
+) -> SupportReport:
     """Whether this device runs each operation of a graph, and every reason why not."""
-    return services.planner.support(name, SupportRequest.parse(parse_json(body)))
+    return services.planner.support(name, request)
 
 
 @router.get("/placements")
@@ -108,4 +112,4 @@ def get_run(services: ServicesDep, id: PathName, encoding: Encoding | None = Non
 @router.post("/runs/{id}/cancel", responses=documented(403))
 async def cancel_run(services: ServicesDep, actor: Caller, id: PathName) -> Run:
     """A run that has ended stays as it ended."""
-    return await services.runs.cancel(actor, id)
+    return await services.run_driver.cancel(actor, id)

@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from app import errors
 from app.base.documents import in_words
 from app.errors import Fault, FaultCode, MusterError, pointer
+from app.schemas.common import Problem
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type[MusterError], int] = {
@@ -39,7 +40,7 @@ def status_of(error: MusterError) -> int:
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """The `responses` of a route, for OpenAPI."""
-    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    content = {MEDIA_TYPE: {"schema": {"$ref": f"#/components/schemas/{Problem.__name__}"}}}
     codes = {
         status: [x.code for x in errors.error_classes().values() if status_of(x("")) == status] for status in statuses
     }

@@ -4,47 +4,55 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
+from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Body, Caller, PathName, ServicesDep, accepts
-from app.base.text import parse_json
+from app.api.requests import ACCEPTS_FILE, Caller, PathName, RawBody, ServicesDep
 from app.schemas.devices import Baseline, Comparison, Import, ImportOptions, ObservationRequest, RevisionInfo
 
-router = APIRouter(tags=["reports"], responses=documented(400, 403, 404, 413))
+router = APIRouter(tags=["reports"], responses=documented(400, 403, 404, 413), route_class=DocumentRoute)
 _REFERENCE = r"^[A-Za-z0-9._-]{1,128}(@[0-9]{1,9})?$"
 
 
 @router.post("/imports", openapi_extra=ACCEPTS_FILE)
 def import_report(
-    services: ServicesDep, actor: Caller, body: Body, options: Annotated[ImportOptions, Query()]
+    services: ServicesDep, actor: Caller, body: RawBody, options: Annotated[ImportOptions, Query()]
 ) -> Import:
     """The body is a device report as some tool wrote it. It is stored only with `host` or `device`."""
-    return services.imports.take(actor, body, options)
+    return services.imports.import_report(actor, body, options)
 
 
 @router.post(
     "/devices/{name}/observations",
     status_code=204,
-    openapi_extra=accepts(
-        ObservationRequest,
-        times={"model": "resnet50", "samplesUs": [8100, 8250]},
-        verdict={"op": "Pad", "wrong": "zeros"},
-    ),
 )
-def observe(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> None:
+def observe(
+    services: ServicesDep,
+    actor: Caller,
+    name: PathName,
+    observation: Annotated[
+        ObservationRequest,
+        with_examples(times={"model": "resnet50", "samplesUs": [8100, 8250]}, verdict={"op": "Pad", "wrong": "zeros"}),
+    ],
+) -> None:
     """Records a model's times, or a verdict on a model or an operator, for the device's current driver version."""
-    services.imports.observe(actor, name, ObservationRequest.parse(parse_json(body)))
+    services.observations.observe(actor, name, observation)
 
 
-@router.put("/devices/{name}/baseline", status_code=204, openapi_extra=accepts(Baseline, pin={"revision": 1}))
-def pin_baseline(services: ServicesDep, actor: Caller, name: PathName, body: Body) -> None:
+@router.put("/devices/{name}/baseline", status_code=204)
+def pin_baseline(
+    services: ServicesDep,
+    actor: Caller,
+    name: PathName,
+    baseline: Annotated[Baseline, with_examples(pin={"revision": 1})],
+) -> None:
     """Uploads are compared with this revision, so that slow drift is caught."""
-    services.capabilities.pin(actor, name, Baseline.parse(parse_json(body)).revision)
+    services.revisions.pin(actor, name, baseline.revision)
 
 
 @router.delete("/devices/{name}/baseline", status_code=204)
 def unpin_baseline(services: ServicesDep, actor: Caller, name: PathName) -> None:
     """Each upload is compared with the revision before it."""
-    services.capabilities.pin(actor, name, None)
+    services.revisions.pin(actor, name, None)
 
 
 @router.post("/devices/{name}/revisions/{revision}/accept")
@@ -52,7 +60,7 @@ def accept_revision(
     services: ServicesDep, actor: Caller, name: PathName, revision: Annotated[int, Path(ge=1, lt=2**31)]
 ) -> RevisionInfo:
     """Its regressions stop counting, and a pinned baseline moves to it."""
-    return services.capabilities.accept(actor, name, revision)
+    return services.revisions.accept(actor, name, revision)
 
 
 @router.get("/comparisons")
@@ -63,4 +71,4 @@ def compare(
     threshold: Annotated[float | None, Query(ge=0, le=100)] = None,
 ) -> Comparison:
     """Any two devices or revisions, each as NAME or NAME@REVISION."""
-    return services.capabilities.compare(first, to, threshold)
+    return services.revisions.compare(first, to, threshold)

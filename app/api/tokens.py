@@ -1,22 +1,24 @@
 """Access tokens."""
 
+from typing import Annotated
+
 from fastapi import APIRouter
 
 from app.api import examples
+from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
-from app.api.requests import Body, Caller, Cursor, Limit, PathName, ServicesDep, accepts
-from app.base.text import parse_json
+from app.api.requests import Caller, Cursor, Limit, PathName, ServicesDep
 from app.schemas.common import Page
 from app.schemas.tokens import NewToken, TokenInfo, TokenRequest
 
-router = APIRouter(prefix="/tokens", tags=["tokens"], responses=documented(403))
+router = APIRouter(prefix="/tokens", tags=["tokens"], responses=documented(403), route_class=DocumentRoute)
 
 
-@router.post(
-    "", status_code=201, responses=documented(400, 409, 413), openapi_extra=accepts(TokenRequest, ci=examples.TOKEN)
-)
-def create_token(services: ServicesDep, actor: Caller, body: Body) -> NewToken:
-    return services.tokens.create(actor, TokenRequest.parse(parse_json(body)))
+@router.post("", status_code=201, responses=documented(400, 409, 413))
+def create_token(
+    services: ServicesDep, actor: Caller, request: Annotated[TokenRequest, with_examples(ci=examples.TOKEN)]
+) -> NewToken:
+    return services.tokens.create(actor, request)
 
 
 @router.get("")

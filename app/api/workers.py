@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter
 
+from app.api.document_route import DocumentRoute
 from app.api.problems import documented
-from app.api.requests import Body, Caller, Cursor, Limit, ServicesDep, accepts
-from app.base.text import parse_json
+from app.api.requests import Caller, Cursor, Limit, ServicesDep
 from app.schemas.common import Page
 from app.schemas.devices import JoinRequest, Ticket, WorkerInfo
 
-router = APIRouter(prefix="/workers", tags=["workers"])
+router = APIRouter(prefix="/workers", tags=["workers"], route_class=DocumentRoute)
 
 
 @router.get("")
@@ -17,7 +17,7 @@ def list_workers(services: ServicesDep, limit: Limit = 100, cursor: Cursor = Non
     return services.workers.list(limit, cursor)
 
 
-@router.post("/join", responses=documented(400, 403, 409, 413), openapi_extra=accepts(JoinRequest))
-def join_cluster(services: ServicesDep, actor: Caller, body: Body) -> Ticket:
+@router.post("/join", responses=documented(400, 403, 409, 413))
+def join_cluster(services: ServicesDep, actor: Caller, request: JoinRequest) -> Ticket:
     """Signs a worker's key. A member of the cluster can run code on every other member, this server included."""
-    return services.workers.join(actor, JoinRequest.parse(parse_json(body)))
+    return services.workers.join(actor, request)

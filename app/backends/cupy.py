@@ -15,8 +15,8 @@ import cupyx  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import numpy as np
 
 from app import __version__
-from app.backends.interface import Hardware, Prepared, kernel_kinds
-from app.engine.arithmetic import Arithmetic
+from app.backends.interface import STRICT, BackendConfig, Hardware, LoadedGraph, Numerics
+from app.backends.numpy import kernel_kinds
 from app.engine.builder import Call, HostCall
 from app.engine.executable import Executable
 from app.engine.program import DynamicSlot, Program, Target, checkpoint, read_slot, write_slot
@@ -293,10 +293,10 @@ class _Prepared:
 class CupyBackend:
     name = "cupy"
 
-    def __init__(self, memory_limit_bytes: int) -> None:
+    def __init__(self, config: BackendConfig) -> None:
         try:
             product = _CUDA_RUNTIME.getDeviceProperties(_CUDA_RUNTIME.getDevice())["name"].decode()
-            self._target = _GpuTarget(cupy, memory_limit_bytes, _cuda())
+            self._target = _GpuTarget(cupy, config.memory_limit_bytes, _cuda())
         except (RuntimeError, OSError) as error:
             raise NotRunnable(f"CuPy finds no GPU that it can use ({error}). Check the NVIDIA driver.") from None
         parts = [f"muster {__version__}", f"cupy {cupy.__version__}", f"cuda {_CUDA_RUNTIME.runtimeGetVersion()}"]
@@ -310,8 +310,8 @@ class CupyBackend:
             self._millijoules = partial(pynvml.nvmlDeviceGetTotalEnergyConsumption, card)
         self.hardware = Hardware("GPU", product, ", ".join(parts))
 
-    def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared:
-        return _Prepared(Executable(graph, self._target, arithmetic))
+    def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
+        return _Prepared(Executable(graph, self._target, numerics.imitated))
 
     def operators(self) -> Mapping[str, str | None]:
         """Only operators with a kernel. Reference code runs on the host, so it belongs on a CPU device."""

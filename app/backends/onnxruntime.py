@@ -15,7 +15,8 @@ import onnxruntime
 from onnx import helper, numpy_helper, version_converter
 
 from app import __version__
-from app.backends.interface import Hardware, Prepared, cpu_name
+from app.backends.interface import STRICT, BackendConfig, Hardware, LoadedGraph, Numerics
+from app.backends.machine import cpu_name
 from app.base.cache import Cache
 from app.engine.arithmetic import Arithmetic
 from app.errors import Invalid, MusterError, NotRunnable, RunFailed
@@ -201,7 +202,7 @@ def _failing_as(kind: type[MusterError], what: str) -> Iterator[None]:
         raise kind(f"{what}: {str(error).strip()[:500]}") from error
 
 
-class _Prepared:
+class _ExportedGraph:
     def __init__(self, graph: Graph, provider: str, threads: int) -> None:
         self._graph, self._provider, self._threads = graph, provider, threads
         self._sessions: Cache[Hashable, tuple[Graph, Any]] = Cache(_SESSIONS_KEPT)
@@ -300,7 +301,9 @@ def _owner(graph: Graph, event: Mapping[str, Any]) -> Operation | None:
 
 
 class OnnxRuntimeBackend:
-    def __init__(self, provider: str, threads: int) -> None:
+    def __init__(self, config: BackendConfig) -> None:
+        provider = config.variant or "CPU"
+        threads = config.threads
         available = {x.removesuffix(_SUFFIX).lower(): x for x in onnxruntime.get_available_providers()}
         short = provider.lower().removesuffix(_SUFFIX.lower())
         if short not in available:
@@ -314,10 +317,10 @@ class OnnxRuntimeBackend:
         version = f"muster {__version__}, onnxruntime {onnxruntime.__version__}, {self._provider}, threads {threads}"
         self.hardware = Hardware(kind, cpu_name() if kind == "CPU" else self._provider, version)
 
-    def load(self, graph: Graph, arithmetic: Mapping[str, Arithmetic] | None = None) -> Prepared:
-        if any(x != Arithmetic() for x in (arithmetic or {}).values()):
+    def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
+        if any(x != Arithmetic() for x in numerics.imitated.values()):
             raise NotRunnable("ONNX Runtime cannot imitate another device's arithmetic. Use a numpy worker.")
-        return _Prepared(graph, self._provider, self._threads)
+        return _ExportedGraph(graph, self._provider, self._threads)
 
     def operators(self) -> None:
         return None

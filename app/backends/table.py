@@ -1,23 +1,40 @@
-"""Opens a back end by name."""
+"""Every back end. To add one, write its class and give it a row."""
 
-from app.backends.interface import Backend, NumpyBackend
+import pkgutil
+from dataclasses import dataclass
+
+from app.backends.interface import Backend, BackendConfig
 from app.base.extras import require
-from app.engine.program import Target
 from app.errors import Invalid
 
 
-def open_backend(name: str, threads: int = 1, memory_limit_bytes: int = Target.memory_limit_bytes) -> Backend:
-    family, _, provider = name.partition(":")
-    if name.lower() == "numpy":
-        return NumpyBackend(threads, memory_limit_bytes)
-    if name.lower() == "cupy":
-        require("cupy")
-        from app.backends.cupy import CupyBackend
+@dataclass(frozen=True)
+class Family:
+    # "module:Class". It is imported on first use, since its library may not be installed.
+    implementation: str
+    # The extra that installs its library, and the modules to look for.
+    extra: str | None = None
+    modules: tuple[str, ...] = ()
+    # What may follow the colon in `--backend`.
+    variant: str | None = None
 
-        return CupyBackend(memory_limit_bytes)
-    if family.lower() == "onnxruntime":
-        require("onnxruntime")
-        from app.backends.onnxruntime import OnnxRuntimeBackend
 
-        return OnnxRuntimeBackend(provider or "CPU", threads)
-    raise Invalid(f"There is no back end '{name}'. Use numpy, cupy or onnxruntime:PROVIDER.")
+BACKENDS = {
+    "numpy": Family("app.backends.numpy:NumpyBackend"),
+    "cupy": Family("app.backends.cupy:CupyBackend", "cupy", ("cupy",)),
+    "onnxruntime": Family("app.backends.onnxruntime:OnnxRuntimeBackend", "onnxruntime", ("onnxruntime",), "PROVIDER"),
+}
+
+
+def usage() -> str:
+    return ", ".join(f"{name}:{family.variant}" if family.variant else name for name, family in BACKENDS.items())
+
+
+def open_backend(config: BackendConfig) -> Backend:
+    family = BACKENDS.get(config.family)
+    if family is None or (config.variant and not family.variant):
+        raise Invalid(f"There is no back end '{config.name}'. Use one of: {usage()}.")
+    if family.extra:
+        require(family.extra, *family.modules)
+    backend: Backend = pkgutil.resolve_name(family.implementation)(config)
+    return backend

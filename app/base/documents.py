@@ -1,6 +1,7 @@
 """Bases for JSON documents: camelCase keys, enum names in any case, and every fault reported at once."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from enum import StrEnum
 from typing import Annotated, Any, Self, TypeVar, get_args
 
@@ -8,19 +9,36 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
-from app.errors import Fault, FaultCode, Invalid, pointer, suggestion
+from app.base.names import NAME_PATTERN, NAME_RULE
+from app.errors import Fault, FaultCode, Invalid, VersionMismatch, pointer, suggestion
 
 MAX_FAULTS = 200
 Path = tuple[str | int, ...]
-Finding = tuple[Path, FaultCode, str]
+PathFault = tuple[Path, FaultCode, str]
+# The validation context of what a user has just sent, as opposed to what was stored.
+USER_INPUT = "user input"
+_keeps_unknown_choices = ContextVar("keeps_unknown_choices", default=False)
 
 
 class ResponseModel(BaseModel):
-    """What Muster sends. Unknown keys are ignored, so that an old client reads a newer server."""
+    """What Muster sends. Its keys are camelCase."""
 
-    model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True, defer_build=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True)
+
+    @classmethod
+    def from_server(cls, content: bytes | str) -> Self:
+        """Reads JSON that a newer server may have written: unknown keys are dropped, and unknown choices kept."""
+        reset = _keeps_unknown_choices.set(True)
+        try:
+            return cls.model_validate_json(content, extra="ignore")
+        except ValidationError as error:
+            fault = _fault(cls, error.errors()[0])
+            raise VersionMismatch(
+                f"This version of Muster cannot read the server's answer at {fault.pointer or '/'}. "
+                "Install the server's version."
+            ) from None
+        finally:
+            _keeps_unknown_choices.reset(reset)
 
 
 class Document(ResponseModel):
@@ -31,7 +49,7 @@ class Document(ResponseModel):
     @classmethod
     def parse(cls, value: Any) -> Self:
         try:
-            return cls.model_validate(value, by_name=False)
+            return cls.model_validate(value, by_name=False, context=USER_INPUT)
         except ValidationError as error:
             raise Invalid.of([_fault(cls, found) for found in error.errors()[:MAX_FAULTS]]) from None
 
@@ -44,8 +62,16 @@ class Choice(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
-        wanted = value.strip().lower() if isinstance(value, str) else None
-        return next((member for member in cls if member.value.lower() == wanted), None)
+        if not isinstance(value, str):
+            return None
+        for member in cls:
+            if member.value.lower() == value.strip().lower():
+                return member
+        if not _keeps_unknown_choices.get():
+            return None
+        unknown = str.__new__(cls, value)
+        unknown._name_ = unknown._value_ = value
+        return unknown
 
 
 def refuse(code: FaultCode, detail: str) -> PydanticCustomError:
@@ -56,11 +82,11 @@ def refuse(code: FaultCode, detail: str) -> PydanticCustomError:
 T = TypeVar("T")
 
 
-def validate_with(findings: Sequence[Finding], handler: Callable[[Any], T], value: Any) -> T:
+def validate_with(faults: Sequence[PathFault], handler: Callable[[Any], T], value: Any) -> T:
     """Reports `findings` together with pydantic's own; a plain validator would hide one kind behind the other."""
-    if not findings:
+    if not faults:
         return handler(value)
-    errors = [InitErrorDetails(type=refuse(code, detail), loc=path, input=None) for path, code, detail in findings]
+    errors = [InitErrorDetails(type=refuse(code, detail), loc=path, input=None) for path, code, detail in faults]
     try:
         handler(value)
     except ValidationError as error:
@@ -71,20 +97,23 @@ def validate_with(findings: Sequence[Finding], handler: Callable[[Any], T], valu
     raise ValidationError.from_exception_data("document", errors)
 
 
-def _whole(value: Any) -> Any:
+def _as_integer(value: Any) -> Any:
     """Spreadsheets and JavaScript write 4096 as 4096.0."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 Flag = Annotated[bool, Field(strict=True)]
-Int64 = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63), BeforeValidator(_whole)]
-Count = Annotated[int, Field(strict=True, ge=0, lt=2**63), BeforeValidator(_whole)]
+Int64 = Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63), BeforeValidator(_as_integer)]
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**63), BeforeValidator(_as_integer)]
 Amount = Annotated[float, Field(strict=True, ge=0, le=1e30, allow_inf_nan=False)]
 Text = Annotated[str, Field(min_length=1, max_length=255)]
 Sentence = Annotated[str, Field(min_length=1, max_length=2000)]
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
-NAME_RULE = "1 to 128 letters, digits, dots, dashes and underscores, starting with a letter or digit"
 Name = Annotated[str, Field(pattern=NAME_PATTERN, description=NAME_RULE)]
+
+
+def documented_as(model: type[BaseModel]) -> BeforeValidator:
+    """For a field that carries a document as plain JSON: the API docs show that document's schema."""
+    return BeforeValidator(lambda value: value, json_schema_input_type=model)
 
 
 def _fault(model: type[BaseModel], error: ErrorDetails) -> Fault:

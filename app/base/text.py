@@ -9,6 +9,8 @@ from typing import Any
 from app.errors import Malformed, TooLarge
 
 MAX_JSON_DEPTH = 64
+# A capture from a serial console often starts with these.
+_STRAY_NULS = re.compile(rb"\A\0+(?=[^\0]{4})")
 _FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
 _TRAILING_COMMA = re.compile(r",\s*[]}]\Z")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -18,6 +20,7 @@ _CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 
 def decode(content: bytes) -> str:
     """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    content = _STRAY_NULS.sub(b"", content)
     # Statistical detectors misread short and cut-off files. This one goes by the first four bytes, of any text.
     encoding = json.detect_encoding(content)
     try:

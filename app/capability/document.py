@@ -1,14 +1,38 @@
 """The capability document, with NNAPI's validation."""
 
+import itertools
 import struct
 from collections.abc import Callable, Hashable, Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
-from app.base.documents import Amount, Choice, Count, Document, Finding, Flag, Name, Text, refuse, validate_with
+from app.base.documents import (
+    MAX_FAULTS,
+    USER_INPUT,
+    Amount,
+    Choice,
+    Count,
+    Document,
+    Flag,
+    Name,
+    Path,
+    PathFault,
+    Text,
+    refuse,
+    validate_with,
+)
+from app.capability.operator_names import OperatorName, is_likely_typo, may_be_newer, not_an_operator
 from app.capability.presets import PRESETS
-from app.capability.rules import OperatorName, Rule
+from app.capability.rules import Rule
 from app.errors import FaultCode
 from app.graph.names import canonical_operator
 from app.graph.types import Layout, OperandType, Precision, TypeName
@@ -178,6 +202,16 @@ class Capabilities(Document):
     sources: Sources | None = None
     details: dict[Text, Text] | None = Field(None, max_length=200, description="Other facts, shown but not used")
 
+    def operator_names(self) -> set[str]:
+        return {*(self.operations or ()), *(row.op for row in self.timings or ())}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _no_typos(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        """A stored document is never refused for its names, whichever onnx is installed by then."""
+        is_new = info.context == USER_INPUT and isinstance(value, dict)
+        return validate_with(_typos(value) if is_new else [], handler, value)
+
     @model_validator(mode="before")
     @classmethod
     def _from_profile(cls, value: Any) -> Any:
@@ -206,11 +240,11 @@ class Capabilities(Document):
     def _distinct_operators(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
         names = list(value) if isinstance(value, dict) and len(value) <= MAX_ROWS else []
         repeats = _repeats([{"op": name} for name in names], lambda row: canonical_operator(row["op"]) or row["op"], "")
-        findings: list[Finding] = [
+        faults: list[PathFault] = [
             ((names[int(path[0])],), code, "This operator is listed twice, in different letter cases.")
             for path, code, _ in repeats
         ]
-        return validate_with(findings, handler, value)
+        return validate_with(faults, handler, value)
 
 
 def _rows(value: Any) -> Iterable[tuple[int, dict[str, Any]]]:
@@ -220,7 +254,20 @@ def _rows(value: Any) -> Iterable[tuple[int, dict[str, Any]]]:
     return ((index, row) for index, row in enumerate(rows) if isinstance(row, dict))
 
 
-def _repeats(value: Any, key: Callable[[dict[str, Any]], Hashable], field: str) -> list[Finding]:
+def _typos(document: dict[str, Any]) -> list[PathFault]:
+    sources = document.get("sources")
+    if isinstance(sources, dict) and sources.get("operations") == Source.MEASURED:
+        return []  # A probe wrote the names, and a new operator may well be one letter from an old one.
+    paths: dict[str, Path] = {}
+    if isinstance(operations := document.get("operations"), dict) and len(operations) <= MAX_ROWS:
+        paths |= {name: ("operations", name) for name in operations}
+    for index, row in _rows(document.get("timings")):
+        paths.setdefault(str(row.get("op")), ("timings", index, "op"))
+    typos = filter(is_likely_typo, itertools.islice(filter(may_be_newer, paths), MAX_FAULTS))
+    return [(paths[name], FaultCode.UNKNOWN_OPERATOR, not_an_operator(name)) for name in typos]
+
+
+def _repeats(value: Any, key: Callable[[dict[str, Any]], Hashable], field: str) -> list[PathFault]:
     first: dict[Hashable, int] = {}
     return [
         ((index, field), FaultCode.DUPLICATE, f"It repeats entry {first[key(row)]}; keep one.")
@@ -229,17 +276,17 @@ def _repeats(value: Any, key: Callable[[dict[str, Any]], Hashable], field: str) 
     ]
 
 
-def _disorder(value: Any) -> list[Finding]:
+def _disorder(value: Any) -> list[PathFault]:
     types = [(index, kind) for index, row in _rows(value) if (kind := OperandType.lookup(row.get("type"))) is not None]
-    findings: list[Finding] = []
+    faults: list[PathFault] = []
     first: dict[OperandType, int] = {}
     previous = -1
     for index, kind in types:
         if first.setdefault(kind, index) != index:
             detail = f"{kind.name} already has row {first[kind]}; keep one."
-            findings.append(((index, "type"), FaultCode.DUPLICATE_TYPE, detail))
+            faults.append(((index, "type"), FaultCode.DUPLICATE_TYPE, detail))
         elif kind < previous:
             order = ", ".join(f"{each.name} ({each.value})" for each in sorted({each for _, each in types}))
-            findings.append(((index, "type"), FaultCode.NOT_SORTED, f"Rows must ascend by type number: {order}."))
+            faults.append(((index, "type"), FaultCode.NOT_SORTED, f"Rows must ascend by type number: {order}."))
         previous = kind
-    return findings
+    return faults

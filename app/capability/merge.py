@@ -1,4 +1,4 @@
-"""Adds what an imported report states to a device's document, and leaves the rest as it was."""
+"""Makes a device's next document from its current one and something that states only a part of it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,67 +6,92 @@ from typing import Any
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint, PrecisionSupport, Source
 from app.graph.types import Precision
 
-# The lists whose rows form series, and the keys that name a row's series.
-_SERIES = {"timings": ("op", "type"), "transfers": ("to",)}
+# The lists that hold series of points, and the keys that tell one series from another.
+_SERIES_KEYS = {"timings": ("op", "type"), "transfers": ("to",)}
+Json = dict[str, Any]
 
 
 def merged(current: Capabilities | None, stated: Mapping[str, Any]) -> Capabilities:
+    """Adds what an imported report states. A declaration never overrides a measurement."""
     incoming = Capabilities.parse({"operandPerformance": [], **stated})
     if current is None:
         return incoming
     old = current.to_json()
     new = incoming.to_json()
-    if "operandPerformance" not in stated or old.get("sources", {}).get("performance") == Source.MEASURED:
-        new = {key: value for key, value in new.items() if "Performance" not in key}
-    for key in _SERIES:
-        if key in new:
-            _keep_other_series(old, new, key)
-    for key in ("memory", "details", "sources"):
-        if key in new:
-            new[key] = old.get(key, {}) | new[key]
+    old_sources = old.get("sources", {})
+    if "operandPerformance" not in stated or old_sources.get("performance") == Source.MEASURED:
+        new = _without_performance(new)
+    for key in _SERIES_KEYS.keys() & new.keys():
+        kept = _other_series(old, new, key)
+        new[key] = kept + new[key]
+        if kept and old_sources.get(key) != Source.MEASURED:
+            new.get("sources", {}).pop(key, None)
+    for key in {"memory", "details", "sources"} & new.keys():
+        new[key] = old.get(key, {}) | new[key]
     if incoming.floating_point:
-        new["floatingPoint"] = _merged_precisions(current.floating_point or FloatingPoint(), incoming.floating_point)
+        new["floatingPoint"] = _floating_point(current.floating_point or FloatingPoint(), incoming.floating_point)
     return Capabilities.parse(old | new)
 
 
-def _keep_other_series(old: dict[str, Any], new: dict[str, Any], key: str) -> None:
-    """Adds to `new` the old series that it lacks. A series is replaced whole: its points were measured together."""
+def remeasured(current: Capabilities | None, fresh: Capabilities) -> Capabilities:
+    """Puts in what a worker has just measured of itself, and keeps all that it did not measure."""
+    if current is None:
+        return fresh
+    old = _without_performance(current.to_json())
+    new = fresh.to_json()
+    sources = new.setdefault("sources", {})
+    for key in _SERIES_KEYS:
+        if kept := _other_series(old, new, key):
+            new[key] = kept + new.get(key, [])
+            sources[key] = old.get("sources", {}).get(key, Source.DECLARED)
+            # What was measured under another driver is only an estimate for this one.
+            if sources[key] == Source.MEASURED and current.driver_version != fresh.driver_version:
+                sources[key] = Source.ESTIMATED
+    if not is_full_probe(fresh) and current.operations is not None:
+        # A quick measurement tries no operator, so the conditions that were known stay, but nothing stays verified.
+        conditions = {op: rule.conditions() for op, rule in current.operations.items()}
+        offered = new.get("operations", conditions)
+        new["operations"] = {op: conditions.get(op, {}) | rule for op, rule in offered.items()}
+    new["details"] = old.get("details", {}) | new.get("details", {})
+    return Capabilities.model_validate(old | new)
 
-    def series_of(row: dict[str, Any]) -> tuple[Any, ...]:
-        return tuple(map(row.get, _SERIES[key]))
 
-    replaced = set(map(series_of, new[key]))
-    kept = [row for row in old.get(key, ()) if series_of(row) not in replaced]
-    new[key] = kept + new[key]
-    # Rows that were not measured must not take the report's source.
-    if kept and old.get("sources", {}).get(key) != Source.MEASURED:
-        new.get("sources", {}).pop(key, None)
+def is_full_probe(document: Capabilities) -> bool:
+    """Only `muster probe` tries each operator."""
+    return document.sources is not None and document.sources.operations is Source.MEASURED
 
 
-def _merged_precisions(old: FloatingPoint, new: FloatingPoint) -> dict[str, Any]:
-    entries = {each.value: _merged_precision(old.of(each), new.of(each)).to_json() for each in Precision}
-    return {name: entry for name, entry in entries.items() if entry}
+def _without_performance(document: Json) -> Json:
+    return {key: value for key, value in document.items() if "Performance" not in key}
 
 
-def _merged_precision(old: PrecisionSupport, new: PrecisionSupport) -> PrecisionSupport:
-    """What a report declares never overrides what was measured."""
+def _other_series(old: Json, new: Json, key: str) -> list[Json]:
+    """The old rows of each series that `new` lacks. A series is replaced whole: its points were measured together."""
+
+    def series_of(row: Json) -> tuple[Any, ...]:
+        return tuple(row.get(name) for name in _SERIES_KEYS[key])
+
+    replaced = {series_of(row) for row in new.get(key, ())}
+    return [row for row in old.get(key, ()) if series_of(row) not in replaced]
+
+
+def _floating_point(old: FloatingPoint, new: FloatingPoint) -> Json:
+    joined = {precision.value: _precision(old.of(precision), new.of(precision)).to_json() for precision in Precision}
+    return {name: entry for name, entry in joined.items() if entry}
+
+
+def _precision(old: PrecisionSupport, new: PrecisionSupport) -> PrecisionSupport:
     if new.supported is None or (old.measured and not new.supported):
         return old
     if not (new.supported and old.supported):
         return new
-    return _merged_flags(old, new)
-
-
-def _merged_flags(old: PrecisionSupport, new: PrecisionSupport) -> PrecisionSupport:
-    present = []
-    unknown = []
-    for flag in FloatFlag:
-        keep_old = flag in (old.measured or ()) or new.has(flag) is None
-        has = old.has(flag) if keep_old else new.has(flag)
-        if has is None:
-            unknown.append(flag)
-        elif has:
-            present.append(flag)
-    if len(unknown) == len(FloatFlag):
+    states = {flag: _flag(old, new, flag) for flag in FloatFlag}
+    unknown = [flag for flag, state in states.items() if state is None]
+    if len(unknown) == len(states):
         return old
-    return old.model_copy(update={"flags": present, "unknown": unknown or None})
+    return old.model_copy(update={"flags": [flag for flag in states if states[flag]], "unknown": unknown or None})
+
+
+def _flag(old: PrecisionSupport, new: PrecisionSupport, flag: FloatFlag) -> bool | None:
+    was_measured = flag in (old.measured or ())
+    return old.has(flag) if was_measured or new.has(flag) is None else new.has(flag)

@@ -4,9 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
-from app.base.documents import Count, Document, Flag, Sentence, refuse
-from app.errors import FaultCode
-from app.graph.names import canonical_operator, unknown_operator_hint
+from app.base.documents import Count, Document, Flag, Sentence
 from app.graph.types import TypeName
 
 Fact = Literal[
@@ -26,14 +24,6 @@ Fact = Literal[
 Number = Annotated[StrictFloat, Field(allow_inf_nan=False)]
 
 
-def _operator(name: str) -> str:
-    known = canonical_operator(name)
-    if known is None:
-        raise refuse(FaultCode.UNKNOWN_OPERATOR, f"'{name}' is not an operator.{unknown_operator_hint(name)}")
-    return known
-
-
-OperatorName = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_operator)]
 Types = Annotated[list[TypeName], AfterValidator(lambda types: sorted(set(types)))]
 
 

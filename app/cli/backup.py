@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.base.extras import require
+from app.base.extras import require_server
 from app.base.units import counted
 from app.cli.files import using
 from app.cli.output import say, working
@@ -25,7 +25,7 @@ def restore(file: Archive, data_dir: DataDir = None) -> None:
 
 
 def _transfer(done: str, file: Path, data_dir: Path | None, restoring: bool) -> None:
-    require("server")
+    require_server()
     from app.settings import Settings
     from app.store import backup as archive
     from app.store.opening import open_store

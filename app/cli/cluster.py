@@ -1,14 +1,14 @@
 """`muster worker` and `muster scheduler`."""
 
 import asyncio
-import re
 import socket
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from app.base.extras import require
+from app.base.extras import require_worker
+from app.base.names import as_name
 from app.cli.probe import USUAL_SECONDS, Backend, measure
 
 
@@ -17,13 +17,16 @@ def worker(
     token: Annotated[str | None, typer.Option(help="With the worker role. [default: MUSTER_TOKEN]")] = None,
     name: Annotated[str | None, typer.Option(help="Of the worker and its device. [default: HOST-BACKEND]")] = None,
     backend: Backend = "numpy",
+    host: Annotated[
+        str | None, typer.Option(help="The machine that the device is in. [default: as it is, or this machine's name]")
+    ] = None,
     listen: Annotated[str | None, typer.Option(help="The address at which the server can reach this machine.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port that the server calls; 0 for any.")] = 0,
     shared: Annotated[bool, typer.Option(help="With numpy, also imitate devices that have no worker.")] = True,
     quick: Annotated[bool, typer.Option("--quick", help="Measure for a second instead of running a probe.")] = False,
 ) -> None:
     """Probe this machine, join a server and take work. SIGTERM lets the current step finish."""
-    require("worker")
+    require_worker()
     from app.backends.table import open_backend
     from app.base import logs
     from app.client import Client
@@ -31,17 +34,14 @@ def worker(
     from app.settings import Settings
     from app.worker.messages import WorkerConfig
 
-    settings, host = Settings.load(), socket.gethostname()
+    settings = Settings.load()
     logs.configure(settings.log_level)
-    limits = settings.worker_threads, settings.max_run_bytes, settings.prepared_bytes
-    name = name or re.sub(r"[^A-Za-z0-9._-]+", "-", f"{host}-{backend}".lower())
-    config = WorkerConfig(name, host, backend, *limits, shared=shared and backend.lower() == "numpy")
-    hardware = open_backend(backend, settings.worker_threads).hardware
-    probe = None if quick else partial(measure, backend, USUAL_SECONDS)
+    name = name or as_name(f"{host or socket.gethostname()}-{backend}".lower())
+    config = WorkerConfig.of(settings, name, backend, shared, host)
+    hardware = open_backend(config.backend).hardware
+    probe = None if quick else partial(measure, config.backend, USUAL_SECONDS)
     with Client(url, token) as client:
-        asyncio.run(
-            RemoteWorker(client, config, hardware, settings.data_dir / "scratch", (listen, port), probe).serve()
-        )
+        asyncio.run(RemoteWorker(client, config, hardware, settings.scratch_dir, listen, port, probe).serve())
 
 
 def scheduler(
@@ -49,7 +49,7 @@ def scheduler(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8471,
 ) -> None:
     """Run the Dask scheduler that several replicas share. It needs their MUSTER_CLUSTER_DIR."""
-    require("worker")
+    require_worker()
     from app.base import logs
     from app.cluster import launch
     from app.cluster.tls import Authority

@@ -1,15 +1,17 @@
 """`muster devices`."""
 
+import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from app.base.text import printable
-from app.cli.output import AsJson, connect, print_json, say, table
+from app.cli.output import AsJson, connect, emit, print_json, say, table
 from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
+    from app.schemas.devices import DeviceInfo, Revision
 
 cli = typer.Typer(help="List, show and remove devices.", rich_markup_mode=None)
 Selector = Annotated[str | None, typer.Option("--selector", "-l", help="A label selector, such as lab=east.")]
@@ -48,28 +50,32 @@ def show(
 ) -> None:
     """Show a device and its capabilities."""
     from app.capability.document import Capabilities
+    from app.importers.offload import lines
 
     with connect() as client:
         device = client.device(name)
         found = client.capabilities(name, revision) if device.revision or revision else None
     if as_json:
-        return print_json(device.model_dump(mode="json") | (found.model_dump(mode="json") if found else {}))
+        print_json(device.model_dump(mode="json") | (found.model_dump(mode="json") if found else {}))
+        return
+    document = Capabilities.from_server(json.dumps(found.capabilities if found else {"operandPerformance": []}))
     if offload:
-        from app.importers.offload import lines
+        emit("\n".join(map(printable, lines(name, device.product, device.type, document))))
+        return
+    _print_facts(device, found)
+    if found:
+        _print_capabilities(document)
+    else:
+        say("No capabilities yet.")
 
-        document = Capabilities.model_validate(found.capabilities if found else {"operandPerformance": []})
-        return print(*map(printable, lines(name, device.product, device.type, document)), sep="\n")
+
+def _print_facts(device: "DeviceInfo", revision: "Revision | None") -> None:
     say(f"{device.name}: {device.type}, {device.status}", "bold")
     facts = {"Product": device.product, "Vendor": device.vendor, "Host": device.host, "Quarantine": device.quarantine}
-    if found:
-        facts |= {
-            "Driver": found.driver_version,
-            "Revision": f"{found.revision}, {found.uploaded_at:%Y-%m-%d %H:%M} UTC",
-        }
+    if revision:
+        facts["Driver"] = revision.driver_version
+        facts["Revision"] = f"{revision.revision}, {revision.uploaded_at:%Y-%m-%d %H:%M} UTC"
     table(("", ""), ((key, value) for key, value in facts.items() if value))
-    return (
-        _print_capabilities(Capabilities.model_validate(found.capabilities)) if found else say("No capabilities yet.")
-    )
 
 
 def _print_capabilities(document: "Capabilities") -> None:
@@ -138,6 +144,13 @@ def accept(
         say(
             f"Accepted revision {client.accept(name, client.capabilities(name, revision).revision).revision} of {name}."
         )
+
+
+@cli.command("status")
+def set_status(name: str, status: Annotated[str, typer.Argument(help="AVAILABLE, OFFLINE or UNKNOWN.")]) -> None:
+    """Set the status of a device that has no live worker."""
+    with connect() as client:
+        say(f"{name} is {client.register(name, status=status).status}.")
 
 
 @cli.command()

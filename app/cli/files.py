@@ -1,12 +1,12 @@
 """Reads and writes the files that users name."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from app.base.names import as_name
 from app.cli.output import console
 from app.errors import Invalid
 
@@ -49,7 +49,7 @@ def pairs(values: Iterable[str] | None, flag: str, example: str) -> dict[str, st
 
 
 def name_from(path: Path) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", path.stem).strip("._-")[:128] or "model"
+    return as_name(path.stem) or "model"
 
 
 def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":

@@ -1,6 +1,7 @@
 """The command's entry point."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -51,3 +52,7 @@ def main() -> None:
     except MusterError as error:
         report_error(error)
         sys.exit(3 if isinstance(error, Unreachable | Unavailable) else 2)
+    except Exception:
+        # Python's own exit status would be 1, which a CI job reads as a regression.
+        traceback.print_exc()
+        sys.exit(2)

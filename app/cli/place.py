@@ -22,7 +22,7 @@ Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, a
 Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
 RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
-Strategy = Annotated[str | None, typer.Option(help="auto, single, nnapi or heft.")]
+Strategy = Annotated[str | None, typer.Option(help="How to search; by default, for the cheapest plan.")]
 Executor = Annotated[str | None, typer.Option(help="linear, dataflow or parallel.")]
 AcrossHosts = Annotated[bool, typer.Option("--across-hosts", help="A plan may use several hosts.")]
 Pin = Annotated[list[str] | None, typer.Option(help="OPERATION=DEVICE or OPERATOR=DEVICE. May be repeated.")]

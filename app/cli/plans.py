@@ -48,7 +48,10 @@ def _print_steps(placement: Placement) -> None:
     say()
     between = duration(sum(move.estimated_us for move in placement.movements))
     proof = {"exact": "no plan is cheaper", "bounded": "the best of a bounded search", "rule": "by rule"}
-    say(f"{len(placement.steps)} steps, with {between} between them; {proof[placement.search]}", "bold")
+    say(
+        f"{len(placement.steps)} steps, with {between} between them; {proof.get(placement.search, placement.search)}",
+        "bold",
+    )
     rows = [
         (
             x.device,

@@ -7,25 +7,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.backends.interface import BackendConfig
+from app.backends.table import open_backend, usage
 from app.cli.files import using
 from app.cli.output import console, say
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
 
-Backend = Annotated[str, typer.Option(help="numpy, cupy or onnxruntime:PROVIDER.")]
+Backend = Annotated[str, typer.Option(help=f"One of: {usage()}.")]
 Seconds = Annotated[float, typer.Option(min=1, help="How long to measure. At least three rounds are always run.")]
 USUAL_SECONDS = 45
 
 
-def measure(backend: str, seconds: float) -> "Capabilities":
+def measure(backend: BackendConfig, seconds: float) -> "Capabilities":
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    from app.backends.table import open_backend
     from app.probe.full import probe
-    from app.settings import Settings
 
-    opener = partial(open_backend, backend, Settings.load().worker_threads)
+    opener = partial(open_backend, backend)
     with Progress(BarColumn(), TimeElapsedColumn(), "{task.description}", console=console(True), transient=True) as bar:
         task = bar.add_task("Starting", total=1)
         return probe(opener, seconds, lambda stage, done: bar.update(task, description=stage, completed=done))
@@ -37,10 +37,12 @@ def probe(
     seconds: Seconds = USUAL_SECONDS,
 ) -> None:
     """Measure this machine and write a capability document."""
+    from app.settings import Settings
+
     if output:
         with using(output):
             output.touch()  # Better to fail now than after measuring.
-    document = measure(backend, seconds)
+    document = measure(BackendConfig(backend, Settings.load().worker_threads), seconds)
     text = json.dumps(document.to_json(), indent=1) + "\n"
     if output is None:
         print(text, end="")

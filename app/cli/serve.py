@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.base.extras import require
+from app.base.extras import require_server
 from app.cli.output import report_error, say
 from app.errors import MusterError
 
@@ -31,7 +31,7 @@ def demo(host: Host = None, port: Port = None, data_dir: DataDir = None, workers
 
 
 def _serve(on_ready: Callable[["Services"], None], log_level: str | None = None, **flags: Any) -> None:
-    require("server")
+    require_server()
     from app import server
     from app.base import logs
     from app.settings import Settings

@@ -62,6 +62,8 @@ def upload(
         else:
             uploads = _upload_report(client, content, facts, options | {"device": name, "index": index, "model": model})
     emit(_rendered(uploads, Format.JSON if as_json else format))
+    for warning in dict.fromkeys(warning for each in uploads for warning in each.warnings):
+        say(f"Warning: {warning}", "yellow", stderr=True)
     if unknown and uploads[0].device == name:
         say(f"Warning: The gate had nothing to compare with. {unknown}", "yellow", stderr=True)
     for path in report or ():

@@ -16,9 +16,11 @@ from distributed.comm.addressing import get_address_host_port, unparse_address, 
 from distributed.core import Status
 
 from app.cluster.dask_worker import DaskWorker
+from app.cluster.rpc import Caller
 from app.cluster.tls import Credentials
 from app.errors import Invalid, Unreachable
 from app.worker.messages import WorkerConfig
+from app.worker.transport import NotDelivered
 
 _CONFIG = {
     "distributed.scheduler.http.routes": [],
@@ -113,8 +115,9 @@ async def worker(
         yield nanny
     finally:
         if nanny.status is Status.running and nanny.worker_address:
-            with contextlib.suppress(OSError):
-                await nanny.rpc(nanny.worker_address).muster_drain()
+            with contextlib.suppress(OSError, NotDelivered):
+                async with Caller(credentials.security()) as caller:
+                    await caller.call(nanny.worker_address, "drain")
                 await asyncio.sleep(_REPLY_SECONDS)
         await nanny.close()
 
@@ -129,11 +132,11 @@ def _own_address(host: str, port: int) -> str:
 
 def _nanny(scheduler: str, credentials: Credentials, config: WorkerConfig, folder: Path, host: str, port: int) -> Nanny:
     configure()
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(config.threads))
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(config.backend.threads))
     # This also drops Dask's malloc setting, under which each run would fault its pages in again.
     dask.config.set({"distributed.nanny.pre-spawn-environ": {"PYTHONHASHSEED": "0", **threads}})
     # A backstop for the reference code, whose allocations no run limit can see.
-    memory = _BASE_MEMORY_BYTES + 2 * (config.memory_limit_bytes + config.prepared_bytes)
+    memory = _BASE_MEMORY_BYTES + 2 * (config.backend.memory_limit_bytes + config.prepared_bytes)
     return Nanny(
         scheduler,
         worker_class=DaskWorker,

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from app.api.requests import Body, Number, PathName, ServicesDep
+from app.api.requests import Number, PathName, RawBody, ServicesDep
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
 from app.capability.rules import Rule
 from app.dashboard import charts
@@ -30,9 +30,9 @@ def conditions(rule: Rule) -> str:
 @router.get("/devices/{name}")
 def device_page(request: Request, services: ServicesDep, name: PathName, revision: Number = None) -> Response:
     device = services.devices.get(name)
-    shown = services.capabilities.get(name, revision) if device.revision or revision else None
+    shown = services.revisions.get(name, revision) if device.revision or revision else None
     document = Capabilities.model_validate(shown.capabilities) if shown else None
-    history = services.capabilities.history(name, _REVISIONS_SHOWN).items
+    history = services.revisions.history(name, _REVISIONS_SHOWN).items
     return render(
         request,
         "device.html",
@@ -43,7 +43,7 @@ def device_page(request: Request, services: ServicesDep, name: PathName, revisio
         flags=FloatFlag,
         conditions=conditions,
         history=history,
-        chart=charts.performance(history[::-1], services.capabilities.ratios(name, _REVISIONS_SHOWN)),
+        chart=charts.performance(history[::-1], services.revisions.exec_times(name, _REVISIONS_SHOWN)),
         runs=services.runs.list(10, device=name).items,
     )
 
@@ -59,12 +59,13 @@ def act_on_device(
     if action in ("quarantine", "release"):
         services.devices.quarantine(actor, name, Quarantine.parse(form).reason if action == "quarantine" else None)
     elif action == "unpin":
-        services.capabilities.pin(actor, name, None)
+        services.revisions.pin(actor, name, None)
     else:
         number = Baseline.parse({"revision": number_in(form.get("revision"))}).revision
-        services.capabilities.accept(actor, name, number) if action == "accept" else services.capabilities.pin(
-            actor, name, number
-        )
+        if action == "accept":
+            services.revisions.accept(actor, name, number)
+        else:
+            services.revisions.pin(actor, name, number)
     return go_to(f"/devices/{name}")
 
 
@@ -96,7 +97,7 @@ def compare_page(
     references = [reference for entry in d or () for reference in entry.replace(",", " ").split()]
     if len(references) > _MAX_COMPARED:
         raise Invalid(f"Up to {_MAX_COMPARED} devices or revisions can be compared, not {len(references)}.")
-    revisions = [services.capabilities.referred_to(reference) for reference in references]
+    revisions = [services.revisions.by_reference(reference) for reference in references]
     columns = [dict(_facts(Capabilities.model_validate(revision.capabilities))) for revision in revisions]
     sections: dict[str, list[tuple[str, list[object], bool]]] = {}
     for section, label in dict.fromkeys(key for column in columns for key in column):
@@ -115,7 +116,7 @@ def import_page(request: Request) -> Response:
 
 
 @router.post("/import", dependencies=GUARDED_UPLOAD)
-def import_report(request: Request, services: ServicesDep, actor: Viewer, body: Body, host: str = "") -> Response:
+def import_report(request: Request, services: ServicesDep, actor: Viewer, body: RawBody, host: str = "") -> Response:
     """Without a host it is a preview."""
-    result = services.imports.take(actor, body, ImportOptions.parse({"host": host.strip() or None}))
+    result = services.imports.import_report(actor, body, ImportOptions.parse({"host": host.strip() or None}))
     return render(request, "imported.html", result=result, stored=bool(host.strip()))

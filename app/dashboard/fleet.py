@@ -38,8 +38,8 @@ def _by_ratio(row: OperandType | str) -> Callable[[Device], float]:
 _ORDERS: dict[str, Callable[[Device], Any]] = {
     "host": lambda device: (device.host is None, device.host or ""),
     "name": lambda device: device.name,
-    "status": lambda device: "QUARANTINED" if device.quarantine else device.status.value,
-    "driver": lambda device: (device.capabilities.driver_version if device.capabilities else None) or "",
+    "status": lambda device: device.shown_status,
+    "driver": lambda device: device.driver_version or "",
     "uploaded": lambda device: -device.uploaded_at.timestamp() if device.uploaded_at else 0,
     **{key: _by_ratio(row) for key, row in HEAT_COLUMNS.items()},
 }
@@ -62,8 +62,7 @@ class View(BaseModel):
 
 
 def _text_of(device: Device) -> str:
-    driver = device.capabilities.driver_version if device.capabilities else None
-    words = (device.name, device.host, device.vendor, device.product, device.type, driver)
+    words = (device.name, device.host, device.vendor, device.product, device.type, device.driver_version)
     return " ".join(word for word in words if word).lower()
 
 
@@ -81,11 +80,11 @@ def fleet_page(request: Request, services: ServicesDep, view: Annotated[View, Qu
         rows=list(zip(devices, services.devices.describe(devices), strict=True)),
         totals=totals,
         down=int(down[slots].sum()),
-        workers=len(services.cluster.members),
+        workers=len(services.pool.workers),
         pages=-(-len(slots) // _ROWS),
         columns=HEAT_COLUMNS,
         precisions=Precision,
-        regressions=services.capabilities.regressions(5),
+        regressions=services.revisions.open_regressions(5),
     )
 
 
@@ -131,5 +130,5 @@ def coverage_of(
     request: Request, services: ServicesDep, kind: Literal["operator", "type", "flag"], key: str, selector: str = ""
 ) -> Response:
     groups = coverage.split(services.fleet_cache.fleet(), selector, kind, key)
-    firsts = coverage.first_drivers(services.capabilities, groups[True], kind, key)
+    firsts = coverage.first_drivers(services.revisions, groups[True], kind, key)
     return render(request, "coverage_of.html", kind=kind, key=key, groups=groups, firsts=firsts, listed=_LISTED)

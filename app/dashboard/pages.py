@@ -12,7 +12,8 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from app import __version__
-from app.api.requests import admitted, bearer_of, chunks, services_of
+from app.api.bodies import chunks
+from app.api.requests import admit, authenticate, services_of
 from app.base import units
 from app.errors import Forbidden, Unauthenticated
 from app.graph.ir import describe_shape
@@ -52,13 +53,11 @@ def csrf_token(request: Request) -> str:
 
 async def viewer(request: Request) -> TokenInfo:
     if "authorization" in request.headers:
-        actor = await bearer_of(request)
-    elif found := await asyncio.to_thread(services_of(request).sessions.holder, request.cookies.get(COOKIE, "")):
-        actor = admitted(request, found)
-    else:
+        return await authenticate(request)
+    actor = await asyncio.to_thread(services_of(request).sessions.holder, request.cookies.get(COOKIE, ""))
+    if actor is None:
         raise Unauthenticated("")
-    request.state.actor = actor
-    return actor
+    return admit(request, actor)
 
 
 def check_origin(request: Request, given: str | None) -> None:

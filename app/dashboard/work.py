@@ -15,7 +15,9 @@ from app.graph.tensors import to_values
 from app.schemas.placements import PlacementRequest, PlanRequest, RunStatus
 from app.schemas.plan_options import Preference
 from app.schemas.plans import HostPlan
+from app.services.access.rights import Right, require
 from app.services.container import Services
+from app.services.placements.inputs import sample_inputs
 
 router = APIRouter()
 
@@ -78,14 +80,15 @@ def model_page(request: Request, services: ServicesDep, name: PathName, cursor: 
 
 
 @router.post("/models/{name}/place")
-def place_model(services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
+async def place_model(services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
     asked = PlacementRequest.parse({"model": name, "advice": True, **_choices(form)})
-    return go_to(f"/placements/{services.placements.place(actor, asked).placement.id}")
+    submitted = await services.submissions.submit(actor, asked)
+    return go_to(f"/placements/{submitted.placement.id}")
 
 
 @router.get("/placements/{id}")
 def placement_page(request: Request, services: ServicesDep, id: PathName) -> Response:
-    placement, resolved = services.placements.resolved_for(id)
+    placement, resolved = services.placements.with_graph(id)
     return render(
         request,
         "placement.html",
@@ -99,18 +102,16 @@ def placement_page(request: Request, services: ServicesDep, id: PathName) -> Res
 
 @router.post("/placements/{id}")
 async def plan_again(services: ServicesDep, actor: Viewer, id: PathName, form: Form) -> Response:
-    def accept() -> Any:
-        asked = services.placements.question_of(id) | _choices(form) | {"advice": True}
+    def request_again() -> PlacementRequest:
+        asked = services.placements.request_of(id) | _choices(form) | {"advice": True}
         if "run" in form:
-            inputs = services.placements.sample_inputs(actor, id)
-            asked |= {"inputs": inputs, "verify": True, "profile": True}
-        return services.placements.place(actor, PlacementRequest.parse(asked))
+            require(actor, Right.RUN)
+            _, model = services.placements.with_graph(id)
+            asked |= {"inputs": sample_inputs(model, services.settings.max_run_bytes), "verify": True, "profile": True}
+        return PlacementRequest.parse(asked)
 
-    placement, run, job = await asyncio.to_thread(accept)
-    if job is None:
-        return go_to(f"/placements/{placement.id}")
-    services.runs.start(job)
-    return go_to(f"/runs/{run.id}")
+    submitted = await services.submissions.submit(actor, await asyncio.to_thread(request_again))
+    return go_to(f"/runs/{submitted.run.id}" if submitted.run else f"/placements/{submitted.placement.id}")
 
 
 @router.get("/runs")
@@ -128,7 +129,7 @@ def runs_page(
 
 @router.get("/runs/{id}")
 def run_page(request: Request, services: ServicesDep, id: PathName) -> Response:
-    run, outputs = services.runs.outcome(id)
+    run, outputs = services.runs.outcome_of(services.runs.stored(id))
     firsts = {name: to_values(array.ravel()[:_VALUES_SHOWN]) for name, array in outputs.items()}
     slowest = sorted(run.profile or (), key=lambda time: -time.us)[:15]
     return render(request, "run.html", run=run, outputs=outputs, firsts=firsts, slowest=slowest)

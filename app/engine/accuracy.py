@@ -43,11 +43,12 @@ def verify(
     outputs: Mapping[str, Array],
     arithmetic: Mapping[str, Arithmetic],
     memory_limit_bytes: int,
+    relaxed: bool = False,
 ) -> Accuracy:
     """`arithmetic` says how each emulated operation ran. Without it, only the graph's outputs are compared."""
     target = Target(np, memory_limit_bytes)
     holds_half = any(str(operand.dtype) in ("float16", "bfloat16") for operand in graph.operands.values())
-    half = holds_half or any(each.relaxed for each in arithmetic.values())
+    half = holds_half or relaxed
     expected = Executable(graph, target).run(inputs)
     results = [compare(x, outputs[x], expected[x], *tolerance(graph.operands[x], half)) for x in expected]
     findings = _trace(graph, inputs, arithmetic, target, half) if arithmetic else []

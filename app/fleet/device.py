@@ -22,6 +22,10 @@ class DeviceStatus(Choice):
     UNKNOWN = "UNKNOWN"
 
 
+# Lists show it in place of a status.
+QUARANTINED = "QUARANTINED"
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Device:
     name: str
@@ -38,3 +42,11 @@ class Device:
     # The revision that uploads are compared with, if one is pinned.
     baseline: int | None = None
     uploaded_at: datetime | None = None
+
+    @property
+    def driver_version(self) -> str | None:
+        return self.capabilities.driver_version if self.capabilities else None
+
+    @property
+    def shown_status(self) -> str:
+        return QUARANTINED if self.quarantine else self.status.value

@@ -1,5 +1,6 @@
 """Operator names as users spell them."""
 
+from collections.abc import Collection
 from functools import cache
 
 from app.errors import suggestion
@@ -12,11 +13,15 @@ def _spellings() -> dict[str, str]:
     return {op.lower(): op for op in [*standard_operators(), *COMPOSITES]} | {"notequal": "muster.NotEqual"}
 
 
+def known_operators() -> Collection[str]:
+    return _spellings().values()
+
+
 def canonical_operator(name: str) -> str | None:
     """A known operator in any letter case, a vendor's own as it is, or None."""
     return _spellings().get(name.lower(), None if split_domain(name)[0] in ("", "muster") else name)
 
 
 def unknown_operator_hint(name: str) -> str:
-    hint = suggestion(name, _spellings().values())
+    hint = suggestion(name, known_operators())
     return hint or " Use its ONNX name; a vendor's own operator needs its domain, as in 'com.example.MyOp'."

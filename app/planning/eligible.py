@@ -207,6 +207,9 @@ def _unavailable(device: Device) -> Iterator[Reason]:
     if device.capabilities is None:
         yield Reason(code=ReasonCode.NO_CAPABILITIES, detail="No capabilities have been uploaded for it.")
     if device.status is DeviceStatus.OFFLINE:
-        yield Reason(code=ReasonCode.OFFLINE, detail="It is offline.")
+        yield Reason(
+            code=ReasonCode.OFFLINE,
+            detail="It is offline. Start its worker, or set its status with `muster devices status`.",
+        )
     if device.quarantine is not None:
         yield Reason(code=ReasonCode.QUARANTINED, detail=f"It is quarantined: {device.quarantine}")

@@ -1,10 +1,8 @@
 """What an accuracy check reports."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from app.base.documents import ResponseModel
+from app.base.documents import Choice, ResponseModel
 
 
 class OutputAccuracy(ResponseModel):
@@ -16,8 +14,14 @@ class OutputAccuracy(ResponseModel):
     max_error: float | None = Field(description="Among the elements that are finite in both runs")
 
 
+class FindingKind(Choice):
+    OVERFLOW = "overflow"
+    FLUSH = "flush"
+    TOLERANCE = "tolerance"
+
+
 class Finding(ResponseModel):
-    kind: Literal["overflow", "flush", "tolerance"]
+    kind: FindingKind
     operation: str
     op: str
     tensor: str

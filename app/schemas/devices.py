@@ -3,31 +3,42 @@
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
-from app.base.documents import Amount, Count, Document, Flag, Name, ResponseModel, Sentence, Text
+from app.base.documents import Amount, Count, Document, Flag, Name, ResponseModel, Sentence, Text, documented_as
 from app.capability.changes import Change
 from app.capability.document import Capabilities
-from app.capability.rules import OperatorName
+from app.capability.operator_names import KnownOperatorName
 from app.fleet.device import DeviceStatus, DeviceType
 from app.fleet.selector import LABEL_KEY, LABEL_VALUE
+from app.schemas.common import Page
 
 MAX_BATCH = 1000
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,255}$")]
 Labels = dict[Annotated[str, Field(pattern=f"^{LABEL_KEY}$")], Annotated[str, Field(pattern=f"^{LABEL_VALUE}$")]]
-# Plain JSON in answers, so that a client reads a document with keys that are newer than it.
-CapabilitiesJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "Capabilities"})]
+# Plain JSON in responses, so that a client reads a document with keys that are newer than it.
+CapabilitiesJson = Annotated[dict[str, Any], documented_as(Capabilities)]
 
 
 class DeviceUpdate(Document):
     """A key that is left out keeps its value, and null clears it."""
 
-    type: DeviceType
+    type: DeviceType | SkipJsonSchema[None] = Field(None, description="Required for a new device")
     vendor: Text | None = None
     product: Text | None = None
     host: Text | None = Field(None, description="Devices on one host can share a plan")
     labels: Labels | None = Field(None, max_length=64)
-    status: DeviceStatus | None = Field(None, description="A device with a worker gets this from its heartbeats")
+    status: DeviceStatus | None = Field(
+        None, description="While a device has a worker, it gets this from its heartbeats"
+    )
+
+    @field_validator("type")
+    @classmethod
+    def _not_cleared(cls, value: DeviceType | None) -> DeviceType:
+        if value is None:
+            raise ValueError("A type cannot be cleared. Leave the key out to keep it")
+        return value
 
 
 class DeviceEntry(DeviceUpdate):
@@ -52,6 +63,11 @@ class DeviceInfo(ResponseModel):
     baseline: int | None = Field(description="The pinned revision that uploads are compared with")
     driver_version: str | None
     uploaded_at: datetime | None
+
+
+class BatchResult(Page[DeviceInfo]):
+    regressions: list[str] = Field([], description="The devices whose document is a regression")
+    warnings: list[str] = []
 
 
 class AffectedModel(ResponseModel):
@@ -84,9 +100,6 @@ class Revision(RevisionInfo):
 
 
 class UploadOptions(Document):
-    # Built later, FastAPI's adapters for query parameters would warn outside its filter for that warning.
-    model_config = ConfigDict(defer_build=False)
-
     dry_run: bool = Field(False, description="Say what would change, and store nothing")
     threshold: float | None = Field(None, ge=0, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
     commit: Line | None = None
@@ -109,7 +122,7 @@ class ObservationRequest(Document):
     version: Count | None = None
     shapes: dict[str, list[Count]] = {}
     relaxed: Flag = False
-    op: OperatorName | None = Field(None, description="Instead of `model`, for a verdict")
+    op: KnownOperatorName | None = Field(None, description="Instead of `model`, for a verdict")
     samples_us: list[Annotated[Amount, Field(gt=0, le=1e12)]] = Field([], max_length=1000)
     wrong: Sentence | None = Field(None, description="What is wrong with the results; null withdraws the verdict")
 
@@ -134,6 +147,7 @@ class Upload(GateResult):
     stored: bool = Field(description="False for a dry run, and for a document identical to the current one")
     unchanged: bool = Field(description="The document is identical to the current one")
     capabilities: CapabilitiesJson
+    warnings: list[str] = []
 
 
 class ImportedDevice(ResponseModel):

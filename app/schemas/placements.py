@@ -1,11 +1,12 @@
 """Placements and runs."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import Field, model_validator
 
-from app.base.documents import Choice, Count, Document, Flag, Name, ResponseModel
+from app.base.documents import Choice, Count, Document, Flag, Name, ResponseModel, documented_as
+from app.graph.document import GraphDocument
 from app.graph.tensors import MAX_RANK
 from app.schemas.accuracy import Accuracy
 from app.schemas.common import Page
@@ -13,7 +14,7 @@ from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Advice, Decision, HostPlan, OperationSupport
 
 # The graph reader checks it, so that a posted graph and a stored one get the same errors.
-GraphJson = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "title": "GraphDocument"})]
+GraphJson = Annotated[dict[str, Any], documented_as(GraphDocument)]
 Shapes = dict[str, Annotated[list[Count], Field(max_length=MAX_RANK)]]
 
 
@@ -52,7 +53,7 @@ class RunOptions(Document):
 
 
 class PlanRequest(GraphChoice, PlanOptions):
-    def options(self) -> PlanOptions:
+    def plan_options(self) -> PlanOptions:
         return PlanOptions.model_construct(**{name: getattr(self, name) for name in PlanOptions.model_fields})
 
 
@@ -76,6 +77,9 @@ class PlacementRequest(PlanRequest, RunOptions):
     inputs: dict[str, Any] | None = Field(
         None, description="Runs the graph. Each is a nested list, {dtype, shape, data} or {dtype, shape, base64}"
     )
+
+    def run_options(self) -> RunOptions:
+        return RunOptions.model_construct(**{name: getattr(self, name) for name in RunOptions.model_fields})
 
 
 class TensorJson(ResponseModel):
@@ -105,8 +109,13 @@ class OperationTime(ResponseModel):
     us: float = Field(description="0 for a view, and for an operation that was folded into its neighbour")
 
 
+class FallbackScope(Choice):
+    STEP = "step"
+    GRAPH = "graph"
+
+
 class Fallback(ResponseModel):
-    scope: Literal["step", "graph"] = Field(description="What was run again, on a shared numpy worker")
+    scope: FallbackScope = Field(description="What was run again, on a shared numpy worker")
     device: str = Field(description="Where it had failed")
     cause: RunError
 

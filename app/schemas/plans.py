@@ -1,10 +1,8 @@
 """What the planner answers. Unknown figures are null, never zero."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from app.base.documents import ResponseModel
+from app.base.documents import Choice, ResponseModel
 from app.capability.document import Source
 from app.capability.reasons import Reason
 
@@ -35,10 +33,16 @@ class PlanStep(ResponseModel):
     end_us: float | None = None
 
 
+class MovementKind(Choice):
+    TRANSFER = "transfer"
+    PERMUTE = "permute"
+    CONVERSION = "conversion"
+
+
 class Movement(ResponseModel):
     """A cost that lies between operations."""
 
-    kind: Literal["transfer", "permute", "conversion"]
+    kind: MovementKind
     tensor: str
     from_: str | None = Field(alias="from", description="null is host memory")
     to: str | None
@@ -49,6 +53,12 @@ class Movement(ResponseModel):
     start_us: float | None = None
 
 
+class Search(Choice):
+    EXACT = "exact"
+    BOUNDED = "bounded"
+    RULE = "rule"
+
+
 class Plan(Estimated):
     device: str = Field(description="The device that does most of the work")
     host: str | None
@@ -56,7 +66,7 @@ class Plan(Estimated):
     movements: list[Movement]
     shares: dict[str, float] = Field(description="Each device's share of the reference CPU's time for the graph")
     revisions: dict[str, int | None] = Field(description="The capability revision of each device in the plan")
-    search: Literal["exact", "bounded", "rule"] = Field(
+    search: Search = Field(
         description="exact: no plan is cheaper. bounded: the best that a limited search found. "
         "rule: what the strategy's own rule gives"
     )

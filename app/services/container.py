@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 
-from app.cluster.members import Cluster
-from app.cluster.tls import Authority
 from app.errors import Unavailable
 from app.services.access.sessions import Sessions
 from app.services.access.tokens import Tokens
+from app.services.devices.gate import Gate
+from app.services.devices.impact import ModelImpact
 from app.services.devices.imports import Imports
 from app.services.devices.inventory import Devices
-from app.services.devices.revisions import CapabilityRevisions
+from app.services.devices.revisions import Revisions
+from app.services.devices.uploads import Uploads
 from app.services.devices.workers import Workers
 from app.services.fleet_cache import FleetCache
 from app.services.metrics import Metrics
@@ -18,52 +19,56 @@ from app.services.models.graphs import Graphs
 from app.services.models.observations import Observations
 from app.services.placements.planner import Planner
 from app.services.placements.records import Placements
-from app.services.runs.driver import Runs
+from app.services.runs.driver import RunDriver
+from app.services.runs.records import Runs
+from app.services.runs.submission import Submissions
+from app.services.runs.takeover import Takeover
 from app.services.upkeep import Upkeep
 from app.settings import Settings
 from app.store.database import Database
 from app.store.files import Files
+from app.worker.pool import WorkerPool
 
 
 class Services:
     def __init__(
-        self,
-        settings: Settings,
-        database: Database,
-        files: Files,
-        cluster: Cluster,
-        authority: Authority,
-        scheduler: tuple[str | None, int],
-        local_workers: Collection[str],
+        self, settings: Settings, database: Database, files: Files, pool: WorkerPool, local_workers: Collection[str]
     ) -> None:
         self.settings = settings
-        self.cluster = cluster
+        self.pool = pool
         self._local_workers = local_workers
         self.fleet_cache = FleetCache(database)
-        self.tokens = Tokens(database, settings.max_requests_per_minute)
-        self.sessions = Sessions(database)
         self.metrics = Metrics()
         self.upkeep = Upkeep(database, files, settings.retention_days)
-        self.devices = Devices(database, self.fleet_cache, cluster.loads)
-        self.graphs = Graphs(files, settings.max_operations)
-        self.models = Models(database, files, self.graphs, settings.max_body_bytes)
-        self.capabilities = CapabilityRevisions(
-            database, self.fleet_cache, self.graphs, self.models, settings.slowdown_threshold
-        )
-        self.observations = Observations(database)
-        self.imports = Imports(
-            self.fleet_cache, self.devices, self.capabilities, self.models, self.graphs, self.observations
-        )
-        self.planner = Planner(self.fleet_cache, self.graphs, self.models, self.observations, cluster.loads)
-        self.runs = Runs(database, files, cluster, self.observations, self.metrics, settings)
-        self.workers = Workers(database, self.fleet_cache, cluster, authority, scheduler)
-        self.placements = Placements(
-            database, files, self.fleet_cache, self.graphs, self.planner, self.runs, cluster, settings
+
+        self.tokens = Tokens(database, settings.max_requests_per_minute)
+        self.sessions = Sessions(database)
+
+        graphs = Graphs(files, settings.max_operations)
+        self.models = Models(database, files, graphs, settings.max_body_bytes)
+        self.observations = Observations(database, self.fleet_cache, self.models)
+
+        gate = Gate(ModelImpact(self.fleet_cache, self.models), settings.slowdown_threshold)
+        self.uploads = Uploads(database, self.fleet_cache, gate)
+        self.revisions = Revisions(database, self.fleet_cache, settings.slowdown_threshold)
+        self.devices = Devices(database, self.fleet_cache, self.uploads, pool)
+        self.workers = Workers(database, self.fleet_cache, self.uploads, pool)
+        self.imports = Imports(self.fleet_cache, self.devices, self.uploads, self.models, self.observations)
+
+        self.planner = Planner(self.fleet_cache, graphs, self.models, self.observations, pool)
+        self.placements = Placements(database, files, graphs)
+
+        attempts = settings.max_run_attempts
+        self.runs = Runs(database, files)
+        self.run_driver = RunDriver(database, files, self.runs, pool, self.observations, self.metrics, attempts)
+        self.submissions = Submissions(database, files, self.planner, self.run_driver, pool, settings)
+        self.takeover = Takeover(
+            database, files, self.fleet_cache, self.placements, self.runs, self.run_driver, attempts
         )
 
     def absent_workers(self) -> list[str]:
-        live = self.cluster.loads()
-        return [name for name in self._local_workers if name not in live]
+        """The local workers that have not joined."""
+        return [name for name in self._local_workers if not self.pool.has_worker(name)]
 
     def check_ready(self) -> None:
         self.fleet_cache.fleet()

@@ -4,7 +4,7 @@ import threading
 
 from app.fleet.snapshot import Fleet
 from app.store import devices
-from app.store.database import Database, version
+from app.store.database import Database, read_version
 
 
 class FleetCache:
@@ -13,19 +13,16 @@ class FleetCache:
         self._fleet = Fleet()
         self._lock = threading.Lock()
 
-    def unchanged(self) -> Fleet | None:
-        """The fleet in memory, if it is still current."""
-        fleet = self._fleet
-        with self._database.read() as connection:
-            return fleet if version(connection) == fleet.version else None
-
     def fleet(self) -> Fleet:
         """Everything committed so far, through any replica. One small query when nothing has changed."""
-        if (fleet := self.unchanged()) is not None:
-            return fleet
+        fleet = self._fleet
+        with self._database.read() as connection:
+            if read_version(connection) == fleet.version:
+                return fleet
         with self._lock, self._database.read() as connection:
-            current = version(connection)
-            if current != self._fleet.version:
-                known = self._fleet if current > self._fleet.version else Fleet()  # The store was restored.
-                self._fleet = known.updated(dict(devices.changed_since(connection, known.version)), current)
+            version = read_version(connection)
+            if version < self._fleet.version:
+                self._fleet = Fleet()  # The store was restored from a backup.
+            if version != self._fleet.version:
+                self._fleet = self._fleet.updated(dict(devices.changed_since(connection, self._fleet.version)), version)
             return self._fleet

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from app.fleet.device import DeviceStatus
+from app.fleet.device import QUARANTINED, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.schemas.placements import Run
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _RATIOS = (0.25, 0.5, 0.7, 0.9, 1.1, 1.4, 2, 4)
-_STATES = [*DeviceStatus, "QUARANTINED"]
+_STATES = [*DeviceStatus, QUARANTINED]
 
 
 class Metrics:
@@ -29,21 +29,23 @@ class Metrics:
         self._workers = Gauge("muster_workers", "Live workers", registry=registry)
         self._devices = Gauge("muster_devices", "Devices", ("status",), registry=registry)
 
-    def run_ended(self, run: Run, fair_us: float | None = None) -> None:
+    def run_ended(self, run: Run, device_time_us: float | None = None) -> None:
         self._runs.labels(run.status, run.error.code if run.error else "").inc()
         if run.finished_at:
             self._run_time.observe((run.finished_at - run.created_at).total_seconds())
-        if fair_us and run.estimated_us:
-            self._error.observe(fair_us / run.estimated_us)
+        if device_time_us and run.estimated_us:
+            self._error.observe(device_time_us / run.estimated_us)
 
     def exposition(self, fleet: Fleet, loads: Mapping[str, int], unfinished: int) -> bytes:
         self._unfinished.set(unfinished)
         self._workers.set(len(loads))
-        states = fleet.column(
-            "state", lambda x: 1 + _STATES.index("QUARANTINED" if x.quarantine else x.status), np.int8
-        ).copy()
-        busy = np.array([fleet.slots[name] for name, load in loads.items() if load and name in fleet.slots], np.intp)
-        states[busy[states[busy] == 1 + _STATES.index(DeviceStatus.AVAILABLE)]] = 1 + _STATES.index(DeviceStatus.BUSY)
-        for number, state in enumerate(_STATES, 1):
-            self._devices.labels(state).set(int((states == number).sum()))
+        # Zero is an empty slot.
+        states = fleet.column("state", lambda device: 1 + _STATES.index(device.shown_status), np.int8)
+        counts = dict(zip(_STATES, np.bincount(states, minlength=1 + len(_STATES))[1:].tolist(), strict=True))
+        for name, load in loads.items():
+            if load and (device := fleet.find(name)) and device.shown_status == DeviceStatus.AVAILABLE:
+                counts[DeviceStatus.AVAILABLE] -= 1
+                counts[DeviceStatus.BUSY] += 1
+        for state, count in counts.items():
+            self._devices.labels(state).set(count)
         return generate_latest(self._registry)

@@ -49,7 +49,7 @@ class Database:
         if self.is_sqlite:
             self._durable, self._quick = _sqlite(parsed, "FULL"), _sqlite(parsed, "NORMAL")
         elif parsed.get_backend_name() in ("postgresql", "postgres"):
-            require("postgres")
+            require("postgres", "psycopg")
             self._durable = self._quick = sa.create_engine(
                 parsed.set(drivername="postgresql+psycopg"),
                 pool_size=10,
@@ -60,7 +60,7 @@ class Database:
         else:
             raise Invalid(f"Muster stores in SQLite or PostgreSQL, not in {parsed.get_backend_name()}.")
         # SQLite has one writer. Its own wait for the lock sleeps and polls; this one wakes at once.
-        self._writer = threading.RLock() if self.is_sqlite else None
+        self._writer = threading.Lock() if self.is_sqlite else None
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Database":
@@ -79,19 +79,6 @@ class Database:
             if self.is_sqlite:
                 connection.connection.cursor().execute("BEGIN IMMEDIATE")
             yield connection
-
-    @contextlib.contextmanager
-    def uncontended(self) -> Iterator[bool]:
-        """Whether a small write would go through without waiting, and so may be made on the event loop.
-
-        Handing it to a thread costs more than the write. Only SQLite can promise this.
-        """
-        held = self._writer is not None and self._writer.acquire(blocking=False)
-        try:
-            yield held
-        finally:
-            if held and self._writer:
-                self._writer.release()
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -125,12 +112,12 @@ def alembic_config(connection: Connection) -> Config:
     return config
 
 
-def version(connection: Connection) -> int:
+def read_version(connection: Connection) -> int:
     return int(connection.execute(_READ_CLOCK).scalar_one())
 
 
 def lock_and_bump_version(connection: Connection) -> int:
-    """Call it first in a transaction: it waits for every other writer of devices and models."""
+    """Call it first in a transaction that can change a plan. It waits for every other such transaction."""
     advance = clock.update().values(version=clock.c.version + 1).returning(clock.c.version)
     return int(connection.execute(advance).scalar_one())
 

@@ -17,7 +17,7 @@ class Observation:
 
     device: str
     driver_version: str
-    # A model's digest. Empty for a verdict on an operator.
+    # A model's digest. Empty for what is wrong with an operator.
     graph_digest: str
     op: str
     # For times: the graph's shapes, and whether it ran relaxed.
@@ -31,7 +31,7 @@ _FIELDS = sa.select(*(observations.c[name] for name in (*_KEY, "samples_us", "wr
 
 
 def record(connection: Connection, seen: Observation) -> None:
-    """Samples join the latest ones, and a verdict replaces the last. Callers take turns by ticking the clock."""
+    """Samples join the latest ones, and `wrong` replaces the last. Call `lock_and_bump_version` first."""
     same = [observations.c[name] == getattr(seen, name) for name in _KEY]
     earlier = connection.scalar(sa.select(observations.c.samples_us).where(*same)) or []
     connection.execute(observations.delete().where(*same))
@@ -44,7 +44,7 @@ def forget(connection: Connection, device: str) -> None:
     connection.execute(observations.delete().where(observations.c.device == device))
 
 
-def bearing_on(connection: Connection, graph_digest: str) -> list[Observation]:
+def for_graph(connection: Connection, graph_digest: str) -> list[Observation]:
     return [
         Observation(*row)
         for row in connection.execute(_FIELDS.where(observations.c.graph_digest.in_(["", graph_digest])))

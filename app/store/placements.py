@@ -12,22 +12,36 @@ _INSERT = placements.insert()
 
 
 @dataclass(frozen=True)
+class Idempotency:
+    """The hashes of a request's Idempotency-Key and of the request itself."""
+
+    key: str
+    request_digest: str
+
+
+@dataclass(frozen=True)
 class StoredPlacement:
     placement: Placement
     graph_digest: str
-    request_digest: str | None = None
+    idempotency: Idempotency | None = None
 
 
 class KeyTaken(Exception):
     """Another request with the same idempotency key was stored first."""
 
 
-def add(connection: Connection, stored: StoredPlacement, created_by: str, key: str | None = None) -> None:
-    placement = stored.placement
-    values = {name: getattr(placement, name) for name in PlacementInfo.model_fields}
-    values |= {"created_by": created_by, "graph_digest": stored.graph_digest, "answer": placement.model_dump_json()}
+def add(connection: Connection, stored: StoredPlacement, created_by: str) -> None:
+    idempotency = stored.idempotency
+    values = {
+        **{name: getattr(stored.placement, name) for name in PlacementInfo.model_fields},
+        "created_by": created_by,
+        "graph_digest": stored.graph_digest,
+        "answer": stored.placement.model_dump_json(),
+        "idempotency_key": idempotency.key if idempotency else None,
+        "request_digest": idempotency.request_digest if idempotency else None,
+    }
     try:
-        connection.execute(_INSERT, values | {"idempotency_key": key, "request_digest": stored.request_digest})
+        connection.execute(_INSERT, values)
     except sa.exc.IntegrityError:
         raise KeyTaken from None
 
@@ -35,16 +49,17 @@ def add(connection: Connection, stored: StoredPlacement, created_by: str, key: s
 def find(connection: Connection, **equal: str) -> StoredPlacement | None:
     """By id or by idempotency_key."""
     row = connection.execute(sa.select(placements).filter_by(**equal)).first()
-    return (
-        StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest, row.request_digest)
-        if row
-        else None
-    )
+    if row is None:
+        return None
+    idempotency = Idempotency(row.idempotency_key, row.request_digest) if row.idempotency_key else None
+    return StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest, idempotency)
 
 
 def recent(connection: Connection, limit: int, before: str | None, model: str | None = None) -> list[PlacementInfo]:
     query = sa.select(*(placements.c[name] for name in PlacementInfo.model_fields))
-    query = query if before is None else query.where(placements.c.id < before)
-    query = query if model is None else query.where(placements.c.model == model)
+    if before is not None:
+        query = query.where(placements.c.id < before)
+    if model is not None:
+        query = query.where(placements.c.model == model)
     rows = connection.execute(query.order_by(placements.c.id.desc()).limit(limit)).mappings()
     return [PlacementInfo(**row) for row in rows]

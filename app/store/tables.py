@@ -65,6 +65,7 @@ devices = Table(
     Column("host", _TEXT),
     _required("labels", _JSON),
     _required("status", _WORD),
+    # Its worker was live when a replica last looked.
     _required("has_worker", sa.Boolean),
     Column("quarantine", sa.Text),
     Column("revision", sa.Integer),
@@ -99,6 +100,7 @@ revisions = Table(
     CheckConstraint("number > 0", name="number"),
     *map(_ratio, _RELAXED),
 )
+IS_CURRENT_REVISION = sa.and_(revisions.c.device_id == devices.c.id, revisions.c.number == devices.c.revision)
 
 
 def _of_revision() -> list[Any]:
@@ -109,7 +111,7 @@ def _of_revision() -> list[Any]:
     ]
 
 
-# The key is the order: a type cannot repeat, and rows have no position that could disagree with it.
+# The type is part of the key, so it cannot repeat. Rows are read in the order of their types.
 operand_performance = Table(
     "operand_performance",
     metadata,

@@ -1,12 +1,14 @@
 """What the server and its workers say to each other."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from app.engine.arithmetic import Arithmetic
+from app.backends.interface import STRICT, BackendConfig, Numerics
 from app.graph.ir import Graph
 from app.schemas.accuracy import Accuracy
+from app.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -14,24 +16,35 @@ class WorkerConfig:
     """What a worker process is started with."""
 
     name: str
-    host: str
-    backend: str
-    threads: int
-    memory_limit_bytes: int
+    backend: BackendConfig
+    # How much its loaded steps may take together.
     prepared_bytes: int
     # Whether it also runs the steps of devices that have no worker.
     shared: bool
+    # As in `--host`.
+    host: str | None = None
+
+    @classmethod
+    def of(
+        cls, settings: Settings, name: str, backend: str, shared: bool = True, host: str | None = None
+    ) -> "WorkerConfig":
+        """Only numpy can imitate other devices, so no other back end is shared."""
+        config = BackendConfig(backend, settings.worker_threads, settings.max_run_bytes)
+        return cls(name, config, settings.prepared_bytes, shared and config.family == "numpy", host)
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What a worker tells the scheduler about itself. Its device has its name."""
+    """What a worker says about itself. Its device has the same name."""
 
     name: str
+    # The host that the user gave, and else the machine's own name.
     host: str
+    host_was_given: bool
     pid: int
     backend: str
     shared: bool
+    # Of Muster.
     version: str
     type: str
     product: str
@@ -41,24 +54,26 @@ class Identity:
 @dataclass(frozen=True)
 class StepCall:
     run_id: str
-    # Names the prepared step. The graph is sent only after a worker says that it lacks it.
+    # Names the loaded step. The graph is sent only after a worker says that it lacks it.
     key: str
     inputs: Mapping[str, Any]
-    seconds_left: float
+    seconds_left: float = 0
+    # What a `stop` names. A run that another replica takes over keeps its id, but its calls get new ones.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
     graph: Graph | None = None
-    arithmetic: Mapping[str, Arithmetic] | None = None
+    numerics: Numerics = STRICT
     profile: bool = False
     # Given these outputs of a finished run, the worker checks them against a full-precision run of the graph.
-    verify: Mapping[str, Any] | None = None
+    outputs_to_verify: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class StepReply:
-    # busy: it is running another replica's step. leaving: it is draining.
-    status: Literal["done", "failed", "unprepared", "busy", "leaving"]
+    # needs_graph: send the call again with its graph. busy: it is running another replica's step.
+    status: Literal["done", "failed", "needs_graph", "busy", "draining"]
     outputs: Mapping[str, Any] = field(default_factory=dict)
     us: float = 0.0
-    # The step had run there before, so `us` is a fair sample.
+    # The step had run there before, so `us` includes no first-run cost.
     warm: bool = False
     operation_us: Mapping[str, float] = field(default_factory=dict)
     accuracy: Accuracy | None = None

@@ -7,7 +7,8 @@ import pytest
 from app.client import Client
 from app.errors import Conflict, Forbidden, Invalid, Unavailable
 from tests.support.documents import capabilities, graph
-from tests.support.processes import Server, bearer, eventually
+from tests.support.in_process import InProcessServer
+from tests.support.processes import bearer, eventually
 
 RELU = graph("y=Relu(x)", shape=[2])
 
@@ -67,7 +68,7 @@ def test_a_quarantined_worker_imitates_no_other_device(tmp_path):
         except Unavailable:
             return False
 
-    with Server(tmp_path) as server:
+    with InProcessServer(tmp_path) as server:
         server.add("gpu", capabilities())
         server.client.quarantine("local-0", "Bad memory")
         body = {"graph": RELU, "inputs": {"x": [1, 2]}, "devices": ["gpu"]}

@@ -25,7 +25,9 @@ def test_the_local_worker_measured_itself(server):
     assert {"DENORM", "INF_NAN", "ROUND_TO_NEAREST"} <= set(document["floatingPoint"]["single"]["measured"])
 
 
-def test_an_async_run_with_large_tensors(server):
+@pytest.mark.parametrize("kind", ["postgres", "process"])
+def test_an_async_run_with_large_tensors(kind, request):
+    server = request.getfixturevalue(f"{kind}_server")
     x = np.random.default_rng(0).standard_normal((600, 600), np.float32)
     accepted = server.client.run({"x": x}, wait=False, graph=graph("y=Neg(x)", shape=x.shape), require_worker=True)
     assert accepted.run.outputs is None

@@ -7,13 +7,14 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from tests.runtime import test_kernels as kernels
 
+from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.engine.executable import Executable
 from app.errors import Invalid, MissingExtra, NotRunnable, RunFailed
 from app.graph.operators import NEWEST_OPSET
 from app.probe.graphs import ProbeGraphBuilder
+from tests.engine import test_kernels as kernels
 from tests.support.documents import F16, Q8, constant, graph, onnx_model, resolved, tensor
 
 FAMILIES = [
@@ -25,14 +26,14 @@ FAMILIES = [
 @pytest.fixture(scope="module")
 def gpu():
     try:
-        return open_backend("cupy")
+        return open_backend(BackendConfig("cupy"))
     except (MissingExtra, NotRunnable) as error:
         pytest.skip(error.detail)
 
 
 @pytest.fixture(params=["onnxruntime:CPU", "cupy"])
 def backend(request):
-    return request.getfixturevalue("gpu") if request.param == "cupy" else open_backend(request.param)
+    return request.getfixturevalue("gpu") if request.param == "cupy" else open_backend(BackendConfig(request.param))
 
 
 def agree(backend, model, *feeds, steps=0):
@@ -181,16 +182,19 @@ def test_the_gpu_offers_no_reference_code(gpu):
 
 def test_a_missing_provider_is_named_beside_those_on_offer():
     with pytest.raises(Invalid, match=r"'Abacus'.*CPUExecutionProvider"):
-        open_backend("onnxruntime:Abacus")
-    assert open_backend("onnxruntime:cpu").name == open_backend("onnxruntime:CPUExecutionProvider").name
+        open_backend(BackendConfig("onnxruntime:Abacus"))
+    assert (
+        open_backend(BackendConfig("onnxruntime:cpu")).name
+        == open_backend(BackendConfig("onnxruntime:CPUExecutionProvider")).name
+    )
 
 
 def test_an_unknown_back_end_is_refused():
-    with pytest.raises(Invalid, match="numpy, cupy or onnxruntime"):
-        open_backend("abacus")
+    with pytest.raises(Invalid, match="one of: numpy, cupy, .*onnxruntime:PROVIDER"):
+        open_backend(BackendConfig("abacus"))
 
 
 @pytest.mark.skipif(find_spec("cupy") is not None, reason="CuPy is installed")
 def test_a_missing_extra_is_named():
     with pytest.raises(MissingExtra, match="cupy"):
-        open_backend("cupy")
+        open_backend(BackendConfig("cupy"))

@@ -36,5 +36,10 @@ def test_newlines_become_plain_and_end_of_file_marks_go():
     assert decode(b"") == ""
 
 
+@pytest.mark.parametrize("count", [1, 2, 3, 9])
+def test_nuls_before_a_serial_capture_do_not_make_it_wide_text(count):
+    assert decode(b"\0" * count + b"Number of platforms 1") == "Number of platforms 1"
+
+
 def test_control_characters_print_as_escapes():
     assert printable("é\n\x1b[2J") == r"é\n\x1b[2J"

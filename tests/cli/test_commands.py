@@ -37,12 +37,14 @@ def test_run_reads_and_writes_numpy_files(sqlite_server, name, tmp_path):
     assert "SUCCEEDED" in sqlite_server.cli("run", name, "--random").stdout
 
 
-def test_a_gate_on_a_mistyped_name_says_that_it_compared_nothing(sqlite_server, name):
-    sqlite_server.add(f"{name}-board", capabilities())
-    done = sqlite_server.cli("upload", f"{name}-bord", "-", "--fail-on", "regression", stdin=json.dumps(capabilities()))
+def test_a_gate_on_a_mistyped_name_says_that_it_compared_nothing(process_server, name):
+    process_server.add(f"{name}-board", capabilities())
+    done = process_server.cli(
+        "upload", f"{name}-bord", "-", "--fail-on", "regression", stdin=json.dumps(capabilities())
+    )
     assert "nothing to compare" in done.stdout
     assert f"Did you mean '{name}-board'?" in done.stderr
-    assert "Warning:" not in sqlite_server.log
+    assert "Warning:" not in process_server.log
 
 
 def test_a_mistake_is_named_before_any_work(sqlite_server, name, tmp_path):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.engine.arena import Arena
 from app.engine.builder import Builder
@@ -21,7 +22,7 @@ def test_clip_is_recorded_as_a_bare_ufunc_that_agrees_with_numpy():
 
 def test_opening_a_gpu_turns_cub_off():
     try:
-        open_backend("cupy")
+        open_backend(BackendConfig("cupy"))
     except (MissingExtra, NotRunnable) as error:
         pytest.skip(error.detail)
     import cupy

@@ -82,7 +82,8 @@ def test_a_full_disk_refuses_writes_and_loses_nothing(tmp_path):
         assert server.client.add_model("m", json.dumps(examples.GRAPH).encode()).version == 1
 
 
-def test_an_endless_loop_ends_by_deadline_or_by_cancelling(server):
+def test_an_endless_loop_ends_by_deadline_or_by_cancelling(process_server):
+    server = process_server
     assert (
         counting(server, ENDLESS, wait=True, timeout_seconds=0.3, require_worker=True).error.code == "DEADLINE_EXCEEDED"
     )

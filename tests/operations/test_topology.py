@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from app import __version__
 from app.api import examples
 from app.client import outputs_of
 from app.errors import NoDevice, VersionMismatch
@@ -60,6 +61,8 @@ def lab(tmp_path_factory, postgres):
             replicas[0].token("worker", "board"),
             "--name",
             "board",
+            "--host",
+            "rack-1",
             "--quick",
         ]
         worker = stack.enter_context(Process(folder / "w", "worker", *joining, prefix=prefix))
@@ -79,6 +82,7 @@ def test_each_replica_sees_what_the_other_stored(lab):
         assert b.client.place(model="shift").device == f"d{number}"
     run = b.client.run({"x": [-5, 0, 5]}, model="shift", require_worker=True).run
     assert (outputs_of(a.client.get_run(run.id))["y"].tolist(), run.steps[0].worker) == ([0, 1, 6], "board")
+    assert a.client.device("board").host == "rack-1"
     runs = [counting(replica, 2000, require_worker=True) for replica in (a, b) * 3]
     assert [counted(a, run) for run in runs] == [2000] * 6
 
@@ -91,8 +95,10 @@ def test_the_cluster_lets_in_no_stranger_and_no_other_version(lab):
     with pytest.raises(OSError), context.wrap_socket(socket.create_connection(address, 5)) as stranger:
         if not stranger.recv(1):
             raise ConnectionResetError
-    with pytest.raises(VersionMismatch, match=r"has Muster 0\.0\.1"):
+    with pytest.raises(VersionMismatch, match=r"has Muster 0\.0\.1.* run: pip install '\.\[worker\]' 'distributed==\d"):
         a.client.join(name="old", type="CPU", public_key="", version="0.0.1", dask_version="1")
+    with pytest.raises(VersionMismatch, match=r"On the worker, run: pip install 'distributed==\d"):
+        a.client.join(name="old", type="CPU", public_key="", version=__version__, dask_version="1")
 
 
 def test_a_run_outlives_its_replica_and_the_scheduler(lab):

@@ -11,6 +11,7 @@ from app.api import examples
 from app.errors import NoDevice
 from app.store.files import Files
 from tests.support.documents import capabilities, graph
+from tests.support.in_process import InProcessServer
 from tests.support.processes import TOKEN, Server, bearer, eventually
 from tests.support.work import ENDLESS, counting
 
@@ -55,7 +56,7 @@ def test_replicas_can_share_object_storage(tmp_path, name):
 
 def test_each_limit_is_a_clear_refusal(tmp_path):
     limits = {"max_body_bytes": 5000, "max_model_bytes": 9000, "max_operations": 3, "max_queued_runs": 1}
-    with Server(tmp_path, max_requests_per_minute=30, **limits) as server:
+    with InProcessServer(tmp_path, max_requests_per_minute=30, **limits) as server:
         http, packed = server.http, {"Content-Encoding": "gzip"}
         answers = {
             "MUSTER_MAX_BODY_BYTES": http.post("/v1/placements", content=gzip.compress(b" " * 10**6), headers=packed),
@@ -82,13 +83,15 @@ def test_quarantine_and_the_audit_trail(server, name):
     assert [(x["actor"], x["action"]) for x in trail] == [("admin", action) for action in actions]
 
 
-def test_metrics_and_logs_hold_no_names_and_no_tokens(sqlite_server, name):
-    sqlite_server.client.run({"x": [1, 2, 3]}, graph=examples.GRAPH)
-    assert sqlite_server.http.get(f"/v1/devices/{name}", headers={"X-Request-Id": name}).headers["x-request-id"] == name
-    metrics = sqlite_server.http.get("/metrics").text
+def test_metrics_and_logs_hold_no_names_and_no_tokens(process_server, name):
+    process_server.client.run({"x": [1, 2, 3]}, graph=examples.GRAPH)
+    assert (
+        process_server.http.get(f"/v1/devices/{name}", headers={"X-Request-Id": name}).headers["x-request-id"] == name
+    )
+    metrics = process_server.http.get("/metrics").text
     grafana = (Path(__file__).parents[2] / "examples/grafana.json").read_text()
     assert name not in metrics
     assert [metric for metric in re.findall(r"muster_\w+", grafana) if metric not in metrics] == []
-    line = json.loads(eventually(lambda: next((x for x in sqlite_server.log.splitlines() if name in x), None)))
+    line = json.loads(eventually(lambda: next((x for x in process_server.log.splitlines() if name in x), None)))
     assert (line["requestId"], line["status"], line["actor"]) == (name, 404, "admin")
-    assert TOKEN not in sqlite_server.log
+    assert TOKEN not in process_server.log

@@ -4,7 +4,8 @@ import time
 
 import numpy as np
 
-from app.backends.interface import NumpyBackend
+from app.backends.interface import BackendConfig
+from app.backends.numpy import NumpyBackend
 from app.capability.curves import Surface
 from app.engine.arithmetic import Arithmetic
 from app.engine.executable import Executable
@@ -18,9 +19,9 @@ class Faulty(NumpyBackend):
     """Gets Neg wrong, hangs on Abs and crashes on Exp."""
 
     def __init__(self):
-        super().__init__(1, 2**30)
+        super().__init__(BackendConfig())
 
-    def load(self, graph, arithmetic=None):
+    def load(self, graph):
         op = graph.operations[0].op
         if op == "Exp":
             os._exit(1)
@@ -29,7 +30,7 @@ class Faulty(NumpyBackend):
 
 
 class Narrow(NumpyBackend):
-    def load(self, graph, arithmetic=None):
+    def load(self, graph):
         return Executable(graph, arithmetic={x.name: Arithmetic(True, frozenset(["half"])) for x in graph.operations})
 
 
@@ -53,7 +54,7 @@ def test_a_wrong_result_a_hang_and_a_crash_each_cost_one_test():
 
 
 def test_experiments_tell_true_float32_from_an_imitation():
-    true, narrow = (floating_point(kind(1, 2**30)).single for kind in (NumpyBackend, Narrow))
+    true, narrow = (floating_point(kind(BackendConfig())).single for kind in (NumpyBackend, Narrow))
     assert (true.mantissa_bits, true.accumulator_bits, true.has("DENORM"), true.has("ROUND_TO_ZERO")) == (
         23,
         23,

@@ -7,8 +7,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from app.capability.document import Capabilities
-from app.store import devices, tables
+from app.services.devices.gate import NOTHING_TO_COMPARE
+from app.store import devices, revisions, tables
 from app.store.database import Database, lock_and_bump_version
+from app.store.revisions import NewRevision
 from tests.support.documents import capabilities
 
 
@@ -40,7 +42,9 @@ def test_the_database_refuses_what_validation_refuses(database, change):
     with database.write() as connection:
         version = lock_and_bump_version(connection)
         devices.register(connection, {"d": {"type": "GPU"}}, version)
-        devices.add_revisions(connection, {"d": Capabilities.parse(capabilities())}, version, {"uploaded_by": "t"})
+        head = revisions.heads(connection, ["d"])["d"]
+        document = Capabilities.parse(capabilities())
+        revisions.add(connection, [NewRevision(head, document, document.to_json(), NOTHING_TO_COMPARE, "t")], version)
     row = {"device_id": 1, "revision": 1, "type": 8, "exec_time": 3.4028235e38, "power_usage": 1}
     with pytest.raises(sa.exc.IntegrityError), database.write() as connection:
         connection.execute(tables.operand_performance.insert().values(row | change))

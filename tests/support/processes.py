@@ -86,21 +86,15 @@ class Process:
         self.kill()
 
 
-class Server(Process):
-    def __init__(self, folder, command="serve", **settings):
-        port = free_port()
-        super().__init__(folder, command, **{"admin_token": TOKEN, "port": port, **settings})
-        self.url = f"http://{settings.get('host', '127.0.0.1')}:{port}"
-        self.http = httpx.Client(base_url=self.url, headers=bearer(TOKEN), timeout=60, trust_env=False)
-        self.client = Client(self.url, TOKEN)
+class ServerAccess:
+    """The ways to reach a server: raw HTTP, the client and the command line."""
 
-    def start(self):
-        super().start()
-        eventually(self.is_ready, 90)
-        return self
+    def __init__(self, url):
+        self.url = url
+        self.http = httpx.Client(base_url=url, headers=bearer(TOKEN), timeout=60, trust_env=False)
+        self.client = Client(url, TOKEN)
 
-    def is_ready(self):
-        assert self.process.poll() is None, self.log
+    def answers_ready(self):
         with contextlib.suppress(httpx.TransportError):
             return self.http.get("/readyz").is_success
         return False
@@ -116,6 +110,22 @@ class Server(Process):
 
     def token(self, role, devices=None):
         return self.client.create_token(uuid.uuid4().hex, role, devices).token
+
+
+class Server(Process, ServerAccess):
+    def __init__(self, folder, command="serve", **settings):
+        port = free_port()
+        Process.__init__(self, folder, command, **{"admin_token": TOKEN, "port": port, **settings})
+        ServerAccess.__init__(self, f"http://{settings.get('host', '127.0.0.1')}:{port}")
+
+    def start(self):
+        super().start()
+        eventually(self.is_ready, 90)
+        return self
+
+    def is_ready(self):
+        assert self.process.poll() is None, self.log
+        return self.answers_ready()
 
 
 def bearer(token):

@@ -14,7 +14,7 @@ class Right(Enum):
     RUN = "run graphs", (Role.RUN,)
     STORE_MODELS = "store models", (Role.RUN, Role.UPLOAD)
     UPLOAD = "change devices", (Role.UPLOAD, Role.WORKER)
-    JUDGE = "quarantine devices and accept regressions", (Role.UPLOAD,)
+    OVERRULE = "quarantine devices and accept regressions", (Role.UPLOAD,)
     JOIN = "join the cluster", (Role.WORKER,)
     ADMINISTER = "administer the server", ()
 

@@ -55,7 +55,7 @@ class Tokens:
             tokens.revoke(connection, _FIRST.name)
             tokens.add(connection, _FIRST, secret)
 
-    def remembered(self, secret: str) -> TokenInfo | None:
+    def recently_checked(self, secret: str) -> TokenInfo | None:
         """The token, if it was checked a moment ago. This needs no SQL."""
         info, checked_at = self._recent.get(tokens.digest_of(secret)) or (None, 0.0)
         return info if time.monotonic() - checked_at < _TRUST_SECONDS else None

@@ -1,85 +1,110 @@
 """Which stored models a new capability document would hurt."""
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from app.base.units import duration
 from app.capability.document import Capabilities
 from app.capability.index import CapabilityIndex
 from app.errors import Invalid, NoDevice, TooLarge
-from app.fleet.device import Device, DeviceStatus
+from app.fleet.device import DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
 from app.planning.place import place
 from app.schemas.devices import AffectedModel
 from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Decision
+from app.services.fleet_cache import FleetCache
 from app.services.models.catalog import Models
-from app.services.models.graphs import Graphs
 
-MAX_MODELS = 500
+_MAX_MODELS = 500
 _MAX_NEIGHBOURS = 16
 
 
-def affected_models(
-    models: Models, graphs: Graphs, fleet: Fleet, device: Device, old: Capabilities, new: Capabilities, threshold: float
-) -> list[AffectedModel]:
-    """Each is planned on the device alone and on its host, with the old document and with the new."""
-    on_host = (fleet.hosts() == fleet.hosts()[fleet.slots[device.name]]) & fleet.matching(None)
-    others = [fleet[slot] for slot in on_host.nonzero()[0][:_MAX_NEIGHBOURS] if fleet[slot].name != device.name]
-
-    before, after = (
-        Fleet.of(
-            replace(device, capabilities=CapabilityIndex.of(x), status=DeviceStatus.UNKNOWN, quarantine=None), *others
-        )
-        for x in (old, new)
-    )
-    spreads = (max((row.info.spread or 0 for row in x.operand_performance), default=0) for x in (old, new))
-    allowance, found = 1 + threshold + sum(spreads), list[AffectedModel]()
-    for model in models.list(MAX_MODELS).items:
-        with contextlib.suppress(Invalid, TooLarge):
-            workload = graphs.with_shapes(graphs.load(model.digest), {}).workload
-            for effect, detail in _effect(workload, device.name, before, after, allowance):
-                found.append(AffectedModel(model=model.name, version=model.version, effect=effect, detail=detail))
-    return found
+class _Effect(NamedTuple):
+    kind: str
+    detail: str
 
 
-def _plan(workload: Workload, fleet: Fleet, only: str | None = None) -> Decision | str:
-    """The plan, or why there is none."""
-    options = PlanOptions(devices=[only]) if only else PlanOptions(limit=1)
+class _Plans(NamedTuple):
+    """With the old document and with the new. Text says why there is no plan."""
+
+    before: Decision | str
+    after: Decision | str
+
+
+class ModelImpact:
+    def __init__(self, fleet_cache: FleetCache, models: Models) -> None:
+        self._fleet_cache = fleet_cache
+        self._models = models
+
+    def affected_models(self, name: str, old: Capabilities, new: Capabilities, threshold: float) -> list[AffectedModel]:
+        """Each is planned on the device alone and on its host, with the old document and with the new."""
+        fleet = self._fleet_cache.fleet()
+        before = _host_with(fleet, name, old)
+        after = _host_with(fleet, name, new)
+        allowance = 1 + threshold + _largest_spread(old) + _largest_spread(new)
+        found = []
+        for model in self._models.list(_MAX_MODELS).items:
+            with contextlib.suppress(Invalid, TooLarge):
+                workload = self._models.resolved(model).workload
+                if effect := _effect(workload, name, before, after, allowance):
+                    found.append(
+                        AffectedModel(model=model.name, version=model.version, effect=effect.kind, detail=effect.detail)
+                    )
+        return found
+
+
+def _host_with(fleet: Fleet, name: str, document: Capabilities) -> Fleet:
+    """The device with this document and fit for work, and its neighbours as they are."""
+    capabilities = CapabilityIndex.of(document)
+    device = replace(fleet.get(name), capabilities=capabilities, status=DeviceStatus.UNKNOWN, quarantine=None)
+    hosts = fleet.hosts()
+    on_host = (hosts == hosts[fleet.slots[name]]) & fleet.matching(None)
+    neighbours = [fleet[slot] for slot in on_host.nonzero()[0][:_MAX_NEIGHBOURS] if fleet[slot].name != name]
+    return Fleet.of(device, *neighbours)
+
+
+def _largest_spread(document: Capabilities) -> float:
+    return max((row.info.spread or 0 for row in document.operand_performance), default=0)
+
+
+def _plan(workload: Workload, fleet: Fleet, options: PlanOptions) -> Decision | str:
     try:
         return place(workload.detached(), fleet, options)
     except NoDevice as refusal:
-        return (
-            str(refusal.extra["rejected"][0]["reasons"][0]["detail"]) if refusal.extra["rejected"] else refusal.detail
-        )
+        rejected = refusal.extra["rejected"]
+        return str(rejected[0]["reasons"][0]["detail"]) if rejected else refusal.detail
 
 
-def _effect(workload: Workload, name: str, before: Fleet, after: Fleet, allowance: float) -> Iterator[tuple[str, str]]:
-    alone, now_alone = _plan(workload, before, name), _plan(workload, after, name)
-    if isinstance(alone, Decision) and isinstance(now_alone, str):
-        yield "no longer fits", now_alone
-        return
-    best, now_best = _plan(workload, before), _plan(workload, after)
-    if isinstance(best, Decision) and isinstance(now_best, str):
-        yield "no longer fits", f"Its host has no plan for it any more. {now_best}"
-    elif (
-        isinstance(best, Decision)
-        and isinstance(now_best, Decision)
-        and name in best.shares
-        and best.device != now_best.device
-    ):
-        yield "moves", f"From {best.device} to {now_best.device}: {_times(best, now_best)}."
-    else:
-        for a, b in ((alone, now_alone), (best, now_best)):
-            if (
-                isinstance(a, Decision)
-                and isinstance(b, Decision)
-                and (b.estimated_us or 0) > (a.estimated_us or 1e30) * allowance
-            ):
-                yield "slows down", f"It takes {_times(a, b)}."
-                return
+def _effect(workload: Workload, name: str, before: Fleet, after: Fleet, allowance: float) -> _Effect | None:
+    def plans(options: PlanOptions) -> _Plans:
+        return _Plans(_plan(workload, before, options), _plan(workload, after, options))
+
+    alone = plans(PlanOptions(devices=[name]))
+    if isinstance(alone.before, Decision) and isinstance(alone.after, str):
+        return _Effect("no longer fits", alone.after)
+    on_host = plans(PlanOptions(limit=1))
+    if isinstance(on_host.before, Decision) and isinstance(on_host.after, str):
+        return _Effect("no longer fits", f"Its host has no plan for it any more. {on_host.after}")
+    return _move(on_host, name) or _slowdown(alone, allowance) or _slowdown(on_host, allowance)
+
+
+def _move(plans: _Plans, name: str) -> _Effect | None:
+    before, after = plans
+    if isinstance(before, str) or isinstance(after, str) or name not in before.shares or before.device == after.device:
+        return None
+    return _Effect("moves", f"From {before.device} to {after.device}: {_times(before, after)}.")
+
+
+def _slowdown(plans: _Plans, allowance: float) -> _Effect | None:
+    before, after = plans
+    if isinstance(before, str) or isinstance(after, str) or not before.estimated_us or not after.estimated_us:
+        return None
+    if after.estimated_us <= before.estimated_us * allowance:
+        return None
+    return _Effect("slows down", f"It takes {_times(before, after)}.")
 
 
 def _times(before: Decision, after: Decision) -> str:

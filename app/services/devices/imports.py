@@ -1,131 +1,154 @@
-"""Takes in what other tools wrote, and what users observed."""
+"""Stores what another tool's report says about its devices."""
 
-import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from app.base.names import as_name
 from app.capability.merge import merged
 from app.errors import Invalid, NotFound
-from app.fleet.device import DeviceType
+from app.fleet.device import Device, DeviceType
+from app.graph.ir import Graph
 from app.graph.work import work_of
 from app.importers.detect import read_report
-from app.importers.report import Report, ReportedDevice, unique_names
+from app.importers.report import Latency, Report, ReportedDevice, unique_names
 from app.schemas.devices import DeviceUpdate, Import, ImportedDevice, ImportOptions, ObservationRequest, Upload
+from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.devices.inventory import Devices
-from app.services.devices.revisions import CapabilityRevisions
+from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.models.catalog import Models
-from app.services.models.graphs import Graphs, ResolvedModel
-from app.services.models.observations import Observations, conditions_of, driver_of
-from app.store.observations import Observation
+from app.services.models.observations import Observations
+
+_PREFIX_LENGTH = 60
+_SAMPLES_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One device of a report, ready to be stored."""
+
+    name: str
+    reported: ReportedDevice
+    # The part of a capability document that the report gives.
+    stated: Mapping[str, Any]
+    # The stored model that the report's times are of.
+    model: ModelInfo | None
 
 
 class Imports:
     def __init__(
-        self,
-        fleet_cache: FleetCache,
-        devices: Devices,
-        revisions: CapabilityRevisions,
-        models: Models,
-        graphs: Graphs,
-        observations: Observations,
+        self, fleet_cache: FleetCache, devices: Devices, uploads: Uploads, models: Models, observations: Observations
     ) -> None:
-        self._fleet_cache, self._devices, self._revisions = fleet_cache, devices, revisions
-        self._models, self._graphs, self._observations = models, graphs, observations
+        self._fleet_cache = fleet_cache
+        self._devices = devices
+        self._uploads = uploads
+        self._models = models
+        self._observations = observations
 
-    def observe(self, actor: TokenInfo, name: str, request: ObservationRequest) -> None:
-        require(actor, Right.UPLOAD, name)
-        driver = driver_of(self._fleet_cache.fleet().get(name))
-        resolved = self._resolved(request.model, request.version, request.shapes) if request.model else None
-        key = name, driver, resolved.digest if resolved else "", request.op or ""
-        found = [Observation(*key, "", wrong=request.wrong)] if "wrong" in request.model_fields_set else []
-        if resolved and request.samples_us:
-            found.append(Observation(*key, conditions_of(resolved, request.relaxed), request.samples_us))
-        self._observations.record(*found, actor=actor.name)
-
-    def _resolved(self, model: str, version: int | None = None, shapes: Any = None) -> ResolvedModel:
-        return self._graphs.with_shapes(self._graphs.load(self._models.get(model, version).digest), shapes or {})
-
-    def take(self, actor: TokenInfo, content: bytes, options: ImportOptions) -> Import:
+    def import_report(self, actor: TokenInfo, content: bytes, options: ImportOptions) -> Import:
         """With neither a host nor a device, nothing is stored."""
-        report, storing = read_report(content), bool(options.host or options.device)
-        names = self._names(report, options)
-        for name in names if storing else ():
-            require(actor, Right.UPLOAD, name)
-        stored_as = dict(zip(unique_names(x.product for x in report.devices), names, strict=True))
-        parts = [self._stated(found, report, options, stored_as) for found in report.devices]
-        documents = [merged(None, stated) for stated in parts]  # Every device is valid before any is stored.
-        entries = []
-        for name, found, stated, document in zip(names, report.devices, parts, documents, strict=True):
-            upload = self._store(actor, name, found, stated, options) if storing else None
-            about = {
-                "name": name,
-                "product": found.product,
-                "type": found.type or DeviceType.OTHER,
-                "vendor": found.vendor,
-            }
-            samples = found.latency.samples_us if found.latency else None
-            entries.append(ImportedDevice(**about, capabilities=document.to_json(), samples_us=samples, upload=upload))
-        return Import(format=report.format, devices=entries, warnings=report.warnings)
+        report = read_report(content)
+        reported = _chosen_devices(report, options.index)
+        names = _device_names(reported, options)
+        storing = bool(options.host or options.device)
+        if storing:
+            for name in names.values():
+                require(actor, Right.UPLOAD, name)
+        entries = [
+            self._entry(name, device, names, options, report.warnings)
+            for name, device in zip(names.values(), reported, strict=True)
+        ]
+        # Every device is valid before any is stored.
+        documents = [merged(None, entry.stated) for entry in entries]
+        imported = [
+            ImportedDevice(
+                name=entry.name,
+                product=entry.reported.product,
+                type=entry.reported.type or DeviceType.OTHER,
+                vendor=entry.reported.vendor,
+                capabilities=document.to_json(),
+                samples_us=entry.reported.latency.samples_us if entry.reported.latency else None,
+                upload=self._store(actor, entry, options) if storing else None,
+            )
+            for entry, document in zip(entries, documents, strict=True)
+        ]
+        return Import(format=report.format, devices=imported, warnings=report.warnings)
 
-    def _names(self, report: Report, options: ImportOptions) -> list[str]:
-        if options.index is not None:
-            if options.index >= len(report.devices):
-                raise Invalid.at("/index", f"The report has {len(report.devices)} devices, counted from 0.")
-            report.devices = [report.devices[options.index]]
-        if options.device and len(report.devices) == 1:
-            return [options.device]
-        prefix = re.sub(r"[^A-Za-z0-9._-]+", "-", options.device or options.host or "")[:60].strip("._-")
-        return [f"{prefix}-{name}".lstrip("-") for name in unique_names(found.product for found in report.devices)]
-
-    def _stated(
-        self, found: ReportedDevice, report: Report, options: ImportOptions, names: dict[str, str]
-    ) -> dict[str, Any]:
-        stated = dict(found.stated)
+    def _entry(
+        self, name: str, reported: ReportedDevice, names: Mapping[str, str], options: ImportOptions, warnings: list[str]
+    ) -> _Entry:
+        stated = dict(reported.stated)
         if "transfers" in stated:
             stated["transfers"] = [row | {"to": names.get(row["to"], row["to"])} for row in stated["transfers"]]
-        if (latency := found.latency) is None:
-            return stated
+        if reported.latency is None:
+            return _Entry(name, reported, stated, None)
+        model = self._model_of(reported.latency, options, warnings)
+        if model and (timings := _timings(reported.latency, self._models.resolved(model).graph)):
+            stated |= {"timings": timings, "sources": {"timings": "measured"}}
+        return _Entry(name, reported, stated, model)
+
+    def _model_of(self, latency: Latency, options: ImportOptions, warnings: list[str]) -> ModelInfo | None:
+        if options.model:
+            return self._models.get(options.model)
         try:
-            graph = self._resolved(model := options.model or latency.model or "").graph
+            return self._models.get(latency.model or "")
         except NotFound:
-            if options.model:
-                raise
             which = (
                 f"the model '{latency.model}'" if latency.model else "its model, and name it with `model` or --model"
             )
-            report.warnings.append(f"The time of the whole run is not kept. To keep it, first store {which}.")
-            latency.model = None
-            return stated
-        latency.model = model
-        works = (
-            (work_of(graph.producers[x], graph), us) for x, us in latency.operation_us.items() if x in graph.producers
-        )
-        rows = [
-            {"op": x.op, "type": x.type, "variant": x.variant, "bytes": x.bytes, "flops": x.flops, "us": us}
-            for x, us in works
-            if x.type is not None
-        ]
-        return stated | ({"timings": rows, "sources": {"timings": "measured"}} if rows else {})
+            warnings.append(f"The time of the whole run is not kept. To keep it, first store {which}.")
+            return None
 
-    def _store(
-        self, actor: TokenInfo, name: str, found: ReportedDevice, stated: dict[str, Any], options: ImportOptions
-    ) -> Upload:
-        known = self._fleet_cache.fleet().find(name)
+    def _store(self, actor: TokenInfo, entry: _Entry, options: ImportOptions) -> Upload:
         if not options.dry_run:
-            facts = {"vendor": found.vendor, "product": found.product, "host": options.host}
-            new = {
-                key: value[:255]
-                for key, value in facts.items()
-                if value and (key == "host" or not getattr(known, key, None))
-            }
-            kind = known.type if known and known.type is not DeviceType.OTHER else found.type or DeviceType.OTHER
-            self._devices.put(actor, name, DeviceUpdate.model_validate({"type": kind, **new}))
-        upload = self._revisions.upload(actor, name, partial(merged, stated=stated), options)
-        if (latency := found.latency) and latency.model and latency.samples_us and not options.dry_run:
-            self.observe(
-                actor, name, ObservationRequest.parse({"model": latency.model, "samplesUs": latency.samples_us[-1000:]})
-            )
+            known = self._fleet_cache.fleet().find(entry.name)
+            self._devices.put(actor, entry.name, _device_update(known, entry.reported, options.host))
+        upload = self._uploads.upload(actor, entry.name, partial(merged, stated=entry.stated), options)
+        latency = entry.reported.latency
+        if entry.model and latency and latency.samples_us and not options.dry_run:
+            times = {"model": entry.model.name, "samplesUs": latency.samples_us[-_SAMPLES_KEPT:]}
+            self._observations.observe(actor, entry.name, ObservationRequest.parse(times))
         return upload
+
+
+def _chosen_devices(report: Report, index: int | None) -> list[ReportedDevice]:
+    if index is None:
+        return report.devices
+    if index >= len(report.devices):
+        raise Invalid.at("/index", f"The report has {len(report.devices)} devices, counted from 0.")
+    return [report.devices[index]]
+
+
+def _device_names(reported: list[ReportedDevice], options: ImportOptions) -> dict[str, str]:
+    """From each device's name within the report to the name that it is stored under."""
+    own_names = unique_names(device.product for device in reported)
+    if options.device and len(reported) == 1:
+        return dict.fromkeys(own_names, options.device)
+    prefix = as_name(options.device or options.host or "", _PREFIX_LENGTH)
+    return {name: f"{prefix}-{name}".lstrip("-") for name in own_names}
+
+
+def _timings(latency: Latency, graph: Graph) -> list[dict[str, Any]]:
+    """The report's times are by output tensor, and only the graph knows each operation's size."""
+    rows = []
+    for tensor, us in latency.operation_us.items():
+        work = work_of(graph.producers[tensor], graph) if tensor in graph.producers else None
+        if work and work.type is not None:
+            size = {"bytes": work.bytes, "flops": work.flops}
+            rows.append({"op": work.op, "type": work.type, "variant": work.variant, **size, "us": us})
+    return rows
+
+
+def _device_update(known: Device | None, reported: ReportedDevice, host: str | None) -> DeviceUpdate:
+    """A report only fills in what the device's record lacks."""
+    fields = {"type": known.type if known and known.type is not DeviceType.OTHER else reported.type or DeviceType.OTHER}
+    texts = {
+        "vendor": None if known and known.vendor else reported.vendor,
+        "product": None if known and known.product else reported.product,
+        "host": host,
+    }
+    return DeviceUpdate.model_validate(fields | {key: text[:255] for key, text in texts.items() if text})

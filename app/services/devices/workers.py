@@ -1,106 +1,104 @@
 """Registers workers as devices, and keeps those devices' status true."""
 
 import asyncio
+from functools import partial
 
-from app import __version__
 from app.capability.document import Capabilities
-from app.cluster.launch import DASK_VERSION
-from app.cluster.members import Cluster, Member
-from app.cluster.tls import Authority
-from app.errors import Conflict, Invalid, VersionMismatch
-from app.fleet.device import DeviceStatus
+from app.capability.merge import remeasured
+from app.errors import Conflict
+from app.fleet.device import Device, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.schemas.common import Page
 from app.schemas.devices import JoinRequest, Ticket, WorkerInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.paging import page
 from app.store import audit, devices
-from app.store.database import Database, lock_and_bump_version
+from app.store.database import Connection, Database, lock_and_bump_version
 from app.worker.messages import Identity
+from app.worker.pool import LiveWorker, WorkerPool
 
 
 class Workers:
-    def __init__(
-        self,
-        database: Database,
-        fleet_cache: FleetCache,
-        cluster: Cluster,
-        authority: Authority,
-        scheduler: tuple[str | None, int],
-    ) -> None:
-        self._authority, self._scheduler = authority, scheduler
+    def __init__(self, database: Database, fleet_cache: FleetCache, uploads: Uploads, pool: WorkerPool) -> None:
         self._database = database
         self._fleet_cache = fleet_cache
-        self._cluster = cluster
+        self._uploads = uploads
+        self._pool = pool
 
     def list(self, limit: int, cursor: str | None = None) -> Page[WorkerInfo]:
-        loads = self._cluster.loads()
-        found = [
-            WorkerInfo(
-                **{key: getattr(member.identity, key) for key in ("name", "host", "pid", "backend")},
-                device=member.identity.name,
-                address=member.address,
-                status=DeviceStatus.BUSY if loads.get(member.identity.name) else DeviceStatus.AVAILABLE,
-                load=loads.get(member.identity.name, 0),
-            )
-            for member in sorted(self._cluster.members.values(), key=lambda member: member.identity.name)
-            if member.identity.name > (cursor or "")
-        ]
-        return page(found, limit, lambda worker: worker.name)
+        loads = self._pool.loads()
+        found = [_info(worker, loads.get(worker.identity.name, 0)) for worker in self._pool.workers.values()]
+        after_cursor = sorted((x for x in found if x.name > (cursor or "")), key=lambda worker: worker.name)
+        return page(after_cursor, limit, lambda worker: worker.name)
 
     def join(self, actor: TokenInfo, request: JoinRequest) -> Ticket:
         require(actor, Right.JOIN, request.name)
-        if (request.version, request.dask_version) != (__version__, DASK_VERSION):
-            raise VersionMismatch(
-                f"The worker has Muster {request.version} with Dask {request.dask_version}, and the server has "
-                f"{__version__} with {DASK_VERSION}. Install the server's versions on the worker."
-            )
-        if request.name in self._cluster.heard:
+        ticket = self._pool.transport.issue_ticket(request)
+        if request.name in (self._pool.heard or ()):
             raise Conflict(f"A worker named '{request.name}' is live. Stop it, or choose another --name.")
-        try:
-            certificate = self._authority.sign(request.name, request.public_key)
-        except ValueError:
-            raise Invalid.at("/publicKey", "'publicKey' must be an elliptic-curve public key in PEM.") from None
         with self._database.write() as connection:
             devices.register(connection, {request.name: {"type": request.type}}, lock_and_bump_version(connection))
             audit.add(connection, actor.name, "join cluster", request.name)
-        (host, port), authority = self._scheduler, self._authority.certificate
-        return Ticket(scheduler_host=host, scheduler_port=port, authority=authority, certificate=certificate)
+        return ticket
 
-    async def tend(self) -> None:
-        await self._cluster.refresh(self._admit)
-        if self._cluster.is_informed:
-            fleet = await asyncio.to_thread(self._fleet_cache.fleet)
-            self._cluster.withhold(lambda name: bool((found := fleet.find(name)) and found.quarantine))
-            await asyncio.to_thread(self._follow_heartbeats, fleet)
+    async def follow_heartbeats(self) -> None:
+        """Admits the workers that have come, and marks the devices of those that have gone."""
+        await self._pool.refresh(self._admit)
+        if (heard := self._pool.heard) is None:
+            return
+        fleet = await asyncio.to_thread(self._fleet_cache.fleet)
+        self._pool.mark_quarantined(lambda name: bool((device := fleet.find(name)) and device.quarantine))
+        await asyncio.to_thread(self._update_statuses, fleet, heard)
 
-    async def _admit(self, member: Member) -> None:
-        """A worker measures itself once per driver version, so a restart makes no new revision."""
-        known = (await asyncio.to_thread(self._fleet_cache.fleet)).find(member.identity.name)
-        measured = (
-            known and known.capabilities and known.capabilities.driver_version == member.identity.driver_version[:255]
-        )
-        same = measured and known and known.product == member.identity.product[:255]
-        document = None if same else Capabilities.model_validate(await self._cluster.call(member, "measure"))
-        await asyncio.to_thread(self._register, member.identity, document)
+    async def _admit(self, worker: LiveWorker) -> None:
+        """A worker measures itself once per driver version, so a plain restart makes no new revision."""
+        identity = worker.identity
+        known = (await asyncio.to_thread(self._fleet_cache.fleet)).find(identity.name)
+        edits = {}
+        if known is None or (known.driver_version, known.product) != (identity.driver_version, identity.product):
+            fresh = Capabilities.model_validate(await self._pool.call(worker, "measure_quickly"))
+            edits[identity.name] = partial(remeasured, fresh=fresh)
+        register = partial(_register, identity, known)
+        await asyncio.to_thread(self._uploads.store, identity.name, edits, register=register)
 
-    def _register(self, identity: Identity, document: Capabilities | None) -> None:
-        columns = {"type": identity.type, "product": identity.product[:255], "host": identity.host[:255]}
-        with self._database.write() as connection:
-            version = lock_and_bump_version(connection)
-            entry = {**columns, "has_worker": True, "status": DeviceStatus.AVAILABLE}
-            devices.register(connection, {identity.name: entry}, version)
-            if document:
-                devices.add_revisions(connection, {identity.name: document}, version, {"uploaded_by": identity.name})
-
-    def _follow_heartbeats(self, fleet: Fleet) -> None:
+    def _update_statuses(self, fleet: Fleet, heard: frozenset[str]) -> None:
+        """A device goes OFFLINE once, as its worker goes. From then on its status is the user's to set."""
         with self._database.read() as connection:
-            silent = devices.online_with_workers(connection) - self._cluster.heard
+            recorded = devices.with_workers(connection)
+        gone = recorded - heard
         # Another replica may have lost sight of a worker for a moment.
-        back = [x for x in self._cluster.loads() if (found := fleet.find(x)) and found.status is DeviceStatus.OFFLINE]
-        for names, status in ((silent, DeviceStatus.OFFLINE), (back, DeviceStatus.AVAILABLE)):
-            if names:
-                with self._database.write() as connection:
-                    devices.update(connection, names, lock_and_bump_version(connection), status=status)
+        back = [
+            device.name
+            for device in filter(None, map(fleet.find, self._pool.loads()))
+            if device.name not in recorded or device.status is DeviceStatus.OFFLINE
+        ]
+        if gone or back:
+            with self._database.write() as connection:
+                version = lock_and_bump_version(connection)
+                devices.update(connection, gone, version, has_worker=False, status=DeviceStatus.OFFLINE)
+                devices.update(connection, back, version, has_worker=True, status=DeviceStatus.AVAILABLE)
+
+
+def _register(identity: Identity, known: Device | None, connection: Connection, version: int) -> None:
+    columns = {"type": identity.type, "product": identity.product, "has_worker": True, "status": DeviceStatus.AVAILABLE}
+    # The machine's own name never replaces a host that the user set.
+    if identity.host_was_given or known is None or known.host is None:
+        columns["host"] = identity.host[:255]
+    devices.register(connection, {identity.name: columns}, version)
+
+
+def _info(worker: LiveWorker, load: int) -> WorkerInfo:
+    identity = worker.identity
+    return WorkerInfo(
+        name=identity.name,
+        device=identity.name,
+        host=identity.host,
+        pid=identity.pid,
+        backend=identity.backend,
+        address=worker.address,
+        status=DeviceStatus.BUSY if load else DeviceStatus.AVAILABLE,
+        load=load,
+    )

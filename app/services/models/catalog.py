@@ -10,7 +10,7 @@ from app.schemas.common import Page
 from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
-from app.services.models.graphs import Graphs, ResolvedModel
+from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
 from app.store import audit, models
 from app.store.database import Database, lock_and_bump_version
@@ -56,9 +56,12 @@ class Models:
                 raise NotFound(f"There is no model '{name}'.{hint or ' Store it with `muster models add`.'}")
         return found
 
-    def as_of(self, clock: int, name: str, version: int | None) -> ModelInfo:
-        """As `get`, without SQL for as long as the store's clock stands still."""
-        return self._recent.obtain((name, version, clock), lambda: self.get(name, version))
+    def get_cached(self, name: str, version: int | None, store_version: int) -> ModelInfo:
+        """As `get`, without SQL until the store's version changes."""
+        return self._recent.obtain((name, version, store_version), lambda: self.get(name, version))
+
+    def resolved(self, model: ModelInfo, shapes: Shapes | None = None) -> ResolvedModel:
+        return self._graphs.with_shapes(self._graphs.load(model.digest), shapes or {})
 
     def list(self, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
         with self._database.read() as connection:
@@ -87,7 +90,7 @@ def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
         outputs=[_tensor(graph.operands[name]) for name in graph.outputs],
         operations=len(graph.operations),
         operators=dict(Counter(operation.op for operation in graph.operations).most_common()),
-        unrunnable=resolved.operators_with(None),
+        unrunnable=resolved.operators_without_kernel,
     )
 
 

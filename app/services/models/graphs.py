@@ -1,6 +1,7 @@
 """Reads and resolves graphs once, and keeps the recent ones."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,18 +15,20 @@ from app.planning.cost.workload import Workload
 from app.readers import formats
 from app.store.files import Files
 
-_KEPT_BYTES = 128 * 2**20
+Shapes = Mapping[str, Sequence[int]]
+_CACHE_BYTES = 128 * 2**20
 _BYTES_PER_OPERATION = 4000
-# A fleet's prices for one workload.
-_SURVEY_BYTES = 8 * 2**20
+# A workload keeps its cost on every device of the fleet.
+_FLEET_COSTS_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class ResolvedModel:
-    """A graph, resolved for some input shapes."""
+    """A model's graph with every shape that follows from some input shapes."""
 
     digest: str
-    shapes: Mapping[str, Sequence[int]]
+    # Only those that differ from what the file itself says.
+    shapes: Shapes
     graph: Graph
 
     @cached_property
@@ -36,24 +39,31 @@ class ResolvedModel:
     def key(self) -> str:
         return _key(self.digest, self.shapes)
 
-    def operators_with(self, kind: str | None) -> list[str]:
-        return self._by_kernel.get(kind, [])
+    @property
+    def operators_without_kernel(self) -> list[str]:
+        return self._operators_by_kernel_kind.get(None, [])
+
+    @property
+    def operators_on_reference_code(self) -> list[str]:
+        return self._operators_by_kernel_kind.get("reference", [])
 
     @cached_property
-    def _by_kernel(self) -> dict[str | None, list[str]]:
-        found = {(kernel_kind(x), x.op) for x in self.graph.walk()}
-        return {kind: sorted(op for other, op in found if other == kind) for kind, _ in found}
+    def _operators_by_kernel_kind(self) -> dict[str | None, list[str]]:
+        found = defaultdict(set)
+        for operation in self.graph.walk():
+            found[kernel_kind(operation)].add(operation.op)
+        return {kind: sorted(operators) for kind, operators in found.items()}
 
 
-def _key(digest: str, shapes: Mapping[str, Sequence[int]]) -> str:
+def _key(digest: str, shapes: Shapes) -> str:
     return digest + (json.dumps(shapes, sort_keys=True) if shapes else "")
 
 
-def _weight(resolved: ResolvedModel) -> int:
-    """Large weights are views of a mapped file and take no memory; those that were parsed do."""
-    arrays = (operand.data for operand in resolved.graph.operands.values() if operand.data is not None)
-    own = sum(array.nbytes for array in arrays if not _is_mapped(array))
-    return own + len(resolved.graph.operations) * _BYTES_PER_OPERATION + _SURVEY_BYTES
+def _memory_bytes(model: ResolvedModel) -> int:
+    """Large weights are views of a mapped file and take no memory. Those that were parsed do."""
+    weights = (operand.data for operand in model.graph.operands.values() if operand.data is not None)
+    parsed_bytes = sum(array.nbytes for array in weights if not _is_mapped(array))
+    return parsed_bytes + len(model.graph.operations) * _BYTES_PER_OPERATION + _FLEET_COSTS_BYTES
 
 
 def _is_mapped(array: Any) -> bool:
@@ -66,22 +76,29 @@ class Graphs:
     def __init__(self, files: Files, max_operations: int) -> None:
         self._files = files
         self._max_operations = max_operations
-        self._resolved: Cache[str, ResolvedModel] = Cache(_KEPT_BYTES, _weight)
+        self._recent: Cache[str, ResolvedModel] = Cache(_CACHE_BYTES, _memory_bytes)
 
     def read(self, digest: str, content: bytes | memoryview) -> ResolvedModel:
-        return self._resolved.obtain(
+        """With its open sizes left open."""
+        return self._recent.obtain(
             digest, lambda: ResolvedModel(digest, {}, resolve(formats.read(content, self._max_operations)))
         )
 
     def load(self, digest: str) -> ResolvedModel:
-        return self._resolved.get(digest) or self.read(digest, self._files.get(digest))
+        """As `read`, for a stored file."""
+        return self._recent.get(digest) or self.read(digest, self._files.get(digest))
 
-    def with_shapes(self, base: ResolvedModel, shapes: Mapping[str, Sequence[int]]) -> ResolvedModel:
-        operands, inputs = base.graph.operands, base.graph.inputs
-        shapes = {**{name: usual for name in inputs if (usual := operands[name].usual_shape)}, **shapes}
-        new = {x: list(shape) for x, shape in shapes.items() if x not in inputs or operands[x].shape != tuple(shape)}
-        if not new:
+    def with_shapes(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
+        """An input that `shapes` leaves out gets its usual shape, if the file gives one."""
+        inputs = {name: base.graph.operands[name] for name in base.graph.inputs}
+        usual = {name: operand.usual_shape for name, operand in inputs.items() if operand.usual_shape}
+        changed = {
+            name: list(shape)
+            for name, shape in {**usual, **shapes}.items()
+            if name not in inputs or inputs[name].shape != tuple(shape)
+        }
+        if not changed:
             return base
-        return self._resolved.obtain(
-            _key(base.digest, new), lambda: ResolvedModel(base.digest, new, resolve(base.graph, new))
+        return self._recent.obtain(
+            _key(base.digest, changed), lambda: ResolvedModel(base.digest, changed, resolve(base.graph, changed))
         )

@@ -1,4 +1,4 @@
-"""Checks a run's inputs against its graph, before any worker is troubled."""
+"""Checks a run's inputs against its graph, before it is accepted."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +10,7 @@ from app.errors import Fault, FaultCode, Invalid, NotRunnable, TooLarge, pointer
 from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand, describe_shape
 from app.graph.resolve import fits
+from app.graph.samples import random_inputs
 from app.services.models.graphs import ResolvedModel
 
 
@@ -50,9 +51,17 @@ def _decoded(operand: Operand, value: Any) -> Array:
     return array
 
 
+def sample_inputs(resolved: ResolvedModel, max_run_bytes: int) -> dict[str, Array]:
+    """Seeded random inputs. They are made only for a run that could be accepted."""
+    check_can_run(resolved, max_run_bytes)
+    return dict(random_inputs(resolved.graph, np.random.default_rng(0)))
+
+
 def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
     graph = resolved.graph
-    if resolved.operators_with(None) or any(graph.operands[name].extension for name in graph.inputs + graph.outputs):
+    if resolved.operators_without_kernel or any(
+        graph.operands[name].extension for name in graph.inputs + graph.outputs
+    ):
         check_runnable(graph)
     for operand in map(graph.operands.__getitem__, graph.outputs):
         if operand.container or (operand.dtype is not None and operand.dtype.name not in tensors.DTYPES):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ from app.services.models.graphs import Graphs, ResolvedModel
 from app.services.models.observations import Observations
 from app.services.paging import number_in
 from app.services.placements.inputs import decode_inputs
+from app.worker.pool import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class PlanningContext:
     """A graph at its shapes, and the state of the fleet in which it is planned."""
 
     resolved: ResolvedModel
+    # Either the stored model, or the text of a graph that came in the request.
     model: ModelInfo | None
-    # The text of a graph that came in the request.
-    posted: bytes | None
+    posted_graph: bytes | None
     inputs: Mapping[str, Array] | None
     fleet: Fleet
     evidence: FleetEvidence
@@ -42,55 +43,64 @@ class PlanningContext:
 
 class Planner:
     def __init__(
-        self,
-        fleet_cache: FleetCache,
-        graphs: Graphs,
-        models: Models,
-        observations: Observations,
-        loads: Callable[[], Mapping[str, int]],
+        self, fleet_cache: FleetCache, graphs: Graphs, models: Models, observations: Observations, pool: WorkerPool
     ) -> None:
-        self._fleet_cache, self._graphs, self._models = fleet_cache, graphs, models
-        self._observations, self._loads = observations, loads
+        self._fleet_cache = fleet_cache
+        self._graphs = graphs
+        self._models = models
+        self._observations = observations
+        self._pool = pool
 
-    def subject(self, choice: PlanRequest | SupportRequest, given: Mapping[str, Any] | None = None) -> PlanningContext:
-        fleet, model, posted = self._fleet_cache.fleet(), None, None
-        if choice.model is not None:
-            model = self._models.as_of(fleet.version, choice.model, choice.version)
-            base = self._graphs.load(model.digest)
+    def context(
+        self, request: PlanRequest | SupportRequest, raw_inputs: Mapping[str, Any] | None = None
+    ) -> PlanningContext:
+        fleet = self._fleet_cache.fleet()
+        model = None
+        posted_graph = None
+        if request.model is None:
+            posted_graph = json.dumps(request.graph).encode()
+            base = self._read_posted(posted_graph)
         else:
-            posted = json.dumps(choice.graph).encode()
-            try:
-                base = self._graphs.read(hashlib.sha256(posted).hexdigest(), posted)
-            except InvalidGraph as error:
-                raise InvalidGraph.of([Fault("/graph" + x.pointer, x.code, x.detail) for x in error.faults]) from None
-        inputs = None if given is None else decode_inputs(base.graph, given)
-        shapes = {**choice.shapes, **{name: array.shape for name, array in (inputs or {}).items()}}
-        resolved = self._graphs.with_shapes(base, shapes)
-        evidence = self._observations.evidence(resolved, fleet, choice.relaxed, self._loads())
-        return PlanningContext(resolved, model, posted, inputs, fleet, evidence)
+            model = self._models.get_cached(request.model, request.version, fleet.version)
+            base = self._graphs.load(model.digest)
+        inputs = None if raw_inputs is None else decode_inputs(base.graph, raw_inputs)
+        input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
+        resolved = self._graphs.with_shapes(base, {**request.shapes, **input_shapes})
+        evidence = self._observations.evidence(resolved, fleet, request.relaxed, self._pool.loads())
+        return PlanningContext(resolved, model, posted_graph, inputs, fleet, evidence)
+
+    def _read_posted(self, text: bytes) -> ResolvedModel:
+        try:
+            return self._graphs.read(hashlib.sha256(text).hexdigest(), text)
+        except InvalidGraph as error:
+            raise InvalidGraph.of([Fault("/graph" + x.pointer, x.code, x.detail) for x in error.faults]) from None
 
     def decide(
-        self, subject: PlanningContext, options: PlanOptions, with_advice: bool
+        self, context: PlanningContext, options: PlanOptions, with_advice: bool
     ) -> tuple[Decision, list[Advice] | None]:
-        question = subject.resolved.workload, subject.fleet, options, subject.evidence
+        workload = context.resolved.workload
+
+        def advice_for(decision: Decision | None) -> list[Advice]:
+            return advise(workload, context.fleet, options, context.evidence, decision)
+
         try:
-            decision = place(*question)
+            decision = place(workload, context.fleet, options, context.evidence)
         except NoDevice as refusal:
             if with_advice:
-                refusal.extra["advice"] = [advice.model_dump(mode="json") for advice in advise(*question, None)]
+                refusal.extra["advice"] = [advice.model_dump(mode="json") for advice in advice_for(None)]
             raise
-        return decision, advise(*question, decision) if with_advice else None
+        return decision, advice_for(decision) if with_advice else None
 
     def rank(self, request: PlanRequest, cursor: str | None = None) -> Ranking:
-        subject, start = self.subject(request), number_in(cursor) or 0
-        options = request.options().model_copy(update={"across_hosts": False})
+        context = self.context(request)
+        options = request.plan_options().model_copy(update={"across_hosts": False})
+        start = number_in(cursor) or 0
         end = start + max(request.limit, 1)
-        found, total = rank_hosts(
-            EligibleDevices(subject.resolved.workload, subject.fleet, options, subject.evidence), end
-        )
+        eligible = EligibleDevices(context.resolved.workload, context.fleet, options, context.evidence)
+        found, total = rank_hosts(eligible, end)
         return Ranking(items=found[start:], next=str(end) if end < total else None, total=total)
 
     def support(self, name: str, request: SupportRequest) -> SupportReport:
-        subject = self.subject(request)
-        device = subject.fleet.get(name)
-        return support_report(subject.resolved.workload, device, subject.evidence, relaxed=request.relaxed)
+        context = self.context(request)
+        device = context.fleet.get(name)
+        return support_report(context.resolved.workload, device, context.evidence, relaxed=request.relaxed)

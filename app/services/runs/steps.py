@@ -1,9 +1,10 @@
-"""Cuts a placed graph into the pieces that workers run."""
+"""Cuts a placed graph into the steps that workers run."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from app.backends.interface import STRICT, Numerics
 from app.capability.document import FloatFlag, FloatingPoint
 from app.engine.arithmetic import Arithmetic
 from app.fleet.device import Device
@@ -16,25 +17,31 @@ from app.services.models.graphs import ResolvedModel
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    # None in a fallback: any shared worker, as itself.
+class RunnableStep:
+    """A step of a plan, with the part of the graph that it computes."""
+
+    # None in a fallback, which any shared worker runs as itself.
     device: str | None
     graph: Graph
-    # Names the prepared form on a worker.
+    # Names its loaded form on a worker.
     key: str
-    # By operation, for a device that a shared worker imitates. None for one with its own worker.
-    arithmetic: Mapping[str, Arithmetic] | None
+    numerics: Numerics
+    # The device has no worker, so a shared one imitates it.
+    emulated: bool
 
     @classmethod
-    def of(cls, resolved: ResolvedModel, graph: Graph, device: str | None, imitated: Arithmetic | None) -> "Stage":
-        names = [operation.name for operation in graph.operations]
-        manner = imitated and (imitated.relaxed, sorted(imitated.flushes))
-        key = hashlib.sha256(repr((resolved.key, names, graph.outputs, manner)).encode()).hexdigest()
-        return cls(device, graph, key, None if imitated is None else dict.fromkeys(names, imitated))
+    def on_own_worker(cls, model: ResolvedModel, graph: Graph, device: str, relaxed: bool) -> "RunnableStep":
+        return cls(device, graph, _key(model, graph, relaxed), Numerics(relaxed), emulated=False)
 
-    @property
-    def emulated(self) -> bool:
-        return self.arithmetic is not None
+    @classmethod
+    def imitating(cls, model: ResolvedModel, graph: Graph, device: str, arithmetic: Arithmetic) -> "RunnableStep":
+        key = _key(model, graph, arithmetic.relaxed, sorted(arithmetic.flushes))
+        imitated = {operation.name: arithmetic for operation in graph.operations}
+        return cls(device, graph, key, Numerics(arithmetic.relaxed, imitated), emulated=True)
+
+    @classmethod
+    def as_fallback(cls, model: ResolvedModel, graph: Graph) -> "RunnableStep":
+        return cls(None, graph, _key(model, graph, STRICT.relaxed), STRICT, emulated=False)
 
     @property
     def worker(self) -> str | None:
@@ -42,22 +49,34 @@ class Stage:
         return None if self.emulated else self.device
 
 
-def arithmetic_of(device: Device | None, relaxed: bool) -> Arithmetic:
-    """What a device does not state, it is not taken to lack."""
+def _key(model: ResolvedModel, graph: Graph, *numerics: object) -> str:
+    names = [operation.name for operation in graph.operations]
+    return hashlib.sha256(repr((model.key, names, graph.outputs, numerics)).encode()).hexdigest()
+
+
+def _arithmetic_of(device: Device | None, relaxed: bool) -> Arithmetic:
+    """Treats what the device does not state as supported."""
     floats = device.capabilities.support.floating_point if device and device.capabilities else FloatingPoint()
     stated = {precision: floats.of(precision) for precision in Precision}
     flushes = frozenset(key for key, each in stated.items() if each.supported and each.has(FloatFlag.DENORM) is False)
     return Arithmetic(relaxed and stated[Precision.HALF].supported is not False, flushes)
 
 
-def stages_of(resolved: ResolvedModel, plan: Plan, fleet: Fleet, live: Collection[str], relaxed: bool) -> list[Stage]:
-    graph, workload = resolved.graph, resolved.workload
-    stages = []
+def steps_of(
+    model: ResolvedModel, plan: Plan, fleet: Fleet, with_workers: Collection[str], relaxed: bool
+) -> list[RunnableStep]:
+    graph = model.graph
+    steps = []
     for step in plan.steps:
-        operations = [graph.operations[workload.index[name]] for name in step.operations]
+        operations = [graph.operations[model.workload.index[name]] for name in step.operations]
         outputs = handed_on(graph, operations)
-        if step is plan.steps[-1]:  # Someone must hand back the outputs that no operation writes.
+        if step is plan.steps[-1]:
+            # Some step must return the outputs that no operation writes.
             outputs += [name for name in graph.outputs if name in graph.inputs or graph.operands[name].constant]
-        imitated = None if step.device in live else arithmetic_of(fleet.find(step.device), relaxed)
-        stages.append(Stage.of(resolved, part(graph, operations, list(dict.fromkeys(outputs))), step.device, imitated))
-    return stages
+        own_part = part(graph, operations, list(dict.fromkeys(outputs)))
+        if step.device in with_workers:
+            steps.append(RunnableStep.on_own_worker(model, own_part, step.device, relaxed))
+        else:
+            arithmetic = _arithmetic_of(fleet.find(step.device), relaxed)
+            steps.append(RunnableStep.imitating(model, own_part, step.device, arithmetic))
+    return steps

@@ -16,7 +16,7 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 _PROBES = ("/healthz", "/readyz", "/v2/health/", "/metrics")
 
 
-class Observing:
+class RequestLog:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
@@ -26,7 +26,8 @@ class Observing:
         given = next((value for key, value in scope["headers"] if key == b"x-request-id"), b"")
         own = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(8).encode()
         request_id.set(own.decode())
-        status, start = 500, time.perf_counter()
+        status = 500
+        start = time.perf_counter()
 
         async def sending(message: Message) -> None:
             nonlocal status
@@ -46,15 +47,17 @@ class Observing:
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:
-    metrics, route = scope["app"].state.services.metrics, getattr(scope.get("route"), "name", "unmatched")
+    metrics = scope["app"].state.services.metrics
+    route = getattr(scope.get("route"), "name", "unmatched")
     metrics.requests.labels(scope["method"] if scope["method"] in _METHODS else "OTHER", route, status).inc()
     metrics.latency.labels(route).observe(seconds)
     if status >= 400 or not scope["path"].startswith(_PROBES):
         # Neither headers nor the query are logged: both can hold secrets.
+        actor = scope.get("state", {}).get("actor")
         about = {
             "method": scope["method"],
             "path": scope["path"][:200],
             "status": status,
             "ms": round(seconds * 1e3, 2),
         }
-        log.info("request", extra={"fields": about | {"actor": scope.get("actor")}})
+        log.info("request", extra={"fields": about | {"actor": actor.name if actor else None}})

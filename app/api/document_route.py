@@ -1,0 +1,50 @@
+"""Lets a route take a `Document` as its body, read Muster's way: gzipped or not, in any encoding, within the limits."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import Body, Request, Response
+from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders
+
+from app.api.requests import authenticate, in_thread_if_large, read_body
+from app.base.documents import Document
+from app.base.text import parse_json
+
+
+def with_examples(**bodies: Any) -> Any:
+    """For the API docs, as in `batch: Annotated[DeviceBatch, with_examples(one=...)]`."""
+    return Body(openapi_examples={name: {"value": value} for name, value in bodies.items()})
+
+
+class DocumentRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        if self.body_field is None:
+            return handle
+        kind: Any = self.body_field.field_info.annotation
+
+        async def parse_then_handle(request: Request) -> Response:
+            # FastAPI reads a body before it runs any dependency, and a stranger's body must not be read.
+            await authenticate(request)
+            content = await read_body(request)
+            document = await in_thread_if_large(len(content), lambda: kind.parse(parse_json(content)))
+            return await handle(_ParsedRequest(request, content, document))
+
+        return parse_then_handle
+
+
+class _ParsedRequest(Request):
+    """Hands FastAPI the finished document, which it takes as it is."""
+
+    def __init__(self, request: Request, content: bytes, document: Document) -> None:
+        MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+        super().__init__(request.scope, request.receive)
+        self._content = content
+        self._document = document
+
+    async def body(self) -> bytes:
+        return self._content
+
+    async def json(self) -> Document:
+        return self._document

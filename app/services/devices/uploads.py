@@ -1,0 +1,162 @@
+"""The one path by which a revision is judged and stored, whether from an upload, a batch, an import or a worker."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from app.capability.document import Capabilities
+from app.capability.operator_names import unknown_operator_warnings
+from app.errors import NotFound, StaleRevision
+from app.schemas.devices import GateResult, Upload, UploadOptions
+from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
+from app.services.devices.gate import Gate
+from app.services.fleet_cache import FleetCache
+from app.store import audit, revisions
+from app.store.database import Connection, Database, lock_and_bump_version
+from app.store.revisions import Head, NewRevision, StoredDocument
+
+# Makes the new document from the device's current one.
+Edit = Callable[[Capabilities | None], Capabilities]
+# Registers devices, given a transaction and the store's new version.
+Registration = Callable[[Connection, int], object]
+_NO_OPTIONS = UploadOptions()
+_UNREGISTERED = Head(device_id=0)
+
+
+def replace_with(document: Capabilities) -> Edit:
+    return lambda _: document
+
+
+@dataclass(frozen=True)
+class _History:
+    """What a new document is made from and compared with."""
+
+    current: StoredDocument | None = None
+    baseline: StoredDocument | None = None
+
+    @classmethod
+    def read(cls, connection: Connection, name: str, head: Head) -> "_History":
+        current = revisions.document(connection, name, head.current) if head.current else None
+        baseline = revisions.document(connection, name, head.baseline) if head.baseline else None
+        return cls(current, baseline)
+
+
+@dataclass(frozen=True)
+class _Judged:
+    head: Head
+    document: Capabilities
+    content: dict[str, Any]
+    is_new: bool
+    gate: GateResult
+
+
+class Uploads:
+    def __init__(self, database: Database, fleet_cache: FleetCache, gate: Gate) -> None:
+        self._database = database
+        self._fleet_cache = fleet_cache
+        self._gate = gate
+
+    def upload(
+        self, actor: TokenInfo, name: str, edit: Edit, options: UploadOptions, if_match: Collection[str] | None = None
+    ) -> Upload:
+        """For one device that is registered already. A dry run needs no device."""
+        require(actor, Right.UPLOAD, name)
+        if not options.dry_run:
+            self._fleet_cache.fleet().get(name)
+        return self.store(actor.name, {name: edit}, options, if_match=if_match)[name]
+
+    def store(
+        self,
+        uploader: str,
+        edits: Mapping[str, Edit],
+        options: UploadOptions = _NO_OPTIONS,
+        register: Registration | None = None,
+        if_match: Collection[str] | None = None,
+    ) -> dict[str, Upload]:
+        """All or none. The caller has checked the rights.
+
+        `register` runs first in the same transaction. `if_match` lists the revisions that may be current, or "*".
+        """
+        # Judging may plan every model, so it is done before the store is locked.
+        with self._database.read() as connection:
+            heads = revisions.heads(connection, edits)
+        judged = {}
+        for name, edit in edits.items():
+            head = heads.get(name, _UNREGISTERED)
+            judged[name] = self._judge(head, self._history(name, head), edit, options)
+
+        with self._database.write() as connection:
+            version = lock_and_bump_version(connection)
+            if register:
+                register(connection, version)
+            heads = revisions.heads(connection, edits)
+            for name, edit in edits.items():
+                head = heads.get(name, _UNREGISTERED)
+                _check_if_match(name, head, if_match)
+                if head is _UNREGISTERED and not options.dry_run:
+                    raise NotFound(f"The device '{name}' was just removed.")
+                first = judged[name]
+                if (head.current, head.baseline) == (first.head.current, first.head.baseline):
+                    judged[name] = replace(first, head=head)
+                else:
+                    judged[name] = self._judge(head, _History.read(connection, name, head), edit, options, first)
+            if not options.dry_run:
+                _add(connection, version, uploader, judged, options)
+        return {name: _result(name, each, options) for name, each in judged.items()}
+
+    def _history(self, name: str, head: Head) -> _History:
+        if head.current is None:
+            return _History()
+        with self._database.read() as connection:
+            return _History.read(connection, name, head)
+
+    def _judge(
+        self, head: Head, history: _History, edit: Edit, options: UploadOptions, earlier: _Judged | None = None
+    ) -> _Judged:
+        """With `earlier`, the store is locked, so the models that it found stand and none is planned again."""
+        current = history.current
+        document = edit(current.document if current else None)
+        content = document.to_json()
+        is_new = revisions.digest_of(content) != head.current_digest
+        if not is_new and current and not history.baseline:
+            # A job that is retried sends the same document again, and must get the same answer.
+            gate = GateResult(**{key: getattr(current.info, key) for key in GateResult.model_fields})
+        else:
+            known_models = earlier.gate.affected_models if earlier else None
+            gate = self._gate.judge(history.baseline or current, document, options.threshold, known_models)
+        if not is_new and current and current.info.accepted_by:
+            gate = gate.model_copy(update={"regression": False})
+        return _Judged(head, document, content, is_new, gate)
+
+
+def _check_if_match(name: str, head: Head, if_match: Collection[str] | None) -> None:
+    if if_match is None or (head.current and ("*" in if_match or str(head.current) in if_match)):
+        return
+    state = f"at revision {head.current}" if head.current else "without capabilities"
+    raise StaleRevision(f"'{name}' is {state}, which If-Match does not name. Read it again, then retry.")
+
+
+def _add(
+    connection: Connection, version: int, uploader: str, judged: Mapping[str, _Judged], options: UploadOptions
+) -> None:
+    added = {
+        name: NewRevision(each.head, each.document, each.content, each.gate, uploader, options.commit, options.job_url)
+        for name, each in judged.items()
+        if each.is_new
+    }
+    revisions.add(connection, list(added.values()), version)
+    details = {name: f"revision {new.head.next_number}" for name, new in added.items()}
+    audit.add_each(connection, uploader, "upload capabilities", details)
+
+
+def _result(name: str, judged: _Judged, options: UploadOptions) -> Upload:
+    return Upload(
+        **dict(judged.gate),
+        device=name,
+        revision=judged.head.next_number if judged.is_new else judged.head.current,
+        stored=judged.is_new and not options.dry_run,
+        unchanged=not judged.is_new,
+        capabilities=judged.content,
+        warnings=unknown_operator_warnings(judged.document.operator_names()),
+    )

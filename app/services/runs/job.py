@@ -1,0 +1,34 @@
+"""All that it takes to carry out a run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from app.fleet.device import Device
+from app.graph.ir import Array
+from app.schemas.placements import Placement, Run, RunOptions
+from app.schemas.plan_options import PlanOptions
+from app.services.models.graphs import ResolvedModel
+from app.services.runs.steps import RunnableStep
+
+
+@dataclass(frozen=True)
+class RunnablePlan:
+    """The part that many runs can share."""
+
+    placement: Placement
+    options: PlanOptions
+    model: ResolvedModel
+    steps: Sequence[RunnableStep]
+    # The plan's main device as it was at planning, so that a time is recorded for the right driver version.
+    # None for a run that was taken over.
+    device: Device | None
+
+
+@dataclass(frozen=True)
+class Job:
+    run: Run
+    plan: RunnablePlan
+    options: RunOptions
+    inputs: Mapping[str, Array]
+    deadline: datetime

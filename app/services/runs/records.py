@@ -1,0 +1,60 @@
+"""Reads stored runs."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from app.errors import NotFound
+from app.graph import tensors
+from app.graph.ir import Array
+from app.schemas.common import Page
+from app.schemas.placements import Encoding, Run, RunStatus, TensorJson
+from app.services.paging import page
+from app.store import runs
+from app.store.database import Database
+from app.store.files import Files
+from app.store.runs import StoredRun
+
+
+class Outcome(NamedTuple):
+    run: Run
+    # Empty unless it succeeded.
+    outputs: Mapping[str, Array]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.outputs.values())
+
+    def encoded(self, encoding: Encoding) -> Run:
+        """The run with its outputs as JSON."""
+        if self.run.status is not RunStatus.SUCCEEDED:
+            return self.run
+        outputs = {
+            name: TensorJson.model_construct(**tensors.to_json(array, encoding is Encoding.BASE64))
+            for name, array in self.outputs.items()
+        }
+        return self.run.model_copy(update={"outputs": outputs})
+
+
+class Runs:
+    def __init__(self, database: Database, files: Files) -> None:
+        self._database = database
+        self._files = files
+
+    def get(self, run_id: str, encoding: Encoding | None = None) -> Run:
+        stored = self.stored(run_id)
+        return self.outcome_of(stored).encoded(encoding or stored.options.encoding)
+
+    def list(self, limit: int, cursor: str | None = None, **equal: str | None) -> Page[Run]:
+        with self._database.read() as connection:
+            return page(runs.recent(connection, limit + 1, cursor or None, **equal), limit, lambda run: run.id)
+
+    def stored(self, run_id: str) -> StoredRun:
+        with self._database.read() as connection:
+            stored = runs.find(connection, run_id)
+        if stored is None:
+            raise NotFound(f"There is no run '{run_id}'.")
+        return stored
+
+    def outcome_of(self, stored: StoredRun) -> Outcome:
+        succeeded = stored.run.status is RunStatus.SUCCEEDED
+        return Outcome(stored.run, stored.tensors.arrays(self._files) if succeeded else {})

@@ -1,0 +1,203 @@
+"""The one call that places a graph and starts its run, for the API, the Open Inference Protocol and the dashboard."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+
+from app.base.cache import Cache
+from app.errors import Conflict, Unavailable
+from app.graph.ir import Array
+from app.schemas.placements import Placement, PlacementRequest, Run, RunStatus
+from app.schemas.plan_options import PlanOptions
+from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
+from app.services.placements.inputs import check_can_run
+from app.services.placements.planner import Planner, PlanningContext
+from app.services.runs.driver import RunDriver
+from app.services.runs.job import Job, RunnablePlan
+from app.services.runs.steps import steps_of
+from app.settings import Settings
+from app.store import placements, runs
+from app.store.database import Database, new_id, now, read_version
+from app.store.files import Files
+from app.store.placements import Idempotency, KeyTaken, StoredPlacement
+from app.store.runs import StoredRun, StoredTensors
+from app.worker.pool import WorkerPool
+
+
+@dataclass(frozen=True)
+class Submitted:
+    placement: Placement
+    # None for a request without inputs.
+    run: Run | None
+
+
+def idempotency_of(actor: TokenInfo, key: str | None, request: PlacementRequest, body: bytes) -> Idempotency | None:
+    """From the Idempotency-Key header. Each token has keys of its own."""
+    if not key:
+        return None
+    return Idempotency(
+        key=hashlib.sha256(f"{actor.name}\n{key}".encode(errors="replace")).hexdigest(),
+        request_digest=hashlib.sha256(f"{request.model}@{request.version}\n".encode() + body).hexdigest(),
+    )
+
+
+class Submissions:
+    def __init__(
+        self,
+        database: Database,
+        files: Files,
+        planner: Planner,
+        driver: RunDriver,
+        pool: WorkerPool,
+        settings: Settings,
+    ) -> None:
+        self._database = database
+        self._files = files
+        self._planner = planner
+        self._driver = driver
+        self._pool = pool
+        self._settings = settings
+        # Each with the store's version at which it was made.
+        self._shared_plans: Cache[Hashable, tuple[RunnablePlan, int]] = Cache(16)
+
+    async def submit(
+        self,
+        actor: TokenInfo,
+        request: PlacementRequest,
+        idempotency: Idempotency | None = None,
+        share_placement: bool = False,
+    ) -> Submitted:
+        """With inputs, the run is in the store and under way when this returns. `RunDriver.wait` gives its end.
+
+        With `share_placement`, whose inputs must be arrays, like requests share one stored placement for as long as
+        nothing changes that could change the plan.
+        """
+        require(actor, Right.READ if request.inputs is None else Right.RUN)
+        if idempotency:
+            accepted = await asyncio.to_thread(self._accept_once, actor, request, idempotency)
+        elif share_placement:
+            accepted = await asyncio.to_thread(self._accept_on_shared_plan, actor, request)
+        else:
+            accepted = await asyncio.to_thread(self._accept, actor, request)
+        if isinstance(accepted, Submitted):
+            return accepted
+        self._driver.start(accepted)
+        return Submitted(accepted.plan.placement, accepted.run)
+
+    def _accept(
+        self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency | None = None
+    ) -> Job | Submitted:
+        """Plans, and stores the placement together with its run. Returns a job if there is one to start."""
+        context = self._planner.context(request, request.inputs)
+        if context.inputs is not None:
+            check_can_run(context.resolved, self._settings.max_run_bytes)
+            self._check_capacity()
+        options = request.plan_options()
+        placement = self._place(context, options, request.advice)
+        job = None
+        if context.inputs is not None:
+            job = self._new_job(_runnable(placement, options, context), context.inputs, request)
+        stored_run = self._stored_run(job) if job else None
+        with self._database.write(durable=False) as connection:
+            placements.add(connection, StoredPlacement(placement, context.resolved.digest, idempotency), actor.name)
+            if stored_run:
+                runs.add(connection, stored_run, self._driver.replica)
+        return job or Submitted(placement, None)
+
+    def _accept_once(self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency) -> Job | Submitted:
+        """A request whose key was seen before gets the first one's answer."""
+        try:
+            return self._first_answer(idempotency) or self._accept(actor, request, idempotency)
+        except KeyTaken:
+            answer = self._first_answer(idempotency)
+            assert answer is not None
+            return answer
+
+    def _first_answer(self, idempotency: Idempotency) -> Submitted | None:
+        with self._database.read() as connection:
+            stored = placements.find(connection, idempotency_key=idempotency.key)
+            if stored is None:
+                return None
+            latest = runs.recent(connection, 1, placement_id=stored.placement.id)
+        if stored.idempotency != idempotency:
+            raise Conflict("This Idempotency-Key was used for another request. Use a new key for each new request.")
+        return Submitted(stored.placement, latest[0] if latest else None)
+
+    def _accept_on_shared_plan(self, actor: TokenInfo, request: PlacementRequest) -> Job | Submitted:
+        key = _sharing_key(request, self._pool.loads())
+        with self._database.read() as connection:
+            version = read_version(connection)
+        plan, planned_at = self._shared_plans.get(key) or (None, None)
+        if plan is None or planned_at != version:
+            accepted = self._accept(actor, request)
+            if isinstance(accepted, Job):
+                self._shared_plans.put(key, (accepted.plan, version))
+            return accepted
+        self._check_capacity()
+        job = self._new_job(plan, request.inputs or {}, request)
+        stored_run = self._stored_run(job)
+        with self._database.write(durable=False) as connection:
+            runs.add(connection, stored_run, self._driver.replica)
+        return job
+
+    def _place(self, context: PlanningContext, options: PlanOptions, with_advice: bool) -> Placement:
+        decision, advice = self._planner.decide(context, options, with_advice)
+        if context.posted_graph:
+            self._files.put(context.posted_graph)
+        return Placement(
+            **dict(decision),
+            id=new_id(),
+            created_at=now(),
+            model=context.model.name if context.model else None,
+            version=context.model.version if context.model else None,
+            options=options.to_json() | {"shapes": context.resolved.shapes},
+            reference_kernels=context.resolved.operators_on_reference_code,
+            advice=advice,
+        )
+
+    def _check_capacity(self) -> None:
+        if not self._pool.workers:
+            raise Unavailable("No worker is live. Start one with `muster worker`, or serve with --workers 1.")
+        if self._driver.unfinished >= self._settings.max_queued_runs:
+            raise Unavailable(f"{self._driver.unfinished} runs are waiting, which is the limit. Try again shortly.")
+
+    def _new_job(self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest) -> Job:
+        for step in plan.steps:
+            if not self._pool.has_worker(step.worker):
+                raise Unavailable(f"{step.device} has no worker, and no shared numpy worker is live to imitate it.")
+        placement = plan.placement
+        run = Run(
+            id=new_id(),
+            placement=placement.id,
+            status=RunStatus.RUNNING if self._pool.has_idle_worker(plan.steps[0].worker) else RunStatus.QUEUED,
+            model=placement.model,
+            device=placement.device,
+            estimated_us=placement.estimated_us,
+            created_at=now(),
+        )
+        longest = self._settings.max_run_seconds
+        allowed = timedelta(seconds=min(request.timeout_seconds or longest, longest))
+        return Job(run, plan, request.run_options(), inputs, run.created_at + allowed)
+
+    def _stored_run(self, job: Job) -> StoredRun:
+        with_workers = sorted({step.worker for step in job.plan.steps if step.worker})
+        return StoredRun(job.run, job.options, with_workers, job.deadline, StoredTensors.of(job.inputs, self._files))
+
+
+def _runnable(placement: Placement, options: PlanOptions, context: PlanningContext) -> RunnablePlan:
+    steps = steps_of(context.resolved, placement, context.fleet, context.evidence.live, options.relaxed)
+    return RunnablePlan(placement, options, context.resolved, steps, context.fleet.find(placement.device))
+
+
+def _sharing_key(request: PlacementRequest, loads: Mapping[str, int]) -> Hashable:
+    """All that decides a plan, beside the store's version."""
+    asked = request.model_dump_json(include=request.model_fields_set - {"inputs"})
+    tensors = tuple((name, array.dtype, array.shape) for name, array in (request.inputs or {}).items())
+    # Load only matters when there is a choice of workers.
+    workers = tuple(loads.items() if len(loads) > 1 else loads)
+    # The key changes each minute, so a shared placement is never old enough to be deleted.
+    return asked, tensors, workers, time.monotonic() // 60

@@ -1,0 +1,45 @@
+"""pyproject.toml names every folder that ships and every library that is imported."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+# Libraries that need a GPU, and so are not installed to be asked for their names.
+NOT_INSTALLED = {
+    "cupy": ["cupy-cuda13x"],
+    "cupyx": ["cupy-cuda13x"],
+    "cuda": ["cuda-pathfinder"],
+    "pynvml": ["nvidia-ml-py"],
+}
+
+
+def normalized(requirement):
+    return re.sub(r"[_.]", "-", re.match(r"[\w.-]+", requirement)[0].lower())
+
+
+def imported_libraries():
+    for path in (ROOT / "app").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield node.module.partition(".")[0]
+
+
+def test_every_imported_library_is_declared():
+    project = PYPROJECT["project"]
+    extras = (requirements for extra, requirements in project["optional-dependencies"].items() if extra != "dev")
+    declared = {normalized(x) for requirements in (project["dependencies"], *extras) for x in requirements}
+    providers = NOT_INSTALLED | packages_distributions()
+    libraries = set(imported_libraries()) - sys.stdlib_module_names - {"app"}
+    assert sorted(x for x in libraries if not declared & set(map(normalized, providers[x]))) == []
+
+
+def test_every_package_ships():
+    folders = {".".join(path.parent.relative_to(ROOT).parts) for path in (ROOT / "app").rglob("*.py")}
+    assert set(PYPROJECT["tool"]["setuptools"]["packages"]) == folders | {"app.migrations", "app.migrations.versions"}
