@@ -119,7 +119,9 @@ def server_metadata() -> dict[str, Any]:
 
 
 def _described(tensor: TensorInfo) -> dict[str, Any]:
-    shape = [-1 if size is None else size for size in ([None] if tensor.shape is None else tensor.shape)]
+    # The protocol writes an open size as -1, and has no way to say that the rank is unknown.
+    sizes = [None] if tensor.shape is None else tensor.shape
+    shape = [-1 if size is None else size for size in sizes]
     return {"name": tensor.name, "datatype": codec.DATATYPES.get(tensor.dtype or "", "BYTES"), "shape": shape}
 
 

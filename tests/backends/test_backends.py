@@ -190,7 +190,7 @@ def test_a_missing_provider_is_named_beside_those_on_offer():
 
 
 def test_an_unknown_back_end_is_refused():
-    with pytest.raises(Invalid, match="one of: numpy, cupy, .*onnxruntime:PROVIDER"):
+    with pytest.raises(Invalid, match=r"one of: numpy, cupy, .*onnxruntime:PROVIDER"):
         open_backend(BackendConfig("abacus"))
 
 

@@ -20,9 +20,10 @@ class RunnablePlan:
     options: PlanOptions
     model: ResolvedModel
     steps: Sequence[RunnableStep]
-    # The plan's main device as it was at planning, so that a time is recorded for the right driver version.
-    # None for a run that was taken over.
-    device: Device | None
+    # The next two are as they were at planning, and None for a run that was taken over.
+    # The main device says which driver version the run's time is recorded for.
+    device: Device | None = None
+    store_version: int | None = None
 
 
 @dataclass(frozen=True)

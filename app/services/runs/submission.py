@@ -61,8 +61,7 @@ class Submissions:
         self._driver = driver
         self._pool = pool
         self._settings = settings
-        # Each with the store's version at which it was made.
-        self._shared_plans: Cache[Hashable, tuple[RunnablePlan, int]] = Cache(16)
+        self._shared_plans: Cache[Hashable, RunnablePlan] = Cache(16)
 
     async def submit(
         self,
@@ -129,18 +128,23 @@ class Submissions:
 
     def _accept_on_shared_plan(self, actor: TokenInfo, request: PlacementRequest) -> Job | Submitted:
         key = _sharing_key(request, self._pool.loads())
-        with self._database.read() as connection:
-            version = read_version(connection)
-        plan, planned_at = self._shared_plans.get(key) or (None, None)
-        if plan is None or planned_at != version:
-            accepted = self._accept(actor, request)
-            if isinstance(accepted, Job):
-                self._shared_plans.put(key, (accepted.plan, version))
-            return accepted
+        if (plan := self._shared_plans.get(key)) and (job := self._accept_if_current(plan, request)):
+            return job
+        accepted = self._accept(actor, request)
+        if isinstance(accepted, Job):
+            self._shared_plans.put(key, accepted.plan)
+        return accepted
+
+    def _accept_if_current(self, plan: RunnablePlan, request: PlacementRequest) -> Job | None:
+        """None if the store has changed since the plan was made."""
+        if not all(self._pool.has_worker(step.worker) for step in plan.steps):
+            return None
         self._check_capacity()
         job = self._new_job(plan, request.inputs or {}, request)
         stored_run = self._stored_run(job)
         with self._database.write(durable=False) as connection:
+            if read_version(connection) != plan.store_version:
+                return None
             runs.add(connection, stored_run, self._driver.replica)
         return job
 
@@ -190,7 +194,8 @@ class Submissions:
 
 def _runnable(placement: Placement, options: PlanOptions, context: PlanningContext) -> RunnablePlan:
     steps = steps_of(context.resolved, placement, context.fleet, context.evidence.live, options.relaxed)
-    return RunnablePlan(placement, options, context.resolved, steps, context.fleet.find(placement.device))
+    device = context.fleet.find(placement.device)
+    return RunnablePlan(placement, options, context.resolved, steps, device, context.fleet.version)
 
 
 def _sharing_key(request: PlacementRequest, loads: Mapping[str, int]) -> Hashable:

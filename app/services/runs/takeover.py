@@ -84,7 +84,7 @@ class Takeover:
         placement, model = self._placements.with_graph(stored.run.placement)
         options = PlanOptions.model_validate(placement.options, extra="ignore")
         steps = steps_of(model, placement, self._fleet_cache.fleet(), stored.with_workers, options.relaxed)
-        plan = RunnablePlan(placement, options, model, steps, device=None)
+        plan = RunnablePlan(placement, options, model, steps)
         return Job(stored.run, plan, stored.options, stored.tensors.arrays(self._files), stored.deadline)
 
     async def leave(self) -> None:
