@@ -17,6 +17,7 @@ from fastapi import FastAPI
 
 from app import __version__
 from app.api import routes
+from app.backends.interface import BackendConfig
 from app.base.names import as_name
 from app.cluster import transport as dask_transport
 from app.dashboard import routes as pages
@@ -80,7 +81,10 @@ def _local_workers(settings: Settings) -> list[WorkerConfig]:
     prefix = as_name(f"{socket.gethostname()}-{settings.port}".replace("_", "-")) if settings.scheduler else "local"
     backends = {str(number): "numpy" for number in range(settings.workers)}
     backends |= {as_name(name.lower()): name for name in settings.extra_workers.replace(",", " ").split()}
-    return [WorkerConfig.of(settings, f"{prefix}-{suffix}", backend) for suffix, backend in backends.items()]
+    return [
+        WorkerConfig.of(settings, f"{prefix}-{suffix}", BackendConfig.of(settings, backend))
+        for suffix, backend in backends.items()
+    ]
 
 
 async def _start(services: Services, local_workers: Sequence[WorkerConfig], stack: contextlib.AsyncExitStack) -> None:

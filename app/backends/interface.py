@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from app.errors import Invalid
+
 if TYPE_CHECKING:  # The command line reads the table of back ends for its help, which must stay quick.
     from app.engine.arithmetic import Arithmetic
     from app.graph.ir import Graph
+    from app.settings import Settings
 
 # What the store keeps of a product's name and of a driver's version.
 MAX_TEXT_LENGTH = 255
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,16 @@ class BackendConfig:
     name: str = "numpy"
     threads: int = 1
     memory_limit_bytes: int = 2**32
+    # As in `--option`, without `threads`. A back end refuses those that neither it nor its runtime knows.
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: "Settings", name: str, options: Mapping[str, str] | None = None) -> "BackendConfig":
+        own = dict(options or {})
+        threads = own.pop("threads", str(settings.worker_threads))
+        if not (threads.isascii() and threads.isdigit() and 1 <= int(threads[:5]) <= _MAX_THREADS):
+            raise Invalid(f"The option 'threads' must be a whole number from 1 to {_MAX_THREADS}, not '{threads}'.")
+        return cls(name, int(threads), settings.max_run_bytes, own)
 
     @property
     def family(self) -> str:
@@ -36,6 +50,8 @@ class Hardware:
     product: str
     # Names everything that changes the device's speed or results.
     driver_version: str
+    # A GPU that is a program on the CPU, such as lavapipe. Its times are real, but say nothing of any real GPU.
+    is_software: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "product", self.product[:MAX_TEXT_LENGTH])

@@ -17,6 +17,8 @@ class Family:
     modules: tuple[str, ...] = ()
     # What may follow the colon in `--backend`.
     variant: str | None = None
+    # Whether it has options beside `threads`.
+    has_options: bool = False
 
 
 BACKENDS = {
@@ -34,6 +36,10 @@ def open_backend(config: BackendConfig) -> Backend:
     family = BACKENDS.get(config.family)
     if family is None or (config.variant and not family.variant):
         raise Invalid(f"There is no back end '{config.name}'. Use one of: {usage()}.")
+    if config.options and not family.has_options:
+        raise Invalid(
+            f"The back end {config.family} has only the option 'threads', not '{next(iter(config.options))}'."
+        )
     if family.extra:
         require(family.extra, *family.modules)
     backend: Backend = pkgutil.resolve_name(family.implementation)(config)

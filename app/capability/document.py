@@ -173,6 +173,13 @@ class Sources(Document):
     transfers: Source | None = None
 
 
+class RuntimeSupport(Document):
+    """The device is a vendor's runtime, which takes a model's own file."""
+
+    formats: list[Text] = Field(max_length=20, description="Such as tflite and onnx")
+    whole_models_only: Flag = Field(False, description="It runs no step of a split plan, and no other format")
+
+
 class Capabilities(Document):
     driver_version: Text | None = None
     relaxed_scalar: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceScalar")
@@ -193,6 +200,7 @@ class Capabilities(Document):
     operations: dict[OperatorName, Rule] | None = Field(
         None, max_length=MAX_ROWS, description="Left out: assumed to run everything"
     )
+    runtime: RuntimeSupport | None = None
     launch_us: Amount | None = None
     launch_spread: Spread | None = None
     timings: list[Timing] | None = Field(None, max_length=MAX_ROWS)

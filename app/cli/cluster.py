@@ -9,7 +9,7 @@ import typer
 
 from app.base.extras import require_worker
 from app.base.names import as_name
-from app.cli.probe import USUAL_SECONDS, Backend, measure
+from app.cli.probe import USUAL_SECONDS, Backend, Options, backend_config, measure
 
 
 def worker(
@@ -17,6 +17,7 @@ def worker(
     token: Annotated[str | None, typer.Option(help="With the worker role. [default: MUSTER_TOKEN]")] = None,
     name: Annotated[str | None, typer.Option(help="Of the worker and its device. [default: HOST-BACKEND]")] = None,
     backend: Backend = "numpy",
+    option: Options = None,
     host: Annotated[
         str | None, typer.Option(help="The machine that the device is in. [default: as it is, or this machine's name]")
     ] = None,
@@ -37,7 +38,7 @@ def worker(
     settings = Settings.load()
     logs.configure(settings.log_level)
     name = name or as_name(f"{host or socket.gethostname()}-{backend}".lower())
-    config = WorkerConfig.of(settings, name, backend, shared, host)
+    config = WorkerConfig.of(settings, name, backend_config(backend, option), shared, host)
     hardware = open_backend(config.backend).hardware
     probe = None if quick else partial(measure, config.backend, USUAL_SECONDS)
     with Client(url, token) as client:

@@ -11,13 +11,30 @@ from app.backends.interface import BackendConfig
 from app.backends.table import open_backend, usage
 from app.cli.files import using
 from app.cli.output import console, say
+from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
 
 Backend = Annotated[str, typer.Option(help=f"One of: {usage()}.")]
+Options = Annotated[
+    list[str] | None, typer.Option(help="KEY=VALUE for the back end, as in threads=4. May be repeated.")
+]
 Seconds = Annotated[float, typer.Option(min=1, help="How long to measure. At least three rounds are always run.")]
 USUAL_SECONDS = 45
+
+
+def backend_config(backend: str, options: list[str] | None) -> BackendConfig:
+    from app.settings import Settings
+
+    found = {}
+    for option in options or ():
+        # A value may hold signs of its own, as a command line does.
+        key, sign, value = option.partition("=")
+        if not sign or not key.strip():
+            raise Invalid(f"--option takes KEY=VALUE, as in --option threads=4; not '{option}'.")
+        found[key.strip()] = value.strip()
+    return BackendConfig.of(Settings.load(), backend, found)
 
 
 def measure(backend: BackendConfig, seconds: float) -> "Capabilities":
@@ -33,16 +50,15 @@ def measure(backend: BackendConfig, seconds: float) -> "Capabilities":
 
 def probe(
     backend: Backend = "numpy",
+    option: Options = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="[default: standard output]")] = None,
     seconds: Seconds = USUAL_SECONDS,
 ) -> None:
     """Measure this machine and write a capability document."""
-    from app.settings import Settings
-
     if output:
         with using(output):
             output.touch()  # Better to fail now than after measuring.
-    document = measure(BackendConfig(backend, Settings.load().worker_threads), seconds)
+    document = measure(backend_config(backend, option), seconds)
     text = json.dumps(document.to_json(), indent=1) + "\n"
     if output is None:
         print(text, end="")

@@ -31,6 +31,8 @@ class FleetEvidence:
     live: Mapping[str, int] = field(default_factory=dict)
     measured: Mapping[str, MeasuredTime] = field(default_factory=dict)
     wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
+    # The runtime's own reason for refusing the model's file.
+    refused: Mapping[str, str] = field(default_factory=dict)
 
     def known_wrong(self, name: str, workload: Workload) -> Iterator[tuple[int, Reason]]:
         """The index of each operation that this device is known to get wrong, with the reason."""

@@ -14,6 +14,7 @@ from app.graph.ir import Graph
 from app.graph.samples import random_inputs
 from app.graph.types import OperandType
 from app.graph.work import work_of
+from app.probe.description import description_of
 from app.probe.floats import floating_point
 from app.probe.graphs import ProbeGraphBuilder
 
@@ -66,16 +67,15 @@ def performance_info(ratios: Sequence[float], energy_per_time: float = 1.0) -> P
 
 def document_of(backend: Backend, rows: Mapping[OperandType, PerformanceInfo]) -> Capabilities:
     """No back end computes float32 as float16 when allowed to, so the relaxed figures repeat the float32 ones."""
-    return Capabilities(
-        driver_version=backend.hardware.driver_version[:255],
-        operand_performance=[OperandPerformance(type=kind, info=info) for kind, info in sorted(rows.items())],
-        relaxed_scalar=rows.get(OperandType.FLOAT32),
-        relaxed_tensor=rows.get(OperandType.TENSOR_FLOAT32),
-        floating_point=floating_point(backend),
-        supports_permutation=True,
-        sources=Sources(performance=Source.MEASURED, energy=Source.ESTIMATED),
-        details={"type": backend.hardware.type, "product": backend.hardware.product[:255], "backend": backend.name},
-    )
+    measured = {
+        "operand_performance": [OperandPerformance(type=kind, info=info) for kind, info in sorted(rows.items())],
+        "relaxed_scalar": rows.get(OperandType.FLOAT32),
+        "relaxed_tensor": rows.get(OperandType.TENSOR_FLOAT32),
+        "floating_point": floating_point(backend),
+        "supports_permutation": True,
+        "sources": Sources(performance=Source.MEASURED, energy=Source.ESTIMATED),
+    }
+    return description_of(backend).model_copy(update=measured)
 
 
 def quick_capabilities(backend: Backend) -> Capabilities:

@@ -26,11 +26,10 @@ class WorkerConfig:
 
     @classmethod
     def of(
-        cls, settings: Settings, name: str, backend: str, shared: bool = True, host: str | None = None
+        cls, settings: Settings, name: str, backend: BackendConfig, shared: bool = True, host: str | None = None
     ) -> "WorkerConfig":
         """Only numpy can imitate other devices, so no other back end is shared."""
-        config = BackendConfig(backend, settings.worker_threads, settings.max_run_bytes)
-        return cls(name, config, settings.prepared_bytes, shared and config.family == "numpy", host)
+        return cls(name, backend, settings.prepared_bytes, shared and backend.family == "numpy", host)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import time
 
 import uvicorn
 
+from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.errors import Invalid
 from app.server import create_app
@@ -73,7 +74,9 @@ class InProcessServer(ServerAccess):
     @contextlib.contextmanager
     def worker(self, name, backend, host=None):
         """A worker on any object with the `Backend` interface, from when it has joined until its device is offline."""
-        config = WorkerConfig.of(Settings.load(**self.settings), name, backend.name, shared=False, host=host)
+        config = WorkerConfig.of(
+            Settings.load(**self.settings), name, BackendConfig(backend.name), shared=False, host=host
+        )
         address = self.transport.add(config, backend)
         try:
             eventually(lambda: any(worker.address == address for worker in self.client.workers()))

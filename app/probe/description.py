@@ -1,0 +1,18 @@
+"""What a back end says about itself, before anything is measured."""
+
+from app.backends.interface import Backend
+from app.backends.runtime import Runtime
+from app.capability.document import Capabilities, RuntimeSupport
+
+
+def description_of(backend: Backend) -> Capabilities:
+    hardware = backend.hardware
+    details = {"type": hardware.type, "product": hardware.product, "backend": backend.name}
+    if hardware.is_software:
+        details["software"] = "true"
+    runtime = None
+    if isinstance(backend, Runtime):
+        runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=not backend.takes_graphs)
+    return Capabilities(
+        driver_version=hardware.driver_version, operand_performance=[], runtime=runtime, details=details
+    )
