@@ -60,7 +60,9 @@ class Database:
         else:
             raise Invalid(f"Muster stores in SQLite or PostgreSQL, not in {parsed.get_backend_name()}.")
         # SQLite has one writer. Its own wait for the lock sleeps and polls; this one wakes at once.
-        self._writer = threading.Lock() if self.is_sqlite else None
+        self._sqlite_write_lock = threading.Lock()
+        # By durability. They stay open, since going through the pool costs as much as a small write.
+        self._sqlite_writers: dict[bool, Connection] = {}
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Database":
@@ -74,11 +76,17 @@ class Database:
     @contextlib.contextmanager
     def write(self, durable: bool = True) -> Iterator[Connection]:
         """On SQLite, a write that is not `durable` survives a crash of the process, but maybe not a power cut."""
-        engine = self._durable if durable else self._quick
-        with _outages(), self._writer or contextlib.nullcontext(), engine.begin() as connection:
-            if self.is_sqlite:
+        if not self.is_sqlite:
+            with _outages(), self._durable.begin() as connection:
+                yield connection
+            return
+        with _outages(), self._sqlite_write_lock:
+            if durable not in self._sqlite_writers:
+                self._sqlite_writers[durable] = (self._durable if durable else self._quick).connect()
+            connection = self._sqlite_writers[durable]
+            with connection.begin():
                 connection.connection.cursor().execute("BEGIN IMMEDIATE")
-            yield connection
+                yield connection
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -102,6 +110,9 @@ class Database:
             raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
 
     def close(self) -> None:
+        with self._sqlite_write_lock:
+            while self._sqlite_writers:
+                self._sqlite_writers.popitem()[1].close()
         self._durable.dispose()
         self._quick.dispose()
 
