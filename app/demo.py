@@ -8,7 +8,9 @@ from app.graph.ir import Array
 
 MODEL = "mandelbrot"
 SELECTOR = "example=true"
-_ROWS, _COLUMNS, _ITERATIONS = 21, 72, 16
+_ROWS = 21
+_COLUMNS = 72
+_ITERATIONS = 16
 _SHADES = " ..,,::--==++*#%@"
 
 
@@ -25,11 +27,14 @@ def _device(name: str, kind: str, host: str, rows: dict[str, tuple[float, float]
 
 
 def fleet() -> list[dict[str, Any]]:
-    f32, q8, f16, flag = "TENSOR_FLOAT32", "TENSOR_QUANT8_ASYMM", "TENSOR_FLOAT16", "TENSOR_BOOL8"
+    f32 = "TENSOR_FLOAT32"
+    f16 = "TENSOR_FLOAT16"
+    q8 = "TENSOR_QUANT8_ASYMM"
+    bool8 = "TENSOR_BOOL8"
     basic = {"supported": True, "flags": ["ROUND_TO_NEAREST", "INF_NAN"]}
     full = {"supported": True, "flags": ["ROUND_TO_NEAREST", "INF_NAN", "DENORM", "FMA"]}
     absent = {"supported": False}
-    layers = [
+    npu_operators = [
         "Conv",
         "Gemm",
         "MatMul",
@@ -48,7 +53,7 @@ def fleet() -> list[dict[str, Any]]:
             "phone-cpu",
             "CPU",
             "phone",
-            {f32: (1.6, 0.8), "TENSOR_INT32": (1.6, 0.8), q8: (0.7, 0.35), flag: (1.6, 0.8)},
+            {f32: (1.6, 0.8), "TENSOR_INT32": (1.6, 0.8), q8: (0.7, 0.35), bool8: (1.6, 0.8)},
             floatingPoint={"half": full, "single": full, "double": full},
             supportsPermutation=True,
         ),
@@ -56,7 +61,7 @@ def fleet() -> list[dict[str, Any]]:
             "phone-gpu",
             "GPU",
             "phone",
-            {f32: (0.4, 0.5), f16: (0.2, 0.25), flag: (0.4, 0.5)},
+            {f32: (0.4, 0.5), f16: (0.2, 0.25), bool8: (0.4, 0.5)},
             relaxedFloat32toFloat16PerformanceTensor={"execTime": 0.2, "powerUsage": 0.25},
             floatingPoint={"half": basic, "single": basic, "double": absent},
             launchUs=60,
@@ -68,14 +73,14 @@ def fleet() -> list[dict[str, Any]]:
             {q8: (0.05, 0.02), f16: (0.1, 0.05)},
             relaxedFloat32toFloat16PerformanceTensor={"execTime": 0.1, "powerUsage": 0.05},
             floatingPoint={"half": basic, "single": absent, "double": absent},
-            operations={op: {"maxRank": 4, "staticShapes": True} for op in layers},
+            operations={op: {"maxRank": 4, "staticShapes": True} for op in npu_operators},
             launchUs=150,
         ),
         _device(
             "board-cpu",
             "CPU",
             "board",
-            {f32: (6, 0.7), "TENSOR_INT32": (6, 0.7), q8: (3, 0.4), flag: (6, 0.7)},
+            {f32: (6, 0.7), "TENSOR_INT32": (6, 0.7), q8: (3, 0.4), bool8: (6, 0.7)},
             floatingPoint={"half": absent, "single": full, "double": full},
         ),
     ]
@@ -89,9 +94,13 @@ def graph() -> dict[str, Any]:
         operations.append({"name": name, "op": op, "inputs": inputs, "outputs": [name], "attributes": attributes})
         return name
 
-    x, y, counts = "real", "imaginary", []
+    x = "real"
+    y = "imaginary"
+    counts = []
     for n in range(_ITERATIONS):
-        xx, yy, xy = add(f"xx{n}", "Mul", x, x), add(f"yy{n}", "Mul", y, y), add(f"xy{n}", "Mul", x, y)
+        xx = add(f"xx{n}", "Mul", x, x)
+        yy = add(f"yy{n}", "Mul", y, y)
+        xy = add(f"xy{n}", "Mul", x, y)
         near = add(f"near{n}", "Less", add(f"norm{n}", "Add", xx, yy), "four")
         counts.append(add(f"count{n}", "Cast", near, to=1))
         x = add(f"x{n}", "Add", add(f"difference{n}", "Sub", xx, yy), "real")

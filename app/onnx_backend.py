@@ -20,7 +20,7 @@ class PreparedModel(BackendRep):
     def __init__(self, graph: Graph) -> None:
         self._inputs = {name: graph.operands[name] for name in graph.inputs}
         self._executable = Executable(graph)
-        self._results = namedtupledict("Outputs", graph.outputs)
+        self._outputs_tuple = namedtupledict("Outputs", graph.outputs)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a mapping by name, a list in the model's order, or the only input's array."""
@@ -31,10 +31,10 @@ class PreparedModel(BackendRep):
             inputs = dict(zip(self._inputs, listed, strict=True))
         if set(inputs) != set(self._inputs):
             raise RunFailed(f"The model's inputs are {list(self._inputs)}, not {list(inputs)}.")
-        results = self._executable.run({name: self._checked(name, value) for name, value in inputs.items()})
-        return self._results(*(results[name] for name in self._executable.outputs))
+        results = self._executable.run({name: self._check_input(name, value) for name, value in inputs.items()})
+        return self._outputs_tuple(*(results[name] for name in self._executable.outputs))
 
-    def _checked(self, name: str, value: Any) -> Any:
+    def _check_input(self, name: str, value: Any) -> Any:
         operand = self._inputs[name]
         if operand.container is not None:
             return value
@@ -81,8 +81,8 @@ class MusterBackend(Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        newest = onnx.defs.onnx_ml_opset_version() if node.domain == onnx.defs.ONNX_ML_DOMAIN else 1
-        opsets = {node.domain: newest, "": kwargs.get("opset_version", NEWEST_OPSET)}
+        domain_version = onnx.defs.onnx_ml_opset_version() if node.domain == onnx.defs.ONNX_ML_DOMAIN else 1
+        opsets = {node.domain: domain_version, "": kwargs.get("opset_version", NEWEST_OPSET)}
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()])
         return cls.prepare(model, device).run(arrays)
 

@@ -1,7 +1,7 @@
 """The Open Inference Protocol's bodies: JSON, optionally followed by raw tensors."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from app.graph.ir import Array
 LENGTH_HEADER = "Inference-Header-Content-Length"
 DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in tensors.DTYPES}
 _DTYPES = {datatype: np.dtype(name) for name, datatype in DATATYPES.items()}
+# Prefixes of the protocol's own parameters, which are not placement options.
 _RESERVED = ("sequence_", "triton_", "priority", "timeout", "headers", "binary_data_output")
 # The protocol's parameters are scalars, so these travel as JSON text.
 _STRUCTURED = ("requires", "pin", "exclude")
@@ -34,19 +35,15 @@ class Inference:
 def decode(body: bytes, header_length: str | None) -> Inference:
     if header_length is not None and not (header_length.isdecimal() and int(header_length[:19]) <= len(body)):
         raise Malformed(f"{LENGTH_HEADER} must be the length of the JSON at the start of the body.")
-    at = len(body) if header_length is None else int(header_length[:19])
-    request = parse_json(body[:at])
+    json_length = len(body) if header_length is None else int(header_length[:19])
+    request = parse_json(body[:json_length])
     try:
-        inputs = {}
-        for entry in request["inputs"]:
-            inputs[str(entry["name"])], at = _tensor(entry, body, at)
-        if at != len(body):
-            raise ValueError("The body is longer than its tensors.")
-        parameters = request.get("parameters") or {}
+        inputs = _inputs(request["inputs"], memoryview(body)[json_length:])
+        parameters = _parameters_of(request)
         binary = bool(parameters.get("binary_data_output"))
         wanted = {
-            x["name"]: bool((x.get("parameters") or {}).get("binary_data", binary))
-            for x in request.get("outputs") or ()
+            entry["name"]: bool(_parameters_of(entry).get("binary_data", binary))
+            for entry in request.get("outputs") or ()
         }
         return Inference(request.get("id"), inputs, _options(parameters), wanted or None, binary)
     except KeyError as error:
@@ -55,15 +52,31 @@ def decode(body: bytes, header_length: str | None) -> Inference:
         raise Invalid(f"The request cannot be read. {error}") from None
 
 
-def _tensor(entry: Mapping[str, Any], body: bytes, at: int) -> tuple[Array, int]:
-    dtype, size = _DTYPES.get(str(entry["datatype"]).upper()), (entry.get("parameters") or {}).get("binary_data_size")
+def _parameters_of(entry: Mapping[str, Any]) -> Mapping[str, Any]:
+    return entry.get("parameters") or {}
+
+
+def _inputs(entries: Iterable[Mapping[str, Any]], raw: memoryview) -> dict[str, Array]:
+    inputs = {}
+    for entry in entries:
+        array, raw = _tensor(entry, raw)
+        inputs[str(entry["name"])] = array
+    if raw:
+        raise ValueError("The body is longer than its tensors.")
+    return inputs
+
+
+def _tensor(entry: Mapping[str, Any], raw: memoryview) -> tuple[Array, memoryview]:
+    """The tensor, and the raw bytes that are left after it."""
+    dtype = _DTYPES.get(str(entry["datatype"]).upper())
+    size = _parameters_of(entry).get("binary_data_size")
     if dtype is None:
         raise ValueError(f"'datatype' must be one of {', '.join(_DTYPES)}.")
     if size is None:
-        return tensors.shaped(tensors.from_values(entry["data"], dtype), entry["shape"]), at
-    if not 0 <= size <= len(body) - at:
+        return tensors.shaped(tensors.from_values(entry["data"], dtype), entry["shape"]), raw
+    if not 0 <= size <= len(raw):
         raise ValueError("The body is shorter than its tensors.")
-    return tensors.shaped(tensors.from_bytes(memoryview(body)[at : at + size], dtype), entry["shape"]), at + size
+    return tensors.shaped(tensors.from_bytes(raw[:size], dtype), entry["shape"]), raw[size:]
 
 
 def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,14 +91,19 @@ def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def encode(asked: Inference, head: dict[str, Any], outputs: Mapping[str, Array]) -> tuple[bytes, dict[str, str]]:
-    entries, raw = [], []
+    entries = []
+    raw = []
     for name, binary in (asked.outputs or dict.fromkeys(outputs, asked.binary_by_default)).items():
         if name not in outputs:
             raise Invalid(f"The model has no output '{name}'.{suggestion(str(name), outputs)}")
         array = outputs[name]
-        content = {"parameters": {"binary_data_size": array.nbytes}} if binary else {"data": tensors.to_values(array)}
-        entries.append({"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape, **content})
-        raw += [array.tobytes()] if binary else []
+        entry: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
+        if binary:
+            entry["parameters"] = {"binary_data_size": array.nbytes}
+            raw.append(array.tobytes())
+        else:
+            entry["data"] = tensors.to_values(array)
+        entries.append(entry)
     text = json.dumps(head | ({"id": asked.id} if asked.id else {}) | {"outputs": entries}).encode()
     if not raw:
         return text, {"Content-Type": "application/json"}

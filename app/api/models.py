@@ -35,7 +35,7 @@ async def store_model(services: ServicesDep, actor: Caller, name: PathName, requ
 
 async def receive_model(services: Services, actor: TokenInfo, name: str, request: Request) -> tuple[ModelInfo, bool]:
     """The body goes straight to a file, however large it is."""
-    with services.models.incoming(actor) as incoming:
+    with services.models.stage(actor) as incoming:
         async for chunk in chunks(request, services.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
             await asyncio.to_thread(incoming.write, chunk)
         return await asyncio.to_thread(services.models.put, actor, name, incoming)

@@ -49,6 +49,7 @@ def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 def respond(request: Request, error: MusterError, status: int | None = None) -> Response:
     status = status or status_of(error)
+    # The dashboard sets this, to show errors as pages.
     if show_error := getattr(request.state, "show_error", None):
         return show_error(request, error, status)
     if request.url.path.startswith("/v2"):
@@ -66,17 +67,17 @@ def respond(request: Request, error: MusterError, status: int | None = None) -> 
 
 def install(app: FastAPI) -> None:
     @app.exception_handler(MusterError)
-    async def ours(request: Request, error: MusterError) -> Response:
+    async def muster_error(request: Request, error: MusterError) -> Response:
         return respond(request, error)
 
     @app.exception_handler(RequestValidationError)
-    async def parameters(request: Request, error: RequestValidationError) -> Response:
+    async def invalid_parameters(request: Request, error: RequestValidationError) -> Response:
         found = ((fault["loc"][-1], in_words(fault["msg"])) for fault in error.errors())
         faults = [Fault(pointer(name), FaultCode.INVALID_VALUE, f"{name}: {message}.") for name, message in found]
         return respond(request, errors.Invalid.of(faults))
 
     @app.exception_handler(HTTPException)
-    async def routing(request: Request, error: HTTPException) -> Response:
+    async def routing_error(request: Request, error: HTTPException) -> Response:
         kind = errors.NotFound if error.status_code in (404, 405) else errors.Malformed
         detail = f"{error.detail}: {request.method} {request.url.path[:200]}. The routes are listed at /docs."
         response = respond(request, kind(detail), error.status_code)
@@ -84,9 +85,9 @@ def install(app: FastAPI) -> None:
         return response
 
     @app.exception_handler(ClientDisconnect)
-    async def gone(request: Request, error: ClientDisconnect) -> Response:
+    async def client_disconnected(request: Request, error: ClientDisconnect) -> Response:
         return respond(request, errors.Malformed("The connection closed before the body was complete."))
 
     @app.exception_handler(Exception)
-    async def unexpected(request: Request, error: Exception) -> Response:
+    async def unexpected_error(request: Request, error: Exception) -> Response:
         return respond(request, MusterError("Something went wrong inside the server; its log has the details."))

@@ -13,7 +13,8 @@ log = logging.getLogger("app.requests")
 
 _USABLE_ID = re.compile(rb"[\w.-]{1,64}")
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
-_PROBES = ("/healthz", "/readyz", "/v2/health/", "/metrics")
+# Monitors poll these, so only their failures are logged.
+_QUIET_PATHS = ("/healthz", "/readyz", "/v2/health/", "/metrics")
 
 
 class RequestLog:
@@ -22,26 +23,27 @@ class RequestLog:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        given = next((value for key, value in scope["headers"] if key == b"x-request-id"), b"")
-        own = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(8).encode()
-        request_id.set(own.decode())
+            await self._app(scope, receive, send)
+            return
+        given_id = next((value for key, value in scope["headers"] if key == b"x-request-id"), b"")
+        chosen_id = given_id if _USABLE_ID.fullmatch(given_id) else secrets.token_hex(8).encode()
+        request_id.set(chosen_id.decode())
         status = 500
         start = time.perf_counter()
 
-        async def sending(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [
                     *message["headers"],
-                    (b"x-request-id", own),
+                    (b"x-request-id", chosen_id),
                     (b"x-content-type-options", b"nosniff"),
                 ]
             await send(message)
 
         try:
-            return await self._app(scope, receive, sending)
+            await self._app(scope, receive, send_with_headers)
         finally:
             _record(scope, status, time.perf_counter() - start)
 
@@ -51,7 +53,7 @@ def _record(scope: Scope, status: int, seconds: float) -> None:
     route = getattr(scope.get("route"), "name", "unmatched")
     metrics.requests.labels(scope["method"] if scope["method"] in _METHODS else "OTHER", route, status).inc()
     metrics.latency.labels(route).observe(seconds)
-    if status >= 400 or not scope["path"].startswith(_PROBES):
+    if status >= 400 or not scope["path"].startswith(_QUIET_PATHS):
         # Neither headers nor the query are logged: both can hold secrets.
         actor = scope.get("state", {}).get("actor")
         about = {

@@ -83,7 +83,7 @@ T = TypeVar("T")
 
 
 def validate_with(faults: Sequence[PathFault], handler: Callable[[Any], T], value: Any) -> T:
-    """Reports `findings` together with pydantic's own; a plain validator would hide one kind behind the other."""
+    """Runs pydantic's `handler`, and reports its errors and `faults` together instead of only the first kind."""
     if not faults:
         return handler(value)
     errors = [InitErrorDetails(type=refuse(code, detail), loc=path, input=None) for path, code, detail in faults]
@@ -119,7 +119,8 @@ def documented_as(model: type[BaseModel]) -> BeforeValidator:
 def _fault(model: type[BaseModel], error: ErrorDetails) -> Fault:
     path = tuple(part for part in error["loc"] if part != "[key]")
     key = next((str(part)[:100] for part in reversed(path) if isinstance(part, str)), "The document")
-    kind, where = error["type"], pointer(*path)
+    kind = error["type"]
+    where = pointer(*path)
     if kind == "missing":
         return Fault(where, FaultCode.MISSING, f"'{key}' is required.")
     if kind == "extra_forbidden":
@@ -134,7 +135,9 @@ def _fault(model: type[BaseModel], error: ErrorDetails) -> Fault:
 
 def in_words(message: str) -> str:
     """One of pydantic's messages, without its jargon or a full stop."""
-    return (f"A name has {NAME_RULE}" if NAME_PATTERN in message else message.removeprefix("Value error, ")).rstrip(".")
+    if NAME_PATTERN in message:
+        return f"A name has {NAME_RULE}"
+    return message.removeprefix("Value error, ").rstrip(".")
 
 
 def _keys_at(model: type[BaseModel], path: Path) -> list[str]:

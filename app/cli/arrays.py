@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from app.base.text import parse_json
-from app.cli.files import read_bytes, using
+from app.cli.files import file_errors, read_bytes
 from app.cli.output import say
 from app.errors import Invalid
 from app.graph import tensors
@@ -22,14 +22,13 @@ def read_inputs(arguments: Sequence[str], model: ModelInfo) -> dict[str, Array]:
     dtypes = {x.name: np.dtype(x.dtype) for x in model.inputs if x.dtype in tensors.DTYPES}
     inputs: dict[str, Array] = {}
     for argument in arguments:
-        name, _, file = ("", "", argument) if Path(argument).is_file() else argument.rpartition("=")
-        if not name and len(model.inputs) == 1:
-            name = model.inputs[0].name
+        name, file = _name_and_file(argument, model)
         found = _load(Path(file), dtypes.get(name))
         if isinstance(found, dict):
-            inputs |= (
-                found if len(found) != 1 or not name or found.keys() <= dtypes.keys() else {name: found.popitem()[1]}
-            )
+            # np.savez calls an unnamed array "arr_0", so a lone array that names no input is taken for this one.
+            if name and len(found) == 1 and found.keys().isdisjoint(dtypes):
+                found = {name: found.popitem()[1]}
+            inputs |= found
         elif name:
             inputs[name] = found
         else:
@@ -37,11 +36,20 @@ def read_inputs(arguments: Sequence[str], model: ModelInfo) -> dict[str, Array]:
     return {name: _as_dtype(name, array, dtypes.get(name)) for name, array in inputs.items()}
 
 
+def _name_and_file(argument: str, model: ModelInfo) -> tuple[str, str]:
+    """The name is "" if the argument gives none and the model has several inputs."""
+    only_input = model.inputs[0].name if len(model.inputs) == 1 else ""
+    if Path(argument).is_file():
+        return only_input, argument
+    name, _, file = argument.rpartition("=")
+    return name or only_input, file
+
+
 def _load(path: Path, dtype: np.dtype[np.generic] | None) -> Array | dict[str, Array]:
     try:
         if path.suffix.lower() == ".json":
             return tensors.from_json(parse_json(read_bytes(path)), dtype)
-        with using(path):
+        with file_errors(path):
             found = np.load(path, allow_pickle=False)
             return found if isinstance(found, np.ndarray) else dict(found)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
@@ -74,7 +82,7 @@ def random_inputs(
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    with using(path):
+    with file_errors(path):
         if path.suffix.lower() == ".npy":
             with path.open("wb") as file:
                 np.save(file, next(iter(outputs.values())))

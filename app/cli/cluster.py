@@ -9,7 +9,7 @@ import typer
 
 from app.base.extras import require_worker
 from app.base.names import as_name
-from app.cli.probe import USUAL_SECONDS, Backend, Options, backend_config, measure
+from app.cli.probe import DEFAULT_SECONDS, Backend, Options, backend_config, measure
 
 
 def worker(
@@ -19,7 +19,8 @@ def worker(
     backend: Backend = "numpy",
     option: Options = None,
     host: Annotated[
-        str | None, typer.Option(help="The machine that the device is in. [default: as it is, or this machine's name]")
+        str | None,
+        typer.Option(help="The machine that the device is in. [default: its current host, or this machine's name]"),
     ] = None,
     listen: Annotated[str | None, typer.Option(help="The address at which the server can reach this machine.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port that the server calls; 0 for any.")] = 0,
@@ -40,7 +41,7 @@ def worker(
     name = name or as_name(f"{host or socket.gethostname()}-{backend}".lower())
     config = WorkerConfig.of(settings, name, backend_config(backend, option), shared, host)
     hardware = open_backend(config.backend).hardware
-    probe = None if quick else partial(measure, config.backend, USUAL_SECONDS)
+    probe = None if quick else partial(measure, config.backend, DEFAULT_SECONDS)
     with Client(url, token) as client:
         asyncio.run(RemoteWorker(client, config, hardware, settings.scratch_dir, listen, port, probe).serve())
 

@@ -18,7 +18,7 @@ Selector = Annotated[str | None, typer.Option("--selector", "-l", help="A label 
 
 
 @cli.callback(invoke_without_command=True)
-def _default(context: typer.Context, selector: Selector = None, as_json: AsJson = False) -> None:
+def _list_by_default(context: typer.Context, selector: Selector = None, as_json: AsJson = False) -> None:
     if context.invoked_subcommand is None:
         list_devices(selector, as_json)
 
@@ -29,16 +29,15 @@ def list_devices(selector: Selector = None, as_json: AsJson = False) -> None:
     with connect() as client:
         devices = list(client.devices(selector))
     if as_json:
-        return print_json(devices)
-    rows = (
-        (
-            *(x.name, x.type, x.host, "QUARANTINED" if x.quarantine else x.status, x.revision, x.driver_version),
-            ",".join(f"{key}={value}" for key, value in x.labels.items()),
-        )
-        for x in devices
-    )
+        print_json(devices)
+        return
+    rows = []
+    for device in devices:
+        status = "QUARANTINED" if device.quarantine else device.status
+        labels = ",".join(f"{key}={value}" for key, value in device.labels.items())
+        rows.append((device.name, device.type, device.host, status, device.revision, device.driver_version, labels))
     empty = "No devices. Add this machine with: muster probe -o cpu.json && muster upload my-cpu cpu.json"
-    return table(("Name", "Type", "Host", "Status", "Revision>", "Driver", "Labels"), rows, empty)
+    table(("Name", "Type", "Host", "Status", "Revision>", "Driver", "Labels"), rows, empty)
 
 
 @cli.command()
@@ -79,25 +78,41 @@ def _print_facts(device: "DeviceInfo", revision: "Revision | None") -> None:
 
 
 def _print_capabilities(document: "Capabilities") -> None:
-    from app.capability.document import FloatingPoint, Sources
-    from app.graph.types import Precision
+    say()
+    _print_performance(document)
+    say()
+    _print_floating_point(document)
+    say()
+    if document.operations is None:
+        say("Operators: assumed to run everything")
+    else:
+        say(f"Operators: {', '.join(sorted(document.operations)) or 'none'}")
+
+
+def _print_performance(document: "Capabilities") -> None:
+    from app.capability.document import Sources
 
     sources = document.sources or Sources()
-    rows = [(row.type.name, row.info) for row in document.operand_performance]
-    relaxed = (("relaxed scalar", document.relaxed_scalar), ("relaxed tensor", document.relaxed_tensor))
-    say()
+    by_type = [(row.type.name, row.info) for row in document.operand_performance]
+    relaxed = [("relaxed scalar", document.relaxed_scalar), ("relaxed tensor", document.relaxed_tensor)]
     table(
         ("Type", f"Time ({sources.performance or 'declared'})>", f"Energy ({sources.energy or 'declared'})>"),
-        ((name, f"{info.exec_time:.3g}", f"{info.power_usage:.3g}") for name, info in [*rows, *relaxed] if info),
+        ((name, f"{info.exec_time:.3g}", f"{info.power_usage:.3g}") for name, info in [*by_type, *relaxed] if info),
         "No performance figures.",
     )
-    say()
-    floats = ((precision, (document.floating_point or FloatingPoint()).of(precision)) for precision in Precision)
+
+
+def _print_floating_point(document: "Capabilities") -> None:
+    from app.capability.document import FloatingPoint
+    from app.graph.types import Precision
+
+    floating_point = document.floating_point or FloatingPoint()
     words = {True: "yes", False: "no", None: "unknown"}
-    table(("Precision", "Supported", "Flags"), ((x, words[y.supported], " ".join(y.flags or ())) for x, y in floats))
-    say()
-    listed = document.operations
-    say(f"Operators: {'assumed to run everything' if listed is None else ', '.join(sorted(listed)) or 'none'}")
+    rows = []
+    for precision in Precision:
+        stated = floating_point.of(precision)
+        rows.append((precision, words[stated.supported], " ".join(stated.flags or ())))
+    table(("Precision", "Supported", "Flags"), rows)
 
 
 @cli.command()
@@ -106,9 +121,10 @@ def history(name: str, as_json: AsJson = False) -> None:
     with connect() as client:
         revisions = list(client.revisions(name))
     if as_json:
-        return print_json(revisions)
+        print_json(revisions)
+        return
     rows = ((x.revision, f"{x.uploaded_at:%Y-%m-%d %H:%M}", x.uploaded_by, x.driver_version) for x in revisions)
-    return table(("Revision>", "Uploaded (UTC)", "By", "Driver"), rows, "No revisions yet.")
+    table(("Revision>", "Uploaded (UTC)", "By", "Driver"), rows, "No revisions yet.")
 
 
 @cli.command()
@@ -117,9 +133,10 @@ def compare(first: str, second: str, as_json: AsJson = False) -> None:
     with connect() as client:
         found = client.compare(first, second)
     if as_json:
-        return print_json(found)
+        print_json(found)
+        return
     rows = (("worse" if change.regression else "", change.detail) for change in found.changes)
-    return table(("", f"From {found.from_} to {found.to}"), rows, "Nothing differs by more than the threshold.")
+    table(("", f"From {found.from_} to {found.to}"), rows, "Nothing differs by more than the threshold.")
 
 
 @cli.command()
@@ -141,9 +158,9 @@ def accept(
 ) -> None:
     """Accept a revision's regressions. A pinned baseline moves to it."""
     with connect() as client:
-        say(
-            f"Accepted revision {client.accept(name, client.capabilities(name, revision).revision).revision} of {name}."
-        )
+        number = client.capabilities(name, revision).revision
+        accepted = client.accept(name, number)
+    say(f"Accepted revision {accepted.revision} of {name}.")
 
 
 @cli.command("status")
@@ -175,6 +192,9 @@ def remove(names: Annotated[list[str] | None, typer.Argument()] = None, selector
     if not names and not (selector or "").strip():
         raise Invalid("Name the devices to remove, or give --selector.")
     with connect() as client:
-        for name in [*(names or ()), *(device.name for device in (client.devices(selector) if selector else ()))]:
+        to_remove = list(names or ())
+        if selector:
+            to_remove += [device.name for device in client.devices(selector)]
+        for name in to_remove:
             client.remove_device(name)
             say(f"Removed {name}.")

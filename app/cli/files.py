@@ -19,7 +19,8 @@ _SHOW_PROGRESS_BYTES = 8 * 2**20
 
 
 @contextlib.contextmanager
-def using(path: Path) -> Iterator[None]:
+def file_errors(path: Path) -> Iterator[None]:
+    """Turns an OSError into an error message that names the file."""
     try:
         yield
     except OSError as error:
@@ -27,18 +28,19 @@ def using(path: Path) -> Iterator[None]:
 
 
 def check_folder_of(path: Path) -> None:
-    """For a file that is written after work which cannot be repeated."""
+    """Fails early, so that the result of a run or an upload is not lost for want of a folder."""
     if not path.parent.is_dir():
         raise Invalid(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
 
 
 def read_bytes(path: Path) -> bytes:
     """A dash is standard input."""
-    with using(path):
+    with file_errors(path):
         return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
 
 
-def pairs(values: Iterable[str] | None, flag: str, example: str) -> dict[str, str]:
+def parse_pairs(values: Iterable[str] | None, flag: str, example: str) -> dict[str, str]:
+    """Parses the values of a repeated NAME=VALUE flag."""
     found = {}
     for value in values or ():
         key, sign, rest = value.rpartition("=")
@@ -57,10 +59,10 @@ def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":
 
     from app.readers.external import gathered
 
-    with using(path):
-        whole = gathered(path)
-        if whole is not None:
-            return client.add_model(name, whole)
+    with file_errors(path):
+        with_weights = gathered(path)
+        if with_weights is not None:
+            return client.add_model(name, with_weights)
         quiet = path.stat().st_size < _SHOW_PROGRESS_BYTES
         with (
             Progress(console=console(stderr=True), transient=True, disable=quiet) as progress,

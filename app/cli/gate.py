@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from app.base.text import printable
@@ -10,8 +11,21 @@ from app.schemas.devices import Upload
 _IMPROVEMENTS_SHOWN = 15
 
 
+class _Item(NamedTuple):
+    """One line of a report."""
+
+    subject: str
+    text: str
+    worse: bool
+
+
 def _headline(upload: Upload) -> str:
-    state = "stored as" if upload.stored else "not stored again; it is" if upload.unchanged else "would be"
+    if upload.stored:
+        state = "stored as"
+    elif upload.unchanged:
+        state = "not stored again; it is"
+    else:
+        state = "would be"
     against = f", compared with revision {upload.compared_with}" if upload.compared_with else ""
     if upload.revision == 1 and not upload.unchanged:
         against = ", with nothing to compare it with"
@@ -19,25 +33,26 @@ def _headline(upload: Upload) -> str:
     return f"{upload.device}: {state} revision {upload.revision}{against}. {verdict}."
 
 
-def _items(upload: Upload) -> Iterator[tuple[str, str, bool]]:
-    """Each as (subject, sentence, whether it is bad)."""
+def _items(upload: Upload) -> Iterator[_Item]:
     for model in upload.affected_models:
-        yield f"model {model.model}", f"Model {model.model} {model.effect}. {model.detail}", True
+        yield _Item(f"model {model.model}", f"Model {model.model} {model.effect}. {model.detail}", worse=True)
+    regressions = [change for change in upload.changes if change.regression]
     others = [change for change in upload.changes if not change.regression]
-    for change in [change for change in upload.changes if change.regression] + others[:_IMPROVEMENTS_SHOWN]:
-        yield f"{change.kind} {change.subject}", change.detail, change.regression
+    for change in regressions + others[:_IMPROVEMENTS_SHOWN]:
+        yield _Item(f"{change.kind} {change.subject}", change.detail, change.regression)
     if len(others) > _IMPROVEMENTS_SHOWN:
-        yield "more", f"{len(others) - _IMPROVEMENTS_SHOWN} more changes are no regression.", False
+        yield _Item("more", f"{len(others) - _IMPROVEMENTS_SHOWN} more changes are no regression.", worse=False)
 
 
 def as_text(uploads: Sequence[Upload]) -> str:
     lines = []
     for upload in uploads:
-        lines += [_headline(upload), *(f"  {'worse' if bad else 'fine '}  {text}" for _, text, bad in _items(upload))]
+        lines.append(_headline(upload))
+        lines += [f"  {'worse' if item.worse else 'fine '}  {item.text}" for item in _items(upload)]
     return "\n".join(map(printable, lines))
 
 
-def _plain(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     """Entities keep users' text from becoming markup, a link or a mention."""
     return re.sub(r"[\\`*_\[\]<>|&#~@:$!]", lambda match: f"&#{ord(match[0])};", printable(text))
 
@@ -45,20 +60,22 @@ def _plain(text: str) -> str:
 def as_markdown(uploads: Sequence[Upload]) -> str:
     lines = []
     for upload in uploads:
-        lines += [f"### {_plain(_headline(upload))}", ""]
-        lines += [f"- {'**Worse:** ' if bad else ''}{_plain(text)}" for _, text, bad in _items(upload)] + [""]
+        lines += [f"### {_escape_markdown(_headline(upload))}", ""]
+        lines += [f"- {'**Worse:** ' if item.worse else ''}{_escape_markdown(item.text)}" for item in _items(upload)]
+        lines.append("")
     return "\n".join(lines)
 
 
 def as_junit(uploads: Sequence[Upload]) -> str:
     root = ElementTree.Element("testsuites")
     for upload in uploads:
-        items = [(subject, text, bad and upload.regression) for subject, text, bad in _items(upload)]
-        items = items or [("capabilities", "", False)]
-        failures = str(sum(bad for _, _, bad in items))
-        suite = ElementTree.SubElement(root, "testsuite", name=upload.device, tests=str(len(items)), failures=failures)
-        for subject, text, bad in items:
-            case = ElementTree.SubElement(suite, "testcase", classname=upload.device, name=printable(subject))
-            if bad:
-                ElementTree.SubElement(case, "failure", message=printable(text))
+        items = list(_items(upload)) or [_Item("capabilities", "", worse=False)]
+        failed = [item for item in items if item.worse and upload.regression]
+        suite = ElementTree.SubElement(
+            root, "testsuite", name=upload.device, tests=str(len(items)), failures=str(len(failed))
+        )
+        for item in items:
+            case = ElementTree.SubElement(suite, "testcase", classname=upload.device, name=printable(item.subject))
+            if item in failed:
+                ElementTree.SubElement(case, "failure", message=printable(item.text))
     return ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode()

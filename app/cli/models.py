@@ -16,7 +16,7 @@ cli = typer.Typer(help="Store, list, show and remove models.", rich_markup_mode=
 
 
 @cli.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
+def _list_by_default(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand is None:
         list_models(as_json)
 
@@ -27,9 +27,10 @@ def list_models(as_json: AsJson = False) -> None:
     with connect() as client:
         models = list(client.models())
     if as_json:
-        return print_json(models)
+        print_json(models)
+        return
     rows = ((x.name, x.version, x.format, size(x.bytes), x.operations) for x in models)
-    return table(("Name", "Version>", "Format", "Size>", "Operations>"), rows, "No models. Try: muster models add FILE")
+    table(("Name", "Version>", "Format", "Size>", "Operations>"), rows, "No models. Try: muster models add FILE")
 
 
 @cli.command()
@@ -40,14 +41,14 @@ def add(
 ) -> None:
     """Store a model. ONNX external data is gathered first."""
     with connect() as client:
-        _print(upload_model(client, name or name_from(file), file), as_json)
+        _print_model(upload_model(client, name or name_from(file), file), as_json)
 
 
 @cli.command()
 def show(name: str, version: int | None = None, as_json: AsJson = False) -> None:
     """Show a model's inputs, outputs and operators."""
     with connect() as client:
-        _print(client.model(name, version), as_json)
+        _print_model(client.model(name, version), as_json)
 
 
 @cli.command()
@@ -58,7 +59,7 @@ def remove(name: str) -> None:
     say(f"Removed {name}.")
 
 
-def _print(model: "ModelInfo", as_json: bool) -> None:
+def _print_model(model: "ModelInfo", as_json: bool) -> None:
     from app.graph.ir import describe_shape
 
     if as_json:
@@ -66,9 +67,12 @@ def _print(model: "ModelInfo", as_json: bool) -> None:
         return
     about = f"{model.format}, {size(model.bytes)}, {counted(model.operations, 'operation')}"
     say(f"{model.name}, version {model.version}: {about}", "bold")
-    sides = [("input", x) for x in model.inputs] + [("output", x) for x in model.outputs]
-    shapes = (describe_shape(None if x.shape is None else tuple(x.shape)) for _, x in sides)
-    table(("", "", "", ""), ((side, x.name, x.type, shape) for (side, x), shape in zip(sides, shapes, strict=True)))
+    rows = []
+    for side, tensors in (("input", model.inputs), ("output", model.outputs)):
+        for tensor in tensors:
+            shape = None if tensor.shape is None else tuple(tensor.shape)
+            rows.append((side, tensor.name, tensor.type, describe_shape(shape)))
+    table(("", "", "", ""), rows)
     say("Operators: " + ", ".join(f"{op} ({count})" for op, count in model.operators.items()))
     if model.unrunnable:
         say(f"It can be placed but not run: Muster has no kernel for {', '.join(model.unrunnable)}.", "yellow")

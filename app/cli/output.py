@@ -1,4 +1,4 @@
-"""Printing. Text from users and devices is never read as markup, and cannot steer the terminal."""
+"""Printing. Text from users and devices is never read as markup, and its control characters are escaped."""
 
 import contextlib
 import json
@@ -29,7 +29,7 @@ def connect() -> "Client":
 
 
 def _discard(stream: IO[str]) -> None:
-    """A reader that leaves early, as `head` does, must not change the exit status."""
+    """Sends further output nowhere, so that a pipe closed early (as by `head`) does not change the exit status."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -77,7 +77,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], empty: str =
 
 
 @contextlib.contextmanager
-def working(text: str) -> Iterator[None]:
+def spinner(text: str) -> Iterator[None]:
     """A spinner on a terminal, and nothing in a log."""
     from rich.text import Text
 
@@ -86,15 +86,18 @@ def working(text: str) -> Iterator[None]:
 
 
 def report_error(error: MusterError) -> None:
-    several = len(error.faults) > 1
-    where = f" (at {error.faults[0].pointer})" if len(error.faults) == 1 and error.faults[0].pointer else ""
-    say(f"Error: {f'{len(error.faults)} faults.' if several else error.detail}{where}", "bold red", stderr=True)
-    for fault in error.faults if several else ():
-        say(f"  {fault.pointer or '/'}: {fault.detail}", stderr=True)
+    if len(error.faults) > 1:
+        say(f"Error: {len(error.faults)} faults.", "bold red", stderr=True)
+        for fault in error.faults:
+            say(f"  {fault.pointer or '/'}: {fault.detail}", stderr=True)
+    else:
+        where = f" (at {error.faults[0].pointer})" if error.faults and error.faults[0].pointer else ""
+        say(f"Error: {error.detail}{where}", "bold red", stderr=True)
     for rejection in error.extra.get("rejected", ()):
         for reason in rejection["reasons"]:
             at = f" [{reason['operation']}]" if reason["operation"] else ""
-            if (line := f"{rejection['device']}: {reason['detail']}{at}") not in error.detail:
+            line = f"{rejection['device']}: {reason['detail']}{at}"
+            if line not in error.detail:
                 say(f"  {line}", stderr=True)
     for advice in error.extra.get("advice", ()):
         say(f"  Advice: {advice['detail']}", stderr=True)

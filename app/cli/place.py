@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.cli.devices import Selector
-from app.cli.files import check_folder_of, name_from, pairs, upload_model
-from app.cli.output import AsJson, connect, print_json, working
+from app.cli.files import check_folder_of, name_from, parse_pairs, upload_model
+from app.cli.output import AsJson, connect, print_json, spinner
 from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.client import Client
+    from app.graph.ir import Array
     from app.schemas.models import ModelInfo
+    from app.schemas.placements import Placement
 
 Model = Annotated[str, typer.Argument(help="A stored model, or a file, which is then stored under its own name.")]
 Preference = Annotated[str | None, typer.Option(help="FAST_SINGLE_ANSWER, SUSTAINED_SPEED or LOW_POWER.")]
@@ -22,7 +24,10 @@ Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, a
 Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
 RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
-Strategy = Annotated[str | None, typer.Option(help="How to search; by default, for the cheapest plan.")]
+# The enum of strategies imports pydantic, which would slow `muster --help`, so the help points to the docs.
+Strategy = Annotated[
+    str | None, typer.Option(help="How to search; docs/placement.md lists the strategies. [default: auto]")
+]
 Executor = Annotated[str | None, typer.Option(help="linear, dataflow or parallel.")]
 AcrossHosts = Annotated[bool, typer.Option("--across-hosts", help="A plan may use several hosts.")]
 Pin = Annotated[list[str] | None, typer.Option(help="OPERATION=DEVICE or OPERATOR=DEVICE. May be repeated.")]
@@ -54,12 +59,15 @@ def place(
     from app.cli.plans import print_placement
 
     with connect() as client:
-        stored = _stored(client, model)
-        with working("Placing"):
-            request = {"model": stored.name, "version": stored.version, **_options(context)}
+        stored = _find_or_upload(client, model)
+        with spinner("Placing"):
+            request = {"model": stored.name, "version": stored.version, **_plan_options(context)}
             placement = client.place(**request, advice=True)
             ranking = None if as_json else client.rank(**request)
-    return print_json(placement) if as_json else print_placement(placement, ranking)
+    if as_json:
+        print_json(placement)
+    else:
+        print_placement(placement, ranking)
 
 
 def run(
@@ -89,25 +97,40 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Place a model and run it."""
+    options: dict[str, Any] = _plan_options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
+    if output:
+        check_folder_of(output)
+    with connect() as client:
+        stored = _find_or_upload(client, model)
+        if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
+            raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
+        given = _gather_inputs(stored, inputs or [], options["shapes"], seed if random else None)
+        with spinner("Running"):
+            encoding = "data" if as_json and not output else "base64"
+            placement = client.run(given, model=stored.name, version=stored.version, encoding=encoding, **options)
+    _report_run(placement, output, as_json)
+
+
+def _gather_inputs(
+    model: "ModelInfo", arguments: list[str], shapes: dict[str, list[int]], seed: int | None
+) -> dict[str, "Array"]:
+    """Reads the --input files. With a seed, the other inputs are random."""
+    from app.cli import arrays
+
+    given = arrays.read_inputs(arguments, model)
+    if seed is not None:
+        given = arrays.random_inputs(model, shapes, seed, given.keys()) | given
+    if model.inputs and not given:
+        raise Invalid(f"Give --input {model.inputs[0].name}=FILE.npy, or --random.")
+    return given
+
+
+def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> None:
+    """Prints the run and writes its outputs. Exits with 1 if it failed or was inaccurate."""
     from app.cli import arrays
     from app.cli.plans import print_choice, print_outputs, print_run
     from app.client import outputs_of
 
-    options: dict[str, Any] = _options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
-    if output:
-        check_folder_of(output)
-    with connect() as client:
-        stored = _stored(client, model)
-        if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
-            raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
-        given = arrays.read_inputs(inputs or (), stored)
-        if random:
-            given = arrays.random_inputs(stored, options["shapes"], seed, given.keys()) | given
-        if stored.inputs and not given:
-            raise Invalid(f"Give --input {stored.inputs[0].name}=FILE.npy, or --random.")
-        with working("Running"):
-            encoding = "data" if as_json and not output else "base64"
-            placement = client.run(given, model=stored.name, version=stored.version, encoding=encoding, **options)
     assert placement.run is not None
     if as_json:
         print_json(placement)
@@ -125,30 +148,34 @@ def run(
         raise typer.Exit(1)
 
 
-def _stored(client: "Client", model: str) -> "ModelInfo":
+def _find_or_upload(client: "Client", model: str) -> "ModelInfo":
     path = Path(model)
     if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
         return upload_model(client, name_from(path), path)
     return client.model(model)
 
 
-def _options(context: typer.Context) -> dict[str, Any]:
+def _plan_options(context: typer.Context) -> dict[str, Any]:
     """The flags that `place` and `run` share, as the API takes them."""
     flags = context.params
-    needs = pairs([x if "=" in x else f"{x}=" for x in flags["requires"] or ()], "--requires", "single=DENORM")
+    needs = parse_pairs([x if "=" in x else f"{x}=" for x in flags["requires"] or ()], "--requires", "single=DENORM")
     return {
         **{key: flags[key] for key in ("preference", "relaxed", "selector", "require_worker", "strategy")},
         **{key: flags[key] for key in ("executor", "across_hosts", "max_steps", "deadline_us")},
-        "pin": pairs(flags["pin"], "--pin", "Conv=npu"),
-        "exclude": {key: value.split(",") for key, value in pairs(flags["exclude"], "--exclude", "Pad=npu").items()},
+        "pin": parse_pairs(flags["pin"], "--pin", "Conv=npu"),
+        "exclude": {
+            key: value.split(",") for key, value in parse_pairs(flags["exclude"], "--exclude", "Pad=npu").items()
+        },
         "devices": list(flags["devices"] or ()) or None,
         "requires": {key: value.replace(",", " ").split() for key, value in needs.items()},
-        "shapes": {key: _shape(value) for key, value in pairs(flags["shapes"], "--shape", "x=1,3,224,224").items()},
+        "shapes": {
+            key: _parse_shape(value) for key, value in parse_pairs(flags["shapes"], "--shape", "x=1,3,224,224").items()
+        },
     }
 
 
-def _shape(text: str) -> list[int]:
-    sizes = re.split(r"[\s,xX×]+", text.strip("[]() ")) if text.strip("[]() ") else []  # noqa: RUF001
-    if not all(size.isascii() and size.isdigit() for size in filter(None, sizes)):
+def _parse_shape(text: str) -> list[int]:
+    sizes = re.findall(r"[^\s,xX×]+", text.strip("[]() "))  # noqa: RUF001
+    if not all(size.isascii() and size.isdigit() for size in sizes):
         raise Invalid(f"'{text}' is not a shape. Write it as 1,3,224,224.")
-    return [int(size) for size in sizes if size]
+    return [int(size) for size in sizes]

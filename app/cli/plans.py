@@ -7,6 +7,7 @@ from app.capability.reasons import Reason
 from app.cli.output import say, table
 from app.graph.ir import Array
 from app.graph.tensors import to_values
+from app.schemas.accuracy import Accuracy
 from app.schemas.placements import Placement, Ranking, Run
 from app.schemas.plans import Estimated
 
@@ -52,15 +53,10 @@ def _print_steps(placement: Placement) -> None:
         f"{len(placement.steps)} steps, with {between} between them; {proof.get(placement.search, placement.search)}",
         "bold",
     )
-    rows = [
-        (
-            x.device,
-            duration(x.estimated_us),
-            len(x.operations),
-            " .. ".join(dict.fromkeys(x.operations[:1] + x.operations[-1:])),
-        )
-        for x in placement.steps[:_ROWS_SHOWN]
-    ]
+    rows = []
+    for step in placement.steps[:_ROWS_SHOWN]:
+        first_and_last = dict.fromkeys(step.operations[:1] + step.operations[-1:])
+        rows.append((step.device, duration(step.estimated_us), len(step.operations), " .. ".join(first_and_last)))
     table(("Device", "Time>", "Operations>", ""), rows)
 
 
@@ -111,13 +107,22 @@ def print_run(run: Run) -> None:
         slowest = sorted(run.profile, key=lambda time: -time.us)[:_ROWS_SHOWN]
         table(("Operation", "Operator", "Time>"), ((x.operation, x.op, duration(x.us)) for x in slowest))
     if run.accuracy:
-        say()
-        passed = run.accuracy.passed
-        say(f"Accuracy: {'within' if passed else 'outside'} tolerance", "bold" if passed else "bold red")
-        errors = ((x, None if x.max_error is None else f"{x.max_error:.3g}") for x in run.accuracy.outputs)
-        table(("Output", "Off>", "Of>", "Largest error>"), ((x.name, x.mismatched, x.elements, y) for x, y in errors))
-        for finding in run.accuracy.findings:
-            say(f"First {finding.kind}: {finding.operation} ({finding.op}). {finding.detail}")
+        _print_accuracy(run.accuracy)
+
+
+def _print_accuracy(accuracy: Accuracy) -> None:
+    say()
+    if accuracy.passed:
+        say("Accuracy: within tolerance", "bold")
+    else:
+        say("Accuracy: outside tolerance", "bold red")
+    rows = []
+    for output in accuracy.outputs:
+        largest_error = None if output.max_error is None else f"{output.max_error:.3g}"
+        rows.append((output.name, output.mismatched, output.elements, largest_error))
+    table(("Output", "Off>", "Of>", "Largest error>"), rows)
+    for finding in accuracy.findings:
+        say(f"First {finding.kind}: {finding.operation} ({finding.op}). {finding.detail}")
 
 
 def print_outputs(outputs: Mapping[str, Array]) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend, usage
-from app.cli.files import using
+from app.cli.files import file_errors
 from app.cli.output import console, say
 from app.errors import Invalid
 
@@ -21,7 +21,7 @@ Options = Annotated[
     list[str] | None, typer.Option(help="KEY=VALUE for the back end, as in threads=4. May be repeated.")
 ]
 Seconds = Annotated[float, typer.Option(min=1, help="How long to measure. At least three rounds are always run.")]
-USUAL_SECONDS = 45
+DEFAULT_SECONDS = 45
 
 
 def backend_config(backend: str, options: list[str] | None) -> BackendConfig:
@@ -52,18 +52,18 @@ def probe(
     backend: Backend = "numpy",
     option: Options = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="[default: standard output]")] = None,
-    seconds: Seconds = USUAL_SECONDS,
+    seconds: Seconds = DEFAULT_SECONDS,
 ) -> None:
     """Measure this machine and write a capability document."""
     if output:
-        with using(output):
+        with file_errors(output):
             output.touch()  # Better to fail now than after measuring.
     document = measure(backend_config(backend, option), seconds)
     text = json.dumps(document.to_json(), indent=1) + "\n"
     if output is None:
         print(text, end="")
         return
-    with using(output):
+    with file_errors(output):
         output.write_text(text)
     rules = (document.operations or {}).values()
     counts = f"{sum(bool(x.verified) for x in rules)} operators verified, {sum(bool(x.wrong) for x in rules)} wrong"

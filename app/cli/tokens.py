@@ -10,7 +10,7 @@ cli = typer.Typer(help="Create, list and revoke tokens.", rich_markup_mode=None)
 
 
 @cli.callback(invoke_without_command=True)
-def _default(context: typer.Context, as_json: AsJson = False) -> None:
+def _list_by_default(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand is None:
         list_tokens(as_json)
 
@@ -21,9 +21,10 @@ def list_tokens(as_json: AsJson = False) -> None:
     with connect() as client:
         tokens = list(client.tokens())
     if as_json:
-        return print_json(tokens)
+        print_json(tokens)
+        return
     rows = ((x.name, x.role, x.devices or "*", f"{x.created_at:%Y-%m-%d}") for x in tokens)
-    return table(("Name", "Role", "Devices", "Created"), rows)
+    table(("Name", "Role", "Devices", "Created"), rows)
 
 
 @cli.command()
@@ -36,7 +37,10 @@ def create(
     """Create a token and print it. It is shown only this once."""
     with connect() as client:
         token = client.create_token(name, role, devices)
-    return print_json(token) if as_json else print(token.token)
+    if as_json:
+        print_json(token)
+    else:
+        print(token.token)
 
 
 @cli.command()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.base.text import decode, parse_json
-from app.cli.files import check_folder_of, pairs, read_bytes, using
+from app.cli.files import check_folder_of, file_errors, parse_pairs, read_bytes
 from app.cli.output import AsJson, connect, emit, say
 from app.errors import Malformed, MusterError, NotFound, UnknownFormat
 
@@ -51,30 +52,47 @@ def upload(
     as_json: AsJson = False,
 ) -> None:
     """Upload a device's capabilities, and report what changed."""
-    content, facts = read_bytes(file), {"type": type, "host": host, "labels": pairs(label, "--label", "lab=east")}
-    options = {"dry_run": dry_run, "threshold": threshold, "commit": commit, "job_url": job_url or _github_job()}
-    for path in report or ():
+    content = read_bytes(file)
+    device_flags = {"type": type, "host": host, "labels": parse_pairs(label, "--label", "lab=east")}
+    options = {"dry_run": dry_run, "threshold": threshold, "commit": commit, "job_url": job_url or _github_job_url()}
+    report_paths = report or []
+    for path in report_paths:
         check_folder_of(path)
     with connect() as client:
-        unknown = _why_unknown(client, name) if fail_on else None
-        if _is_own_format(content):
-            uploads = [_upload_document(client, name, content, facts, options)]
+        not_found = _not_found_message(client, name) if fail_on else None
+        if _is_capability_document(content):
+            uploads = [_upload_document(client, name, content, device_flags, options)]
         else:
-            uploads = _upload_report(client, content, facts, options | {"device": name, "index": index, "model": model})
-    emit(_rendered(uploads, Format.JSON if as_json else format))
-    for warning in dict.fromkeys(warning for each in uploads for warning in each.warnings):
-        say(f"Warning: {warning}", "yellow", stderr=True)
-    if unknown and uploads[0].device == name:
-        say(f"Warning: The gate had nothing to compare with. {unknown}", "yellow", stderr=True)
-    for path in report or ():
-        with using(path):
-            path.write_text(_rendered(uploads, _BY_SUFFIX.get(path.suffix.lower(), Format.TEXT)) + "\n", "utf-8")
+            uploads = _upload_report(
+                client, content, device_flags, options | {"device": name, "index": index, "model": model}
+            )
+    emit(_render(uploads, Format.JSON if as_json else format))
+    _print_warnings(_distinct_warnings(uploads))
+    if not_found and uploads[0].device == name:
+        _print_warnings([f"The gate had nothing to compare with. {not_found}"])
+    for path in report_paths:
+        _write_report(path, uploads)
     if fail_on and any(each.regression for each in uploads):
         raise typer.Exit(1)
 
 
-def _why_unknown(client: "Client", name: str) -> str | None:
-    """The server's answer names the nearest device, which gives a mistyped name away."""
+def _distinct_warnings(uploads: list["Upload"]) -> Iterable[str]:
+    return dict.fromkeys(warning for each in uploads for warning in each.warnings)
+
+
+def _print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow", stderr=True)
+
+
+def _write_report(path: Path, uploads: list["Upload"]) -> None:
+    kind = _BY_SUFFIX.get(path.suffix.lower(), Format.TEXT)
+    with file_errors(path):
+        path.write_text(_render(uploads, kind) + "\n", "utf-8")
+
+
+def _not_found_message(client: "Client", name: str) -> str | None:
+    """The server's message if there is no such device. It suggests a similar name, which shows up a typo."""
     try:
         client.device(name)
     except NotFound as error:
@@ -82,13 +100,13 @@ def _why_unknown(client: "Client", name: str) -> str | None:
     return None
 
 
-def _github_job() -> str | None:
+def _github_job_url() -> str | None:
     parts = [os.environ.get(f"GITHUB_{key}") for key in ("SERVER_URL", "REPOSITORY", "RUN_ID")]
     return "{}/{}/actions/runs/{}".format(*parts) if all(parts) else None
 
 
-def _is_own_format(content: bytes) -> bool:
-    """A damaged document counts too, so that its fault is reported and half of it is never imported."""
+def _is_capability_document(content: bytes) -> bool:
+    """Also true of a document with broken JSON, so that the error is reported instead of a part being imported."""
     with contextlib.suppress(Malformed):
         document = parse_json(content)
         return (
@@ -109,51 +127,54 @@ def _is_model(content: bytes) -> bool:
     return True
 
 
-def _register(client: "Client", name: str, facts: dict[str, Any], details: dict[str, str]) -> None:
+def _register(client: "Client", name: str, device_flags: dict[str, Any], details: dict[str, str]) -> None:
+    """Creates the device if it is new, and applies the --type, --host and --label flags."""
     try:
         known = client.device(name)
     except NotFound:
         known = None
-    if known is None or any(facts.values()):
-        kind = facts["type"] or (known.type if known else details.get("type", "OTHER"))
-        labels = (known.labels if known else {}) | facts["labels"]
+    if known is None or any(device_flags.values()):
+        kind = device_flags["type"] or (known.type if known else details.get("type", "OTHER"))
+        labels = (known.labels if known else {}) | device_flags["labels"]
         client.register(
-            name, kind, host=facts["host"], labels=labels, product=None if known else details.get("product")
+            name, kind, host=device_flags["host"], labels=labels, product=None if known else details.get("product")
         )
 
 
 def _upload_document(
-    client: "Client", name: str, content: bytes, facts: dict[str, Any], options: dict[str, Any]
+    client: "Client", name: str, content: bytes, device_flags: dict[str, Any], options: dict[str, Any]
 ) -> "Upload":
     from app.capability.document import Capabilities
 
     document = Capabilities.parse(parse_json(content))  # A refused document must not leave a new device behind.
     if not options["dry_run"]:
-        _register(client, name, facts, document.details or {})
+        _register(client, name, device_flags, document.details or {})
     return client.upload(name, content, **options)
 
 
-def _upload_report(client: "Client", content: bytes, facts: dict[str, Any], options: dict[str, Any]) -> list["Upload"]:
+def _upload_report(
+    client: "Client", content: bytes, device_flags: dict[str, Any], options: dict[str, Any]
+) -> list["Upload"]:
     from app.capability.document import Capabilities
 
     try:
-        result = client.import_report(content, host=facts["host"], **options)
+        result = client.import_report(content, host=device_flags["host"], **options)
     except UnknownFormat:
         if _is_model(content):
             raise UnknownFormat("This is a model, not a device's report. Store it with `muster models add`.") from None
         if content.lstrip().startswith(b"{"):
-            Capabilities.parse(parse_json(content))  # It was probably meant as one, so these faults say more.
+            Capabilities.parse(parse_json(content))  # Probably a capability document: report its faults.
         raise
     if not result.devices:
         raise UnknownFormat("The report lists no devices, so nothing was uploaded. Is the driver installed?")
-    for warning in result.warnings:
-        say(f"Warning: {warning}", "yellow", stderr=True)
-    for device in result.devices if not options["dry_run"] else ():
-        _register(client, device.name, facts, {})
+    _print_warnings(result.warnings)
+    if not options["dry_run"]:
+        for device in result.devices:
+            _register(client, device.name, device_flags, {})
     return [device.upload for device in result.devices if device.upload]
 
 
-def _rendered(uploads: list["Upload"], kind: Format) -> str:
+def _render(uploads: list["Upload"], kind: Format) -> str:
     from app.cli import gate
 
     if kind is Format.JSON:

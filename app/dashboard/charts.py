@@ -17,6 +17,11 @@ _COLOURS = 8
 _MAX_OPERATIONS = 2000
 _MAX_LANES = 6
 _MAX_SERIES = 5
+# A graph of up to this many operations has boxes wide enough for their names.
+_MAX_NAMED_OPERATIONS = 48
+_TIMELINE_LEFT = 190
+_TIMELINE_WIDTH = 800
+_LANE_HEIGHT = 28
 
 
 @dataclass(frozen=True)
@@ -48,121 +53,185 @@ class Chart:
     labels: list[Label] = field(default_factory=list)
 
 
-def _marks(plan: Plan) -> dict[str, tuple[str, str]]:
-    """Each device has a letter as well as a colour."""
+def _device_marks(plan: Plan) -> dict[str, tuple[str, str]]:
+    """A letter and a colour's CSS class for each device, so that colour is not the only cue."""
     return {name: (ascii_uppercase[at % 26], f"d{at % _COLOURS}") for at, name in enumerate(plan.shares)}
 
 
-def graph(workload: Workload, plan: Plan) -> Chart:
-    """Operations by depth from left to right, wrapped like lines of text. A small graph gets boxes with names."""
-    device_of = {name: step.device for step in plan.steps for name in step.operations}
-    operations, marks = workload.operations[:_MAX_OPERATIONS], _marks(plan)
+def _depths_and_lanes(predecessors: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
+    """Each operation goes to the first depth after its predecessors that has a free lane."""
     depths: list[int] = []
-    crowd, places = Counter[int](), []
-    for sources in workload.predecessors[: len(operations)]:
+    lanes = []
+    lanes_used = Counter[int]()
+    for sources in predecessors:
         depth = max((depths[at] + 1 for at in sources), default=0)
-        while crowd[depth] >= _MAX_LANES:
+        while lanes_used[depth] >= _MAX_LANES:
             depth += 1
         depths.append(depth)
-        places.append(crowd[depth])
-        crowd[depth] += 1
-    columns, width, height = (9, 96, 24) if len(operations) <= 48 else (40, 17, 17)
-    pitch, tops = WIDTH / columns, [4.0]
-    for line in range(max(depths, default=0) // columns + 1):
-        tops.append(tops[-1] + max(crowd[line * columns + at] for at in range(columns)) * (height + 6) + 14)
-    corners = [
-        (x % columns * pitch + 4, tops[x // columns] + lane * (height + 6))
-        for x, lane in zip(depths, places, strict=True)
-    ]
-    chart = Chart(tops[-1])
-    for at, (operation, (x, y)) in enumerate(zip(operations, corners, strict=True)):
+        lanes.append(lanes_used[depth])
+        lanes_used[depth] += 1
+    return depths, lanes
+
+
+class _GraphLayout:
+    """Where each operation's box goes: by depth from left to right, wrapped like lines of text."""
+
+    def __init__(self, predecessors: Sequence[Sequence[int]]) -> None:
+        self.shows_names = len(predecessors) <= _MAX_NAMED_OPERATIONS
+        self.box_width = 96 if self.shows_names else 17
+        self.box_height = 24 if self.shows_names else 17
+        self._columns = 9 if self.shows_names else 40
+        self._depths, lanes = _depths_and_lanes(predecessors)
+        lane_height = self.box_height + 6
+        lanes_used = Counter(self._depths)
+        line_tops = [4.0]
+        for first in range(0, max(self._depths, default=0) + 1, self._columns):
+            most_lanes = max(lanes_used[depth] for depth in range(first, first + self._columns))
+            line_tops.append(line_tops[-1] + most_lanes * lane_height + 14)
+        self.height = line_tops[-1]
+        self.corners = []
+        for depth, lane in zip(self._depths, lanes, strict=True):
+            line, column = divmod(depth, self._columns)
+            self.corners.append((column * (WIDTH / self._columns) + 4, line_tops[line] + lane * lane_height))
+
+    def edge(self, source: int, target: int) -> str:
+        """SVG path data. An edge from an earlier line is a short stub, and one that skips depths bends."""
+        end_x, end_y = self.corners[target]
+        bend = 0.0
+        if self._depths[source] // self._columns == self._depths[target] // self._columns:
+            start_x, start_y = self.corners[source]
+            start_x += self.box_width
+            if self._depths[target] - self._depths[source] != 1:
+                bend = self.box_height * 1.2
+        else:
+            start_x = end_x - 4
+            start_y = end_y
+        start_y += self.box_height / 2
+        end_y += self.box_height / 2
+        middle = (start_x + end_x) / 2
+        controls = f"{middle:.0f} {start_y + bend:.0f} {middle:.0f} {end_y + bend:.0f}"
+        return f"M{start_x:.0f} {start_y:.0f}C{controls} {end_x:.0f} {end_y:.0f}"
+
+
+def graph(workload: Workload, plan: Plan) -> Chart:
+    """The operations and the edges between them, coloured by device."""
+    device_of = {name: step.device for step in plan.steps for name in step.operations}
+    operations = workload.operations[:_MAX_OPERATIONS]
+    marks = _device_marks(plan)
+    layout = _GraphLayout(workload.predecessors[: len(operations)])
+    chart = Chart(layout.height)
+    for at, operation in enumerate(operations):
         device = device_of.get(operation.name, plan.device)
         letter, style = marks[device]
-        text = f"{letter} {operation.op.rpartition('.')[2][:11]}" if width > height else letter
-        chart.boxes.append(Box(x, y, width, height, style, text, f"{operation.name} ({operation.op}) on {device}"))
-        for before in workload.predecessors[at]:
-            same_line = depths[before] // columns == depths[at] // columns
-            x0, y0 = (corners[before][0] + width, corners[before][1]) if same_line else (x - 4, y)
-            lift = 0 if depths[at] - depths[before] == 1 or not same_line else height * 1.2
-            middle, crosses = (x0 + x) / 2, device_of.get(operations[before].name) != device
-            a, b = y0 + height / 2, y + height / 2
-            chart.paths.append(
-                (
-                    f"M{x0:.0f} {a:.0f}C{middle:.0f} {a + lift:.0f} {middle:.0f} {b + lift:.0f} {x:.0f} {b:.0f}",
-                    "crossing" if crosses else "edge",
-                )
-            )
+        text = f"{letter} {operation.op.rpartition('.')[2][:11]}" if layout.shows_names else letter
+        title = f"{operation.name} ({operation.op}) on {device}"
+        x, y = layout.corners[at]
+        chart.boxes.append(Box(x, y, layout.box_width, layout.box_height, style, text, title))
+        for source in workload.predecessors[at]:
+            crosses_devices = device_of.get(operations[source].name) != device
+            chart.paths.append((layout.edge(source, at), "crossing" if crosses_devices else "edge"))
     return chart
 
 
 def timeline(plan: Plan) -> Chart | None:
+    """A lane of steps for each device, and one for the movements between them."""
     if not plan.estimated_us:
         return None
-    marks, left, scale = _marks(plan), 190, (WIDTH - 200) / plan.estimated_us
-    lanes = [*marks, *(["between"] if plan.movements else [])]
-    chart = Chart(len(lanes) * 28 + 22)
-    for at, name in enumerate(lanes):
-        text = f"{marks[name][0]} {name[:24]}" if at < len(marks) else "Transfers, permutes"
-        chart.labels.append(Label(left - 8, at * 28 + 17, text, "end"))
-    for step in plan.steps[:_MAX_OPERATIONS]:
-        start, (letter, style) = step.start_us or 0, marks[step.device]
-        width = max(((step.end_us or 0) - start) * scale, 1.5)
-        title = f"{len(step.operations)} operations on {step.device}: {duration(step.estimated_us)}"
+    marks = _device_marks(plan)
+    scale = _TIMELINE_WIDTH / plan.estimated_us
+    lane_names = [f"{letter} {device[:24]}" for device, (letter, _) in marks.items()]
+    if plan.movements:
+        lane_names.append("Transfers, permutes")
+    chart = Chart(len(lane_names) * _LANE_HEIGHT + 22)
+    for lane, name in enumerate(lane_names):
+        chart.labels.append(Label(_TIMELINE_LEFT - 8, lane * _LANE_HEIGHT + 17, name, "end"))
+
+    def add_bar(lane: int, start_us: float, length_us: float, style: str, letter: str, title: str) -> None:
+        width = max(length_us * scale, 1.5)
+        text = letter if width > 14 else ""
         chart.boxes.append(
-            Box(left + start * scale, lanes.index(step.device) * 28 + 2, width, 22, style, letter * (width > 14), title)
+            Box(_TIMELINE_LEFT + start_us * scale, lane * _LANE_HEIGHT + 2, width, 22, style, text, title)
         )
+
+    devices = list(marks)
+    for step in plan.steps[:_MAX_OPERATIONS]:
+        letter, style = marks[step.device]
+        start_us = step.start_us or 0
+        title = f"{len(step.operations)} operations on {step.device}: {duration(step.estimated_us)}"
+        add_bar(devices.index(step.device), start_us, (step.end_us or 0) - start_us, style, letter, title)
     for move in plan.movements[:_MAX_OPERATIONS]:
         title = f"{move.kind} of {move.tensor}, {size(move.bytes)}: {duration(move.estimated_us)} ({move.source})"
-        chart.boxes.append(
-            Box(
-                left + (move.start_us or 0) * scale,
-                len(marks) * 28 + 2,
-                max(move.estimated_us * scale, 1.5),
-                22,
-                "move",
-                "",
-                title,
-            )
-        )
-    for share in (0, 0.25, 0.5, 0.75, 1):
-        x = left + share * (WIDTH - 200)
-        chart.paths.append((f"M{x:.0f} 0V{chart.height - 20}", "grid"))
-        chart.labels.append(
-            Label(x, chart.height - 5, duration(share * plan.estimated_us), "end" if share == 1 else "middle")
-        )
+        add_bar(len(devices), move.start_us or 0, move.estimated_us, "move", "", title)
+    _draw_time_axis(chart, plan.estimated_us)
     return chart
+
+
+def _draw_time_axis(chart: Chart, total_us: float) -> None:
+    for share in (0, 0.25, 0.5, 0.75, 1):
+        x = _TIMELINE_LEFT + share * _TIMELINE_WIDTH
+        chart.paths.append((f"M{x:.0f} 0V{chart.height - 20}", "grid"))
+        chart.labels.append(Label(x, chart.height - 5, duration(share * total_us), "end" if share == 1 else "middle"))
+
+
+class _LogAxis:
+    """A vertical axis between the powers of two that enclose the values."""
+
+    def __init__(self, values: Sequence[float]) -> None:
+        self._low = math.floor(math.log2(min(values)) - 0.05)
+        self._high = math.ceil(math.log2(max(values)) + 0.05)
+
+    def y_of(self, value: float) -> float:
+        return 210 - (math.log2(value) - self._low) / (self._high - self._low) * 180
+
+    def ticks(self) -> list[float]:
+        step = max((self._high - self._low) // 6, 1)
+        return [2.0**power for power in range(self._low, self._high + 1, step)]
 
 
 def performance(history: Sequence[RevisionInfo], ratios: Mapping[OperandType, Mapping[int, float]]) -> Chart | None:
     """execTime by revision, oldest first, on a logarithmic scale."""
     series = dict(list(ratios.items())[:_MAX_SERIES])
-    logs = [math.log2(value) for points in series.values() for value in points.values()]
-    if len(history) < 2 or not logs:
+    values = [value for points in series.values() for value in points.values()]
+    if len(history) < 2 or not values:
         return None
-    low, high, chart = math.floor(min(logs) - 0.05), math.ceil(max(logs) + 0.05), Chart(240)
-    xs = {x.revision: 60 + at * 690 / (len(history) - 1) for at, x in enumerate(history)}
-
-    def y_of(log: float) -> float:
-        return 210 - (log - low) / (high - low) * 180
-
-    for power in range(low, high + 1, max((high - low) // 6, 1)):
-        chart.paths.append((f"M60 {y_of(power):.0f}H750", "grid"))
-        chart.labels.append(Label(50, y_of(power) + 4, f"{2.0**power:.3g}", "end"))
-    free_x = 0.0
-    for at, revision in enumerate(history):
-        x = xs[revision.revision]
-        if at % (len(history) // 14 + 1) == 0:
-            chart.labels.append(Label(x, 232, f"r{revision.revision}", "middle"))
-        if not at or revision.driver_version != history[at - 1].driver_version:
-            chart.paths.append((f"M{x:.0f} 20V214", "driver"))
-            if x >= free_x and (name := (revision.driver_version or "")[:22]):
-                chart.labels.append(Label(x, 14, f"driver {name}"))
-                free_x = x + 7 * (len(name) + 8)
-    free_y = 0.0
-    for number, (kind, points) in sorted(enumerate(series.items()), key=lambda item: -item[1][1][max(item[1][1])]):
-        line = [(xs[at], y_of(math.log2(value)), value) for at, value in sorted(points.items()) if at in xs]
-        chart.paths.append(("M" + "L".join(f"{x:.0f} {y:.1f}" for x, y, _ in line), f"line d{number}"))
-        chart.boxes += [Box(x - 3, y - 3, 6, 6, f"d{number}", "", f"{kind.name}: {value:.3g}") for x, y, value in line]
-        free_y = max(line[-1][1] + 4 if line else 0, free_y + 14)
-        chart.labels.append(Label(762, free_y, kind.name.removeprefix("TENSOR_"), style=f"named d{number}"))
+    chart = Chart(240)
+    axis = _LogAxis(values)
+    for tick in axis.ticks():
+        chart.paths.append((f"M60 {axis.y_of(tick):.0f}H750", "grid"))
+        chart.labels.append(Label(50, axis.y_of(tick) + 4, f"{tick:.3g}", "end"))
+    x_of = {info.revision: 60 + at * 690 / (len(history) - 1) for at, info in enumerate(history)}
+    _draw_revisions(chart, history, x_of)
+    _draw_series(chart, series, x_of, axis)
     return chart
+
+
+def _draw_revisions(chart: Chart, history: Sequence[RevisionInfo], x_of: Mapping[int, float]) -> None:
+    """Revision numbers below the chart, and a line wherever the driver changes."""
+    label_every = len(history) // 14 + 1
+    next_free_x = 0.0
+    for at, revision in enumerate(history):
+        x = x_of[revision.revision]
+        if at % label_every == 0:
+            chart.labels.append(Label(x, 232, f"r{revision.revision}", "middle"))
+        if at == 0 or revision.driver_version != history[at - 1].driver_version:
+            chart.paths.append((f"M{x:.0f} 20V214", "driver"))
+            name = (revision.driver_version or "")[:22]
+            if name and x >= next_free_x:
+                chart.labels.append(Label(x, 14, f"driver {name}"))
+                next_free_x = x + 7 * (len(name) + 8)
+
+
+def _draw_series(
+    chart: Chart, series: Mapping[OperandType, Mapping[int, float]], x_of: Mapping[int, float], axis: _LogAxis
+) -> None:
+    """A line for each type. They are drawn from the top down, so that each name can go below the one before."""
+    styles = {kind: f"d{number}" for number, kind in enumerate(series)}
+    latest = {kind: points[max(points)] for kind, points in series.items()}
+    label_y = 0.0
+    for kind in sorted(series, key=lambda kind: -latest[kind]):
+        style = styles[kind]
+        line = [(x_of[at], axis.y_of(value), value) for at, value in sorted(series[kind].items()) if at in x_of]
+        chart.paths.append(("M" + "L".join(f"{x:.0f} {y:.1f}" for x, y, _ in line), f"line {style}"))
+        chart.boxes += [Box(x - 3, y - 3, 6, 6, style, "", f"{kind.name}: {value:.3g}") for x, y, value in line]
+        label_y = max(line[-1][1] + 4 if line else 0, label_y + 14)
+        chart.labels.append(Label(762, label_y, kind.name.removeprefix("TENSOR_"), style=f"named {style}"))

@@ -1,7 +1,7 @@
 """The device, compare and import pages."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
@@ -10,10 +10,10 @@ from app.api.requests import Number, PathName, RawBody, ServicesDep
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
 from app.capability.rules import Rule
 from app.dashboard import charts
-from app.dashboard.pages import GUARDED_UPLOAD, Form, Viewer, go_to, render
+from app.dashboard.pages import CSRF_CHECKED_UPLOAD, Form, Viewer, redirect, render
 from app.errors import Invalid
 from app.graph.types import Precision
-from app.schemas.devices import Baseline, ImportOptions, Quarantine
+from app.schemas.devices import Baseline, ImportOptions, Quarantine, Revision
 from app.services.paging import number_in
 
 router = APIRouter()
@@ -66,28 +66,50 @@ def act_on_device(
             services.revisions.accept(actor, name, number)
         else:
             services.revisions.pin(actor, name, number)
-    return go_to(f"/devices/{name}")
+    return redirect(f"/devices/{name}")
 
 
-def _facts(document: Capabilities) -> Iterator[tuple[tuple[str, str], object]]:
-    """Each as ((section, label), value)."""
-    general = {"Driver": document.driver_version, "Layout": document.layout, "Launch, µs": document.launch_us}
-    general |= {
-        "Permutes": _WORDS[document.supports_permutation],
-        "Sub-tensors": _WORDS[document.supports_sub_tensor_alloc],
+def _facts(document: Capabilities) -> dict[tuple[str, str], object]:
+    """One column of the compare page, keyed by section and label."""
+    facts: dict[tuple[str, str], object] = {
+        ("General", "Driver"): document.driver_version,
+        ("General", "Layout"): document.layout,
+        ("General", "Launch, µs"): document.launch_us,
+        ("General", "Permutes"): _WORDS[document.supports_permutation],
+        ("General", "Sub-tensors"): _WORDS[document.supports_sub_tensor_alloc],
+        ("General", "Operators"): "assumed: all" if document.operations is None else str(len(document.operations)),
     }
-    general |= {"Operators": "assumed: all" if document.operations is None else str(len(document.operations))}
-    yield from ((("General", label), value) for label, value in general.items())
-    infos = [(row.type.name, row.info) for row in document.operand_performance] + [("Relaxed", document.relaxed_tensor)]
-    yield from ((("Time", label), f"{info.exec_time:.3g}") for label, info in infos if info)
-    yield from ((("Energy", label), f"{info.power_usage:.3g}") for label, info in infos if info)
+    performance = [(row.type.name, row.info) for row in document.operand_performance]
+    if document.relaxed_tensor:
+        performance.append(("Relaxed", document.relaxed_tensor))
+    facts |= {("Time", label): f"{info.exec_time:.3g}" for label, info in performance}
+    facts |= {("Energy", label): f"{info.power_usage:.3g}" for label, info in performance}
+    floating_point = document.floating_point or FloatingPoint()
     for precision in Precision:
-        stated = (document.floating_point or FloatingPoint()).of(precision)
-        yield ("Floating point", precision.value), _WORDS[stated.supported]
-        yield from ((("Floating point", f"{precision} {flag}"), _WORDS[stated.has(flag)]) for flag in FloatFlag)
-    yield from (
-        (("Operators", op), conditions(rule) or "yes") for op, rule in sorted((document.operations or {}).items())
-    )
+        stated = floating_point.of(precision)
+        facts["Floating point", precision.value] = _WORDS[stated.supported]
+        for flag in FloatFlag:
+            facts["Floating point", f"{precision} {flag}"] = _WORDS[stated.has(flag)]
+    for op, rule in sorted((document.operations or {}).items()):
+        facts["Operators", op] = conditions(rule) or "yes"
+    return facts
+
+
+def _comparison(
+    revisions: Sequence[Revision], only_differences: bool
+) -> dict[str, list[tuple[str, list[object], bool]]]:
+    """Each section's rows, as (label, a value per revision, whether the values differ)."""
+    columns = [_facts(Capabilities.model_validate(revision.capabilities)) for revision in revisions]
+    sections: dict[str, list[tuple[str, list[object], bool]]] = {}
+    for section, label in dict.fromkeys(key for column in columns for key in column):
+        values: list[object] = []
+        for revision, column in zip(revisions, columns, strict=True):
+            assumed = section == "Operators" and "operations" not in revision.capabilities
+            values.append("assumed" if assumed else column.get((section, label)))
+        differs = len(set(values)) > 1
+        if differs or not only_differences:
+            sections.setdefault(section, []).append((label, values, differs))
+    return sections
 
 
 @router.get("/compare")
@@ -98,15 +120,7 @@ def compare_page(
     if len(references) > _MAX_COMPARED:
         raise Invalid(f"Up to {_MAX_COMPARED} devices or revisions can be compared, not {len(references)}.")
     revisions = [services.revisions.by_reference(reference) for reference in references]
-    columns = [dict(_facts(Capabilities.model_validate(revision.capabilities))) for revision in revisions]
-    sections: dict[str, list[tuple[str, list[object], bool]]] = {}
-    for section, label in dict.fromkeys(key for column in columns for key in column):
-        assumed = [section == "Operators" and "operations" not in x.capabilities for x in revisions]
-        values = [
-            "assumed" if guess else column.get((section, label)) for column, guess in zip(columns, assumed, strict=True)
-        ]
-        if (differs := len(set(values)) > 1) or not diff:
-            sections.setdefault(section, []).append((label, values, differs))
+    sections = _comparison(revisions, only_differences=diff)
     return render(request, "compare.html", references=references, revisions=revisions, sections=sections, diff=diff)
 
 
@@ -115,7 +129,7 @@ def import_page(request: Request) -> Response:
     return render(request, "import.html")
 
 
-@router.post("/import", dependencies=GUARDED_UPLOAD)
+@router.post("/import", dependencies=CSRF_CHECKED_UPLOAD)
 def import_report(request: Request, services: ServicesDep, actor: Viewer, body: RawBody, host: str = "") -> Response:
     """Without a host it is a preview."""
     result = services.imports.import_report(actor, body, ImportOptions.parse({"host": host.strip() or None}))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -31,43 +32,50 @@ HEAT_COLUMNS: dict[str, OperandType | str] = {
 }
 
 
-def _by_ratio(row: OperandType | str) -> Callable[[Device], float]:
+def _exec_time_key(row: OperandType | str) -> Callable[[Device], float]:
     return lambda device: (device.capabilities and device.capabilities.exec_time(row)) or np.inf
 
 
-_ORDERS: dict[str, Callable[[Device], Any]] = {
+_SORT_KEYS: dict[str, Callable[[Device], Any]] = {
     "host": lambda device: (device.host is None, device.host or ""),
     "name": lambda device: device.name,
     "status": lambda device: device.shown_status,
     "driver": lambda device: device.driver_version or "",
     "uploaded": lambda device: -device.uploaded_at.timestamp() if device.uploaded_at else 0,
-    **{key: _by_ratio(row) for key, row in HEAT_COLUMNS.items()},
+    **{key: _exec_time_key(row) for key, row in HEAT_COLUMNS.items()},
 }
 
 
-class View(BaseModel):
+class FleetQuery(BaseModel):
     q: str = Field("", max_length=200)
     selector: str = ""
-    sort: str = Field("host", pattern=f"^-?({'|'.join(_ORDERS)})$")
+    sort: str = Field("host", pattern=f"^-?({'|'.join(_SORT_KEYS)})$")
     page: int = Field(1, ge=1, le=10**6)
 
     def slots(self, fleet: Fleet) -> Array:
-        key, shown = self.sort.lstrip("-"), fleet.matching(self.selector)
-        if words := self.q.lower().split():
-            shown = shown & fleet.column(
-                ("search", *words), lambda device: all(map(_text_of(device).__contains__, words))
-            )
-        order = fleet.order(key, _ORDERS[key])
-        return order[shown[order]][:: -1 if self.sort.startswith("-") else 1]
+        """The slots of the matching devices, in the order asked for."""
+        shown = fleet.matching(self.selector)
+        words = self.q.lower().split()
+
+        def has_every_word(device: Device) -> bool:
+            text = _search_text(device)
+            return all(word in text for word in words)
+
+        if words:
+            shown = shown & fleet.column(("search", *words), has_every_word)
+        key = self.sort.lstrip("-")
+        order = fleet.order(key, _SORT_KEYS[key])
+        ascending: Array = order[shown[order]]
+        return ascending[::-1] if self.sort.startswith("-") else ascending
 
 
-def _text_of(device: Device) -> str:
+def _search_text(device: Device) -> str:
     words = (device.name, device.host, device.vendor, device.product, device.type, device.driver_version)
     return " ".join(word for word in words if word).lower()
 
 
 @router.get("/")
-def fleet_page(request: Request, services: ServicesDep, view: Annotated[View, Query()]) -> Response:
+def fleet_page(request: Request, services: ServicesDep, view: Annotated[FleetQuery, Query()]) -> Response:
     fleet = services.fleet_cache.fleet()
     slots = view.slots(fleet)
     devices = [fleet[slot] for slot in slots[(view.page - 1) * _ROWS : view.page * _ROWS]]
@@ -81,21 +89,21 @@ def fleet_page(request: Request, services: ServicesDep, view: Annotated[View, Qu
         totals=totals,
         down=int(down[slots].sum()),
         workers=len(services.pool.workers),
-        pages=-(-len(slots) // _ROWS),
+        pages=math.ceil(len(slots) / _ROWS),
         columns=HEAT_COLUMNS,
         precisions=Precision,
         regressions=services.revisions.open_regressions(5),
     )
 
 
-def _cell(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula."""
+def _escape_formula(value: object) -> object:
+    """Prefixes a quote to text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 @router.get("/fleet.csv")
-def fleet_csv(services: ServicesDep, view: Annotated[View, Query()]) -> Response:
-    fleet, text = services.fleet_cache.fleet(), io.StringIO()
+def fleet_csv(services: ServicesDep, view: Annotated[FleetQuery, Query()]) -> Response:
+    fleet = services.fleet_cache.fleet()
     devices = [fleet[slot] for slot in view.slots(fleet)]
     keys = (
         "name",
@@ -109,12 +117,13 @@ def fleet_csv(services: ServicesDep, view: Annotated[View, Query()]) -> Response
         "driver_version",
         "uploaded_at",
     )
+    text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow([*keys, "labels", *(f"exec_time_{key}" for key in HEAT_COLUMNS)])
     for device, info in zip(devices, services.devices.describe(devices), strict=True):
         labels = ",".join(f"{key}={value}" for key, value in info.labels.items())
         ratios = (device.capabilities and device.capabilities.exec_time(row) for row in HEAT_COLUMNS.values())
-        writer.writerow(map(_cell, [*(getattr(info, key) for key in keys), labels, *ratios]))
+        writer.writerow(map(_escape_formula, [*(getattr(info, key) for key in keys), labels, *ratios]))
     headers = {"Content-Disposition": 'attachment; filename="fleet.csv"'}
     return Response(text.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
 

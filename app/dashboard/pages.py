@@ -1,4 +1,4 @@
-"""What every page shares: who is looking, the guard on forms, and rendering."""
+"""What every page shares: the signed-in user, CSRF protection, and rendering."""
 
 import asyncio
 import hashlib
@@ -60,32 +60,32 @@ async def viewer(request: Request) -> TokenInfo:
     return admit(request, actor)
 
 
-def check_origin(request: Request, given: str | None) -> None:
-    """A browser sends cookies with any site's form, but only our own pages know the token. It sends no bearer."""
-    if "authorization" not in request.headers and not hmac.compare_digest(
-        (given or "").encode(), csrf_token(request).encode()
-    ):
+def _check_csrf_token(request: Request, given: str | None) -> None:
+    """Refuses forms from other sites. Bearer requests are exempt, as a browser never adds that header by itself."""
+    if "authorization" in request.headers:
+        return
+    if not hmac.compare_digest((given or "").encode(), csrf_token(request).encode()):
         raise Forbidden("This form did not come from a current page of Muster. Reload the page and try again.")
 
 
-async def fields(request: Request) -> dict[str, str]:
+async def read_form(request: Request) -> dict[str, str]:
     body = b"".join([chunk async for chunk in chunks(request, _FORM_BYTES)])
     return {key: value.replace("\0", "") for key, value in parse_qsl(body.decode(errors="replace"))}
 
 
-async def _guarded_fields(request: Request) -> dict[str, str]:
-    form = await fields(request)
-    check_origin(request, form.pop("csrf", None))
+async def _checked_form(request: Request) -> dict[str, str]:
+    form = await read_form(request)
+    _check_csrf_token(request, form.pop("csrf", None))
     return form
 
 
-async def _guarded_upload(request: Request) -> None:
-    check_origin(request, request.headers.get("x-csrf-token"))
+async def _check_upload(request: Request) -> None:
+    _check_csrf_token(request, request.headers.get("x-csrf-token"))
 
 
 Viewer = Annotated[TokenInfo, Depends(viewer)]
-Form = Annotated[dict[str, str], Depends(_guarded_fields)]
-GUARDED_UPLOAD = [Depends(_guarded_upload)]
+Form = Annotated[dict[str, str], Depends(_checked_form)]
+CSRF_CHECKED_UPLOAD = [Depends(_check_upload)]
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:
@@ -94,12 +94,14 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
     def link(**changes: Any) -> str:
         """This page with some of its query changed."""
         kept = [(key, value) for key, value in request.query_params.multi_items() if key not in changes]
-        return request.url.path + f"?{urlencode(kept + [pair for pair in changes.items() if pair[1]])}".rstrip("?")
+        changed = [(key, value) for key, value in changes.items() if value]
+        query = urlencode(kept + changed)
+        return f"{request.url.path}?{query}" if query else request.url.path
 
     shared = {"actor": actor, "csrf": csrf_token(request), "link": link, "path": request.url.path}
     allowed = {"may": lambda right, device=None: actor is not None and may(actor, right, device)}
     return HTMLResponse(_templates.get_template(template).render(**shared, **allowed, **context), status, _HEADERS)
 
 
-def go_to(path: str) -> RedirectResponse:
+def redirect(path: str) -> RedirectResponse:
     return RedirectResponse(path, 303)

@@ -10,13 +10,14 @@ from app.store import audit, expiry
 from app.store.database import Database, now
 from app.store.files import Files
 
-# A file is stored before the row that refers to it, so a young one may be about to be needed.
+# A file is stored before the row that refers to it, so recent files are kept even if no row does yet.
 _FILE_GRACE = timedelta(hours=1)
 
 
 class Upkeep:
     def __init__(self, database: Database, files: Files, retention_days: float) -> None:
-        self._database, self._files = database, files
+        self._database = database
+        self._files = files
         self._retention = timedelta(days=retention_days)
 
     def audit(self, actor: TokenInfo, limit: int, cursor: str | None, subject: str | None) -> Page[AuditEntry]:
@@ -31,4 +32,4 @@ class Upkeep:
                 removed = expiry.expire(connection, now() - self._retention)
         with self._database.read() as connection:
             needed = expiry.referenced_files(connection)
-        self._files.remove_others(needed, now() - _FILE_GRACE)
+        self._files.remove_unneeded(needed, now() - _FILE_GRACE)

@@ -18,24 +18,25 @@ from app.store.expiry import referenced_files
 from app.store.files import Files
 
 _FORMAT = 1
+_BATCH_ROWS = 200
 _PIECE_BYTES = 2**20
-_NOT_DATA = ("alembic_version", "replicas")
+_SKIPPED_TABLES = ("alembic_version", "replicas")
 
 
 def _tables(connection: Connection) -> list[sa.Table]:
-    """As the store has them and not as this release declares them, since a backup may be of an older schema."""
+    """Reflected from the database, because a backup's schema may be older than this release's."""
     metadata = sa.MetaData()
     metadata.reflect(connection)
-    return [table for table in metadata.sorted_tables if table.name not in _NOT_DATA]
+    return [table for table in metadata.sorted_tables if table.name not in _SKIPPED_TABLES]
 
 
-def _written(value: datetime | bytes) -> str:
+def _encode_value(value: datetime | bytes) -> str:
     if isinstance(value, datetime):
         return (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)).isoformat()
     return base64.b64encode(value).decode()
 
 
-def _read(table: sa.Table, line: bytes) -> dict[str, Any]:
+def _decode_row(table: sa.Table, line: bytes) -> dict[str, Any]:
     row = json.loads(line)
     for column in table.columns:
         if row[column.name] is not None and isinstance(column.type, sa.DateTime | sa.LargeBinary):
@@ -45,8 +46,9 @@ def _read(table: sa.Table, line: bytes) -> dict[str, Any]:
 
 
 def back_up(database: Database, files: Files, path: Path) -> dict[str, int]:
-    """One consistent snapshot, while the service goes on. Returns the rows per table."""
-    counts, partial = {}, path.with_name(path.name + ".partial")
+    """Writes a consistent snapshot, even while the server runs. Returns the rows per table."""
+    counts = {}
+    partial = path.with_name(path.name + ".partial")
     partial.unlink(missing_ok=True)
     partial.touch(0o600)
     with database.snapshot() as connection, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -54,10 +56,7 @@ def back_up(database: Database, files: Files, path: Path) -> dict[str, int]:
         if schema is None:
             raise Invalid("There is no Muster store here. Check --data-dir and MUSTER_DATABASE_URL.")
         for table in _tables(connection):
-            with archive.open(f"tables/{table.name}.jsonl", "w", force_zip64=True) as member:
-                rows = connection.execute(table.select().order_by(*table.primary_key).execution_options(yield_per=200))
-                lines = (json.dumps(dict(row), default=_written).encode() + b"\n" for row in rows.mappings())
-                counts[table.name] = sum(1 for _ in map(member.write, lines))
+            counts[table.name] = _back_up_table(connection, table, archive)
         for digest in sorted(referenced_files(connection)):
             with archive.open(zipfile.ZipInfo(f"files/{digest}"), "w", force_zip64=True) as member:
                 member.write(files.get(digest))
@@ -66,8 +65,18 @@ def back_up(database: Database, files: Files, path: Path) -> dict[str, int]:
     return counts
 
 
+def _back_up_table(connection: Connection, table: sa.Table, archive: zipfile.ZipFile) -> int:
+    query = table.select().order_by(*table.primary_key).execution_options(yield_per=_BATCH_ROWS)
+    count = 0
+    with archive.open(f"tables/{table.name}.jsonl", "w", force_zip64=True) as member:
+        for row in connection.execute(query).mappings():
+            member.write(json.dumps(dict(row), default=_encode_value).encode() + b"\n")
+            count += 1
+    return count
+
+
 def restore(database: Database, files: Files, path: Path) -> dict[str, int]:
-    """Into an empty store of either kind: all of it, or nothing."""
+    """Fills an empty SQLite or PostgreSQL store in one transaction. Returns the rows per table."""
     try:
         with zipfile.ZipFile(path) as archive, database.write() as connection:
             manifest = json.loads(archive.read("manifest.json"))
@@ -77,26 +86,31 @@ def restore(database: Database, files: Files, path: Path) -> dict[str, int]:
                 raise Conflict("The store is not empty. Restore into a new data folder or database, before serving.")
             database.upgrade(connection, manifest["schema"])
             for table in _tables(connection):
-                _fill(connection, table, archive)
-            for name in (name for name in archive.namelist() if name.startswith("files/")):
-                with archive.open(name) as member, files.incoming() as incoming:
-                    while piece := member.read(_PIECE_BYTES):
-                        incoming.write(piece)
-                    files.keep(incoming)
+                _restore_table(connection, table, archive)
+            _restore_files(files, archive)
             database.upgrade(connection, "head")
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         raise Invalid(f"{path} is not a whole Muster backup: {error}") from None
     return dict(manifest["rows"])
 
 
-def _fill(connection: Connection, table: sa.Table, archive: zipfile.ZipFile) -> None:
+def _restore_files(files: Files, archive: zipfile.ZipFile) -> None:
+    for name in archive.namelist():
+        if name.startswith("files/"):
+            with archive.open(name) as member, files.stage() as staged:
+                while piece := member.read(_PIECE_BYTES):
+                    staged.write(piece)
+                files.keep(staged)
+
+
+def _restore_table(connection: Connection, table: sa.Table, archive: zipfile.ZipFile) -> None:
     for column in table.columns:
         if isinstance(column.type, sa.JSON):
             column.type.none_as_null = True
     connection.execute(table.delete())  # Migrations put a first row into some tables.
     with archive.open(f"tables/{table.name}.jsonl") as member:
-        rows: Iterator[dict[str, Any]] = (_read(table, line) for line in member)
-        while batch := list(itertools.islice(rows, 200)):
+        rows: Iterator[dict[str, Any]] = (_decode_row(table, line) for line in member)
+        while batch := list(itertools.islice(rows, _BATCH_ROWS)):
             connection.execute(table.insert(), batch)
     if connection.dialect.name == "postgresql" and (serial := table.autoincrement_column) is not None:
         sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)

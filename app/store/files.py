@@ -15,11 +15,11 @@ from fsspec.implementations.local import LocalFileSystem
 
 from app.errors import Unavailable
 
-_OURS = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
+_OUR_FILE_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
 
 @contextlib.contextmanager
-def _outages() -> Iterator[None]:
+def _unavailable_on_os_error() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -32,15 +32,15 @@ def _mapped(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
 
 
-class Incoming:
-    """A file on its way in. It is deleted on exit, unless it was kept."""
+class StagedFile:
+    """A temporary file that is hashed as it is written. It is deleted on exit, unless `Files.keep` stored it."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"incoming-{secrets.token_hex(8)}"
         self._hash = hashlib.sha256()
 
-    def __enter__(self) -> "Incoming":
-        with _outages():
+    def __enter__(self) -> "StagedFile":
+        with _unavailable_on_os_error():
             self._file = self.path.open("wb", buffering=0)
         return self
 
@@ -51,7 +51,7 @@ class Incoming:
     def write(self, chunk: bytes | memoryview) -> None:
         self._hash.update(chunk)
         rest = memoryview(chunk)
-        with _outages():
+        with _unavailable_on_os_error():
             while rest:
                 rest = rest[self._file.write(rest) :]
 
@@ -76,16 +76,16 @@ class Files:
         self._folder = data_dir / "cache" if self._remote else Path(self._root)
         self._folder.mkdir(parents=True, exist_ok=True)
 
-    def incoming(self) -> Incoming:
-        return Incoming(self._folder)
+    def stage(self) -> StagedFile:
+        return StagedFile(self._folder)
 
-    def keep(self, incoming: Incoming) -> str:
-        with _outages():
-            incoming.sync()
+    def keep(self, staged: StagedFile) -> str:
+        with _unavailable_on_os_error():
+            staged.sync()
             if self._remote:
-                self._remote.put_file(str(incoming.path), f"{self._root}/{incoming.digest}")
-            incoming.path.replace(self._folder / incoming.digest)
-        return incoming.digest
+                self._remote.put_file(str(staged.path), f"{self._root}/{staged.digest}")
+            staged.path.replace(self._folder / staged.digest)
+        return staged.digest
 
     def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
@@ -93,33 +93,31 @@ class Files:
             with contextlib.suppress(OSError):
                 os.utime(self._folder / digest)  # Already stored. A fresh time keeps it from expiring now.
                 return digest
-        with self.incoming() as incoming:
-            incoming.write(content)
-            return self.keep(incoming)
+        with self.stage() as staged:
+            staged.write(content)
+            return self.keep(staged)
 
     def get(self, digest: str) -> memoryview:
         path = self._folder / digest
-        with _outages():
+        with _unavailable_on_os_error():
             if self._remote and not path.exists():
-                with self.incoming() as copy:
+                with self.stage() as copy:
                     self._remote.get_file(f"{self._root}/{digest}", str(copy.path))
                     copy.path.replace(path)
             return _mapped(path)
 
-    def remove_others(self, needed: Container[str], older_than: datetime) -> None:
-        """Only files that have our own kind of name, in case the folder is shared with something else."""
-        with _outages():
+    def remove_unneeded(self, needed: Container[str], older_than: datetime) -> None:
+        """Leaves files that are not named like ours, in case something else uses the folder too."""
+
+        def is_unneeded(name: str) -> bool:
+            return bool(_OUR_FILE_NAME.fullmatch(name)) and name not in needed
+
+        with _unavailable_on_os_error():
             for path in self._folder.iterdir():
                 with contextlib.suppress(FileNotFoundError):
-                    unused = _OURS.fullmatch(path.name) and path.name not in needed
-                    if unused and path.stat().st_mtime < older_than.timestamp():
+                    if is_unneeded(path.name) and path.stat().st_mtime < older_than.timestamp():
                         path.unlink()
-            for name in self._remote.find(self._root, maxdepth=1) if self._remote else ():
-                digest = name.rpartition("/")[2]
-                if (
-                    self._remote
-                    and _OURS.fullmatch(digest)
-                    and digest not in needed
-                    and self._remote.modified(name) < older_than
-                ):
-                    self._remote.rm_file(name)
+            if self._remote:
+                for key in self._remote.find(self._root, maxdepth=1):
+                    if is_unneeded(key.rpartition("/")[2]) and self._remote.modified(key) < older_than:
+                        self._remote.rm_file(key)

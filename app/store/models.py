@@ -8,6 +8,8 @@ from app.schemas.models import ModelInfo, ModelSummary
 from app.store.database import Connection, now
 from app.store.tables import models
 
+_MAX_SQL_INTEGER = 2**31 - 1
+
 
 def _info(row: sa.Row[*tuple[Any, ...]]) -> ModelInfo:
     return ModelInfo(name=row.name, version=row.version, digest=row.digest, uploaded_at=row.uploaded_at, **row.summary)
@@ -21,12 +23,15 @@ def add(connection: Connection, name: str, version: int, digest: str, summary: M
 
 def versions(connection: Connection, name: str, limit: int, before: int | None = None) -> list[ModelInfo]:
     query = sa.select(models).where(models.c.name == name).order_by(models.c.version.desc()).limit(limit)
-    return list(map(_info, connection.execute(query if before is None else query.where(models.c.version < before))))
+    if before is not None:
+        query = query.where(models.c.version < before)
+    return list(map(_info, connection.execute(query)))
 
 
 def find(connection: Connection, name: str, version: int | None = None) -> ModelInfo | None:
     """The latest, if no version is given."""
-    found = versions(connection, name, 1, None if version is None else min(version, 2**31 - 2) + 1)
+    before = None if version is None else min(version + 1, _MAX_SQL_INTEGER)
+    found = versions(connection, name, limit=1, before=before)
     return found[0] if found and version in (None, found[0].version) else None
 
 

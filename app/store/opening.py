@@ -13,4 +13,5 @@ def open_store(settings: Settings) -> tuple[Database, Files]:
     except (OSError, ValueError, ImportError) as error:
         raise Invalid(f"The data folder or MUSTER_FILES_URL cannot be used: {error}") from None
     url = settings.database_url
-    return Database(url.get_secret_value()) if url else Database.in_folder(settings.data_dir), files
+    database = Database(url.get_secret_value()) if url else Database.in_folder(settings.data_dir)
+    return database, files

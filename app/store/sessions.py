@@ -8,8 +8,8 @@ from app.store.database import Connection, now
 from app.store.tables import sessions
 
 
-def add(connection: Connection, digest: str, token_digest: str, life: timedelta, one_time: bool) -> None:
-    values = {"digest": digest, "token_digest": token_digest, "one_time": one_time, "expires_at": now() + life}
+def add(connection: Connection, digest: str, token_digest: str, lifetime: timedelta, one_time: bool) -> None:
+    values = {"digest": digest, "token_digest": token_digest, "one_time": one_time, "expires_at": now() + lifetime}
     connection.execute(sessions.insert().values(values))
 
 

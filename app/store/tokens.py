@@ -26,7 +26,7 @@ def find(connection: Connection, digest: str) -> TokenInfo | None:
     return TokenInfo(**row) if row else None
 
 
-def named(connection: Connection, name: str) -> TokenInfo | None:
+def find_by_name(connection: Connection, name: str) -> TokenInfo | None:
     row = connection.execute(_ACTIVE.where(tokens.c.name == name)).mappings().first()
     return TokenInfo(**row) if row else None
 
@@ -35,7 +35,7 @@ def was_issued(connection: Connection, secret: str) -> bool:
     return connection.scalar(sa.select(tokens.c.name).where(tokens.c.digest == digest_of(secret))) is not None
 
 
-def listed(connection: Connection, limit: int, after: str) -> list[TokenInfo]:
+def list_active(connection: Connection, limit: int, after: str) -> list[TokenInfo]:
     query = _ACTIVE.where(tokens.c.name > after).order_by(tokens.c.name).limit(limit)
     return [TokenInfo(**row) for row in connection.execute(query).mappings()]
 

@@ -8,7 +8,7 @@ from app.schemas.tokens import Role, TokenInfo
 
 
 class Right(Enum):
-    """Each is what it allows, and the roles that have it beside admin."""
+    """Each value is the action in words, for error messages, and the roles that may take it besides admin."""
 
     READ = "read and plan", (Role.READ, Role.RUN, Role.UPLOAD, Role.WORKER)
     RUN = "run graphs", (Role.RUN,)
@@ -18,16 +18,21 @@ class Right(Enum):
     JOIN = "join the cluster", (Role.WORKER,)
     ADMINISTER = "administer the server", ()
 
+    def __init__(self, action: str, roles: tuple[Role, ...]) -> None:
+        self.action = action
+        self.roles = roles
+
 
 def may(actor: TokenInfo, right: Right, device: str | None = None) -> bool:
     in_scope = device is None or fnmatchcase(device, actor.devices or "*")
-    return in_scope and (actor.role is Role.ADMIN or actor.role in right.value[1])
+    return in_scope and (actor.role is Role.ADMIN or actor.role in right.roles)
 
 
 def require(actor: TokenInfo, right: Right, device: str | None = None) -> None:
     if not may(actor, right):
-        action, roles = right.value
-        needed = " or ".join([*roles, Role.ADMIN])
-        raise Forbidden(f"The token '{actor.name}' has the role {actor.role}; to {action}, use one with {needed}.")
+        needed = " or ".join([*right.roles, Role.ADMIN])
+        raise Forbidden(
+            f"The token '{actor.name}' has the role {actor.role}; to {right.action}, use one with {needed}."
+        )
     if not may(actor, right, device):
         raise Forbidden(f"The token '{actor.name}' may change only devices named {actor.devices}, not '{device}'.")

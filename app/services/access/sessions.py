@@ -9,15 +9,17 @@ from app.store import sessions, tokens
 from app.store.database import Connection, Database
 from app.store.tokens import digest_of
 
-SESSION_LIFE = timedelta(days=14)
-_LINK_LIFE = timedelta(hours=1)
+SESSION_LIFETIME = timedelta(days=14)
+_LINK_LIFETIME = timedelta(hours=1)
 
 
 def _open(connection: Connection, token_digest: str, one_time: bool) -> str:
     if tokens.find(connection, token_digest) is None:
         raise Unauthenticated("That token is not known here, or was revoked.")
     secret = secrets.token_urlsafe(32)
-    sessions.add(connection, digest_of(secret), token_digest, _LINK_LIFE if one_time else SESSION_LIFE, one_time)
+    sessions.add(
+        connection, digest_of(secret), token_digest, _LINK_LIFETIME if one_time else SESSION_LIFETIME, one_time
+    )
     return secret
 
 
@@ -30,6 +32,7 @@ class Sessions:
             return _open(connection, digest_of(token.strip()), one_time)
 
     def redeem(self, code: str) -> str:
+        """Exchanges the code of a one-time sign-in link for a session."""
         with self._database.write() as connection:
             token_digest = sessions.token_of(connection, digest_of(code), one_time=True)
             if token_digest is None or not sessions.remove(connection, digest_of(code)):

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import time
+from pathlib import Path
 
 from app.base.cache import Cache
 from app.errors import Conflict, Forbidden, NotFound, RateLimited, Unauthenticated
@@ -12,48 +13,61 @@ from app.services.access.rights import Right, require
 from app.services.paging import page
 from app.settings import Settings
 from app.store import audit, tokens
-from app.store.database import Database, lock_and_bump_version
+from app.store.database import Connection, Database, lock_and_bump_version
 
 log = logging.getLogger(__name__)
 
 # How long another replica may go on honouring a revoked token.
 _TRUST_SECONDS = 1.0
-_FIRST = TokenRequest(name="admin", role=Role.ADMIN)
+_ADMIN = TokenRequest(name="admin", role=Role.ADMIN)
 
 
 def _new_secret() -> str:
     return "mst_" + secrets.token_urlsafe(32)
 
 
+def _write_new_secret(path: Path) -> str:
+    secret = _new_secret()
+    path.unlink(missing_ok=True)
+    path.touch(0o600)
+    path.write_text(secret + "\n")
+    return secret
+
+
+def _replace_admin_token(connection: Connection, secret: str) -> None:
+    tokens.revoke(connection, _ADMIN.name)
+    tokens.add(connection, _ADMIN, secret)
+
+
+def _adopt_admin_token(connection: Connection, secret: str) -> None:
+    """Makes a new secret the admin token. A revoked one stays revoked."""
+    if not tokens.was_issued(connection, secret):
+        _replace_admin_token(connection, secret)
+    elif not tokens.find(connection, tokens.digest_of(secret)):
+        log.warning("MUSTER_ADMIN_TOKEN was revoked or replaced, and stays so. Set a new one.")
+
+
 class Tokens:
     def __init__(self, database: Database, requests_per_minute: int) -> None:
-        self._allowance = requests_per_minute
+        self._requests_per_minute = requests_per_minute
         self._buckets: Cache[str, tuple[float, float]] = Cache(10_000)
         self._database = database
         self._recent: Cache[str, tuple[TokenInfo, float]] = Cache(10_000)
 
     def ensure_admin(self, settings: Settings) -> None:
         """Makes MUSTER_ADMIN_TOKEN the token named admin. Without it, keeps a working one in the data folder."""
-        path = settings.token_file
         with self._database.write() as connection:
             lock_and_bump_version(connection)
             if settings.admin_token:
-                secret = settings.admin_token.get_secret_value().strip()
-                if tokens.was_issued(connection, secret):
-                    if not tokens.find(connection, tokens.digest_of(secret)):
-                        log.warning("MUSTER_ADMIN_TOKEN was revoked or replaced, and stays so. Set a new one.")
-                    return
-            elif path.exists() and tokens.find(connection, tokens.digest_of(path.read_text().strip())):
-                return
-            elif tokens.named(connection, _FIRST.name) and not self._database.is_sqlite:
-                return  # It belongs to another replica.
-            else:
-                secret = _new_secret()
-                path.unlink(missing_ok=True)
-                path.touch(0o600)
-                path.write_text(secret + "\n")
-            tokens.revoke(connection, _FIRST.name)
-            tokens.add(connection, _FIRST, secret)
+                _adopt_admin_token(connection, settings.admin_token.get_secret_value().strip())
+            elif self._needs_admin_token(connection, settings.token_file):
+                _replace_admin_token(connection, _write_new_secret(settings.token_file))
+
+    def _needs_admin_token(self, connection: Connection, token_file: Path) -> bool:
+        if token_file.exists() and tokens.find(connection, tokens.digest_of(token_file.read_text().strip())):
+            return False
+        # On a database that replicas share, another replica may have the admin token in its own data folder.
+        return self._database.is_sqlite or tokens.find_by_name(connection, _ADMIN.name) is None
 
     def recently_checked(self, secret: str) -> TokenInfo | None:
         """The token, if it was checked a moment ago. This needs no SQL."""
@@ -61,21 +75,23 @@ class Tokens:
         return info if time.monotonic() - checked_at < _TRUST_SECONDS else None
 
     def authenticate(self, secret: str) -> TokenInfo:
-        digest, checked_at = tokens.digest_of(secret), time.monotonic()
+        digest = tokens.digest_of(secret)
+        checked_at = time.monotonic()
         with self._database.read() as connection:
             info = tokens.find(connection, digest)
         if info is None:
             raise Unauthenticated("The token is not known here, or was revoked. Check MUSTER_TOKEN.")
-        return self._recent.put(digest, (info, checked_at))[0]
+        self._recent.put(digest, (info, checked_at))
+        return info
 
     def count_request(self, actor: TokenInfo) -> None:
-        """A token bucket that holds one minute's allowance."""
+        """Enforces the rate limit, with a token bucket that holds one minute's worth of requests."""
         moment = time.monotonic()
-        left, since = self._buckets.get(actor.name) or (self._allowance, moment)
-        left = min(left + (moment - since) * self._allowance / 60, self._allowance)
+        left, since = self._buckets.get(actor.name) or (self._requests_per_minute, moment)
+        left = min(left + (moment - since) * self._requests_per_minute / 60, self._requests_per_minute)
         if left < 1:
             raise RateLimited(
-                f"'{actor.name}' is past {self._allowance} requests a minute. "
+                f"'{actor.name}' is past {self._requests_per_minute} requests a minute. "
                 "Slow down, or raise MUSTER_MAX_REQUESTS_PER_MINUTE."
             )
         self._buckets.put(actor.name, (left - 1, moment))
@@ -87,7 +103,7 @@ class Tokens:
         secret = _new_secret()
         with self._database.write() as connection:
             lock_and_bump_version(connection)
-            if tokens.named(connection, request.name):
+            if tokens.find_by_name(connection, request.name):
                 raise Conflict(f"A token named '{request.name}' exists. Revoke it, or choose another name.")
             audit.add(
                 connection, actor.name, "create token", request.name, detail=f"{request.role} {request.devices or '*'}"
@@ -97,12 +113,12 @@ class Tokens:
     def list(self, actor: TokenInfo, limit: int, cursor: str | None) -> Page[TokenInfo]:
         require(actor, Right.ADMINISTER)
         with self._database.read() as connection:
-            return page(tokens.listed(connection, limit + 1, cursor or ""), limit, lambda token: token.name)
+            return page(tokens.list_active(connection, limit + 1, cursor or ""), limit, lambda token: token.name)
 
     def revoke(self, actor: TokenInfo, name: str) -> None:
         require(actor, Right.ADMINISTER)
         with self._database.write() as connection:
-            if actor.devices and (target := tokens.named(connection, name)) and target.devices != actor.devices:
+            if actor.devices and (target := tokens.find_by_name(connection, name)) and target.devices != actor.devices:
                 raise Forbidden(f"A token limited to {actor.devices} can only revoke tokens with the same limit.")
             if not tokens.revoke(connection, name):
                 raise NotFound(f"There is no token '{name}'.")

@@ -14,7 +14,7 @@ from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
 from app.store import audit, models
 from app.store.database import Database, lock_and_bump_version
-from app.store.files import Files, Incoming
+from app.store.files import Files, StagedFile
 
 
 class Models:
@@ -25,32 +25,32 @@ class Models:
         self._max_json_bytes = max_json_bytes
         self._recent: Cache[tuple[str, int | None, int], ModelInfo] = Cache(256)
 
-    def incoming(self, actor: TokenInfo) -> Incoming:
+    def stage(self, actor: TokenInfo) -> StagedFile:
         require(actor, Right.STORE_MODELS)
-        return self._files.incoming()
+        return self._files.stage()
 
-    def put(self, actor: TokenInfo, name: str, incoming: Incoming) -> tuple[ModelInfo, bool]:
+    def put(self, actor: TokenInfo, name: str, staged: StagedFile) -> tuple[ModelInfo, bool]:
         """The model, and whether this made a new version."""
         require(actor, Right.STORE_MODELS)
-        content = incoming.content()
+        content = staged.content()
         kind = format_of(content).name
         if kind == "json" and len(content) > self._max_json_bytes:
             raise TooLarge(f"A JSON graph has at most {self._max_json_bytes} bytes. Send a larger model as ONNX.")
-        summary = _summary(self._graphs.read(incoming.digest, content), kind, len(content))
-        digest = self._files.keep(incoming)
+        summary = _summary(self._graphs.read(staged.digest, content), kind, len(content))
+        digest = self._files.keep(staged)
         with self._database.write() as connection:
             lock_and_bump_version(connection)
-            last = models.find(connection, name)
-            if last and last.digest == digest:
-                return last, False
+            latest = models.find(connection, name)
+            if latest and latest.digest == digest:
+                return latest, False
             audit.add(connection, actor.name, "store model", name, detail=digest)
-            return models.add(connection, name, last.version + 1 if last else 1, digest, summary), True
+            return models.add(connection, name, latest.version + 1 if latest else 1, digest, summary), True
 
     def get(self, name: str, version: int | None = None) -> ModelInfo:
         with self._database.read() as connection:
             found = models.find(connection, name, version)
-            if found is None and (last := models.find(connection, name)):
-                raise NotFound(f"The model '{name}' has no version {version}; its latest is {last.version}.")
+            if found is None and (latest := models.find(connection, name)):
+                raise NotFound(f"The model '{name}' has no version {version}; its latest is {latest.version}.")
             if found is None:
                 hint = suggestion(name, (model.name for model in models.latest(connection, 200)))
                 raise NotFound(f"There is no model '{name}'.{hint or ' Store it with `muster models add`.'}")
@@ -86,15 +86,15 @@ def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
     return ModelSummary(
         format=kind,
         bytes=size,
-        inputs=[_tensor(graph.operands[name]) for name in graph.inputs],
-        outputs=[_tensor(graph.operands[name]) for name in graph.outputs],
+        inputs=[_tensor_info(graph.operands[name]) for name in graph.inputs],
+        outputs=[_tensor_info(graph.operands[name]) for name in graph.outputs],
         operations=len(graph.operations),
         operators=dict(Counter(operation.op for operation in graph.operations).most_common()),
         unrunnable=resolved.operators_without_kernel,
     )
 
 
-def _tensor(operand: Operand) -> TensorInfo:
+def _tensor_info(operand: Operand) -> TensorInfo:
     quantization = operand.quantization if operand.quantization and operand.quantization.axis is None else None
     return TensorInfo(
         name=operand.name,

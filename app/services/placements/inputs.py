@@ -16,7 +16,8 @@ from app.services.models.graphs import ResolvedModel
 
 def decode_inputs(graph: Graph, given: Mapping[str, Any]) -> dict[str, Array]:
     """Each value is an array already, or one of the JSON forms."""
-    arrays, faults = {}, []
+    arrays = {}
+    faults = []
     for name, value in given.items():
         if name not in graph.inputs:
             hint = suggestion(name, graph.inputs) or f" Its inputs are: {', '.join(graph.inputs) or 'none'}."
@@ -25,7 +26,7 @@ def decode_inputs(graph: Graph, given: Mapping[str, Any]) -> dict[str, Array]:
             )
             continue
         try:
-            arrays[name] = _decoded(graph.operands[name], value)
+            arrays[name] = _decode_input(graph.operands[name], value)
         except ValueError as error:
             faults.append(Fault(pointer("inputs", name), FaultCode.MISMATCH, f"Input '{name}': {error}"))
     for name in graph.inputs:
@@ -37,7 +38,7 @@ def decode_inputs(graph: Graph, given: Mapping[str, Any]) -> dict[str, Array]:
     return arrays
 
 
-def _decoded(operand: Operand, value: Any) -> Array:
+def _decode_input(operand: Operand, value: Any) -> Array:
     if operand.dtype is None or operand.dtype.name not in tensors.DTYPES:
         raise ValueError("Only tensors of numbers and booleans can be sent, and it is something else.")
     array = value if isinstance(value, np.ndarray) else tensors.from_json(value, operand.dtype)
@@ -52,18 +53,18 @@ def _decoded(operand: Operand, value: Any) -> Array:
 
 
 def sample_inputs(resolved: ResolvedModel, max_run_bytes: int) -> dict[str, Array]:
-    """Seeded random inputs. They are made only for a run that could be accepted."""
+    """Seeded random inputs. The run is checked first, so that an oversized one allocates nothing."""
     check_can_run(resolved, max_run_bytes)
     return dict(random_inputs(resolved.graph, np.random.default_rng(0)))
 
 
 def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
     graph = resolved.graph
-    if resolved.operators_without_kernel or any(
-        graph.operands[name].extension for name in graph.inputs + graph.outputs
-    ):
+    has_extension_types = any(graph.operands[name].extension for name in graph.inputs + graph.outputs)
+    if resolved.operators_without_kernel or has_extension_types:
         check_runnable(graph)
-    for operand in map(graph.operands.__getitem__, graph.outputs):
+    for name in graph.outputs:
+        operand = graph.operands[name]
         if operand.container or (operand.dtype is not None and operand.dtype.name not in tensors.DTYPES):
             raise NotRunnable(
                 f"The output '{operand.name}' is not a tensor of numbers or booleans, so it cannot be sent."

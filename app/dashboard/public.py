@@ -6,42 +6,42 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.api.requests import ServicesDep
-from app.dashboard.pages import COOKIE, Form, fields, go_to, render
+from app.dashboard.pages import COOKIE, Form, read_form, redirect, render
 from app.errors import Forbidden, Unauthenticated
-from app.services.access.sessions import SESSION_LIFE
+from app.services.access.sessions import SESSION_LIFETIME
 
 router = APIRouter()
+# A path on this server. Browsers read a leading // or /\ as another host.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def _enter(request: Request, session: str, destination: str) -> Response:
-    response = go_to(destination if _OWN_PATH.fullmatch(destination) else "/")
-    secure, seconds = request.url.scheme == "https", int(SESSION_LIFE.total_seconds())
+def _redirect_signed_in(request: Request, session: str, destination: str) -> Response:
+    response = redirect(destination if _OWN_PATH.fullmatch(destination) else "/")
+    secure = request.url.scheme == "https"
+    seconds = int(SESSION_LIFETIME.total_seconds())
     response.set_cookie(COOKIE, session, seconds, secure=secure, httponly=True, samesite="lax")
     return response
 
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, services: ServicesDep, code: str = "", next: str = "/") -> Response:
+    if not code:
+        return render(request, "sign_in.html", next=next)
     try:
-        return (
-            _enter(request, services.sessions.redeem(code), next)
-            if code
-            else render(request, "sign_in.html", next=next)
-        )
+        return _redirect_signed_in(request, services.sessions.redeem(code), next)
     except Unauthenticated as refusal:
         return render(request, "sign_in.html", 401, next=next, problem=refusal.detail)
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, services: ServicesDep, form: Annotated[dict[str, str], Depends(fields)]) -> Response:
-    # There is no session yet to tie a token to, so the browser's own word about the form's origin decides.
+def sign_in(request: Request, services: ServicesDep, form: Annotated[dict[str, str], Depends(read_form)]) -> Response:
+    # A CSRF token needs a session, and there is none yet, so check the browser's origin headers instead.
     origin = request.headers.get("origin")
-    own = origin is None or origin.partition("://")[2] == request.headers.get("host")
-    if not (own or request.headers.get("sec-fetch-site") == "same-origin"):
+    same_host = origin is None or origin.partition("://")[2] == request.headers.get("host")
+    if not (same_host or request.headers.get("sec-fetch-site") == "same-origin"):
         raise Forbidden("Sign in from Muster's own page.")
     try:
-        return _enter(request, services.sessions.open(form.get("token", "")), form.get("next", "/"))
+        return _redirect_signed_in(request, services.sessions.open(form.get("token", "")), form.get("next", "/"))
     except Unauthenticated as refusal:
         return render(request, "sign_in.html", 401, next=form.get("next", "/"), problem=refusal.detail)
 
@@ -49,7 +49,7 @@ def sign_in(request: Request, services: ServicesDep, form: Annotated[dict[str, s
 @router.post("/sign-out")
 def sign_out(request: Request, services: ServicesDep, form: Form) -> Response:
     services.sessions.close(request.cookies.get(COOKIE, ""))
-    response = go_to("/sign-in")
+    response = redirect("/sign-in")
     response.delete_cookie(COOKIE)
     return response
 
