@@ -24,6 +24,9 @@ class Family:
 BACKENDS = {
     "numpy": Family("app.backends.numpy:NumpyBackend"),
     "cupy": Family("app.backends.cupy:CupyBackend", "cupy", ("cupy",)),
+    "litert": Family(
+        "app.backends.litert.backend:LiteRtBackend", "litert", ("ai_edge_litert",), "[gpu|external]", has_options=True
+    ),
     "onnxruntime": Family("app.backends.onnxruntime:OnnxRuntimeBackend", "onnxruntime", ("onnxruntime",), "PROVIDER"),
 }
 

@@ -1,0 +1,1 @@
+"""LiteRT, on the CPU, on a GPU, or through a vendor's delegate library."""

@@ -1,0 +1,130 @@
+"""A model in LiteRT's Interpreter, which serves the CPU and external delegates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from app.backends.litert.external import start_delegate
+from app.backends.litert.native_log import failing_as, own_words
+from app.backends.litert.options import Options, Variant
+from app.backends.litert.outline import Outline
+from app.errors import NotRunnable, RunFailed
+from app.graph.ir import Array
+from app.schemas.measurements import OperationResult
+
+
+@dataclass(frozen=True)
+class _Node:
+    """An operation of the file, or a partition: the operations that a delegate runs in one go."""
+
+    inputs: frozenset[int]
+    outputs: frozenset[int]
+
+
+class InterpretedModel:
+    def __init__(self, outline: Outline, options: Options) -> None:
+        self._outline = outline
+        self._options = options
+        self._start()
+
+    def _start(self) -> None:
+        source = self._outline.source
+        is_external = self._options.variant is Variant.EXTERNAL
+        resolver = OpResolverType.AUTO if self._options.xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        with failing_as(NotRunnable):
+            self._interpreter = Interpreter(
+                **{"model_content" if isinstance(source, bytes) else "model_path": source},
+                experimental_delegates=[start_delegate(self._options)] if is_external else None,
+                num_threads=self._options.threads,
+                experimental_op_resolver_type=resolver,
+            )
+            # XNNPACK is applied only as tensors are allocated, so the partitions so far are the external delegate's.
+            self._external_partitions = _nodes(self._interpreter)[1] if is_external else []
+            if is_external and not self._external_partitions:
+                raise NotRunnable(f"The delegate {self._options.library} takes none of the model's operations.")
+            self._interpreter.allocate_tensors()
+        self._shapes: dict[int, tuple[int, ...] | None] = {
+            detail["index"]: tuple(detail["shape"]) for detail in self._interpreter.get_input_details()
+        }
+        self._is_fresh = True
+
+    def bind(self, inputs: Sequence[Array]) -> None:
+        if self._outline.has_resources and not self._is_fresh:
+            self._start()
+        self._is_fresh = False
+        arrays = dict(zip(self._outline.fed, inputs, strict=True))
+        shapes = {tensor: array.shape for tensor, array in arrays.items()}
+        if not shapes.items() <= self._shapes.items():
+            self._resize(shapes)
+        try:
+            self._interpreter.reset_all_variables()
+            for tensor, array in arrays.items():
+                self._interpreter.set_tensor(tensor, array)
+        except (RuntimeError, ValueError) as error:
+            raise NotRunnable(own_words(error)) from None
+
+    def _resize(self, shapes: Mapping[int, tuple[int, ...]]) -> None:
+        # Should this fail, the next inputs must resize again, whatever their shapes.
+        self._shapes = dict.fromkeys(self._shapes)
+        with failing_as(NotRunnable):
+            for tensor, shape in shapes.items():
+                self._interpreter.resize_tensor_input(tensor, np.array(shape, np.int32))
+            self._interpreter.allocate_tensors()
+        expected = self._external_partitions
+        if expected and _nodes(self._interpreter)[1][: len(expected)] != expected:
+            raise NotRunnable(f"The delegate {self._options.library} gives up operations at these input shapes.")
+        self._shapes.update(shapes)
+
+    def invoke(self) -> None:
+        try:
+            self._interpreter.invoke()
+        except (RuntimeError, ValueError) as error:
+            raise RunFailed(own_words(error)) from None
+
+    def outputs(self) -> list[Array]:
+        try:
+            return [np.asarray(self._interpreter.get_tensor(tensor)) for tensor in self._outline.outputs]
+        except (RuntimeError, ValueError) as error:
+            raise RunFailed(own_words(error)) from None
+
+    def operations(self) -> list[OperationResult]:
+        """Under an external delegate, what XNNPACK takes has fallen back. No delegate gives reasons here."""
+        operations, partitions = _nodes(self._interpreter)
+        taken = _inside(self._external_partitions or partitions, operations)
+        return [
+            OperationResult(index=origin.index, name=origin.name, op=origin.op, accelerated=origin.index in taken)
+            for origin in self._outline.origins
+        ]
+
+    def details(self) -> Mapping[str, str]:
+        """An external delegate does not tell its precision."""
+        if self._external_partitions:
+            return {"partitions": str(len(self._external_partitions))}
+        return {"precision": "float32", "partitions": str(len(_nodes(self._interpreter)[1]))}
+
+
+def _nodes(interpreter: Any) -> tuple[list[_Node], list[_Node]]:
+    """The file's operations and the delegates' partitions. No public call lists them."""
+    operations: list[_Node] = []
+    partitions: list[_Node] = []
+    for details in interpreter._get_ops_details():
+        node = _Node(frozenset(details["inputs"].tolist()), frozenset(details["outputs"].tolist()))
+        (partitions if details["op_name"] == "DELEGATE" else operations).append(node)
+    return operations, partitions
+
+
+def _inside(partitions: Sequence[_Node], operations: Sequence[_Node]) -> set[int]:
+    """The indices of the operations that lie between a partition's inputs and its outputs."""
+    producers = {tensor: index for index, operation in enumerate(operations) for tensor in operation.outputs}
+    inside: set[int] = set()
+    for partition in partitions:
+        tensors = set(partition.outputs - partition.inputs)
+        while tensors:
+            index = producers.get(tensors.pop())
+            if index is not None and index not in inside:
+                inside.add(index)
+                tensors |= operations[index].inputs - partition.inputs
+    return inside

@@ -1,0 +1,87 @@
+"""The variants of the back end, and the options of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TypeVar
+
+from app.backends.interface import BackendConfig
+from app.errors import Invalid, suggestion
+
+T = TypeVar("T")
+
+
+class Variant(StrEnum):
+    CPU = "cpu"
+    GPU = "gpu"
+    EXTERNAL = "external"
+
+
+_SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
+_PRECISIONS = {
+    **dict.fromkeys(("float32", "fp32", "f32", "single"), "float32"),
+    **dict.fromkeys(("float16", "fp16", "f16", "half"), "float16"),
+}
+# The fields of LiteRT's GpuOptions that a user may set.
+_GPU_SWITCHES = ("constant_tensor_sharing", "infinite_float_capping", "allow_src_quantized_fc_conv_ops")
+_OWN_OPTIONS = {
+    Variant.CPU: ("threads", "xnnpack", "precision"),
+    Variant.GPU: ("threads", "xnnpack", "precision", *_GPU_SWITCHES),
+    Variant.EXTERNAL: ("threads", "xnnpack", "library"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    variant: Variant = Variant.CPU
+    threads: int = 1
+    # On a GPU or an external delegate, this is about the operations that fall back to the CPU.
+    xnnpack: bool = True
+    precision: str = "float32"
+    gpu_switches: Mapping[str, bool] = field(default_factory=dict)
+    library: str = ""
+    # Only the external delegate can tell whether these are right.
+    delegate_options: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, config: BackendConfig) -> "Options":
+        variant = _choice("What follows 'litert:'", config.variant or "cpu", {x.value: x for x in Variant})
+        own = {key: value for key, value in config.options.items() if key in _OWN_OPTIONS[variant]}
+        others = {key: value for key, value in config.options.items() if key not in own}
+        if others and variant is not Variant.EXTERNAL:
+            raise _unknown_option(config.name, next(iter(others)), _OWN_OPTIONS[variant])
+        options = cls(
+            variant,
+            config.threads,
+            xnnpack=_choice("The option 'xnnpack'", own.get("xnnpack", "true"), _SWITCH),
+            precision=_choice("The option 'precision'", own.get("precision", "float32"), _PRECISIONS),
+            gpu_switches={key: _choice(f"The option '{key}'", own[key], _SWITCH) for key in own.keys() & _GPU_SWITCHES},
+            library=own.get("library", ""),
+            delegate_options=others,
+        )
+        if variant is Variant.EXTERNAL and not options.library:
+            hint = "".join(f" '{key}' is not it." for key in others if suggestion(key, ["library"]))
+            raise Invalid(f"litert:external needs the option 'library', as in library=/usr/lib/libdelegate.so.{hint}")
+        if variant is Variant.CPU and options.precision == "float16" and not options.xnnpack:
+            raise Invalid("On the CPU only XNNPACK computes in float16. Leave out xnnpack=false or precision=float16.")
+        return options
+
+    def stated(self) -> list[str]:
+        """As KEY=VALUE, in one spelling and order, so that equal options give an equal driver version."""
+        stated = [f"threads={self.threads}"]
+        if not self.xnnpack:
+            stated.append("xnnpack=false")
+        if self.variant is Variant.GPU or self.precision != "float32":
+            stated.append(f"precision={self.precision}")
+        stated += sorted(f"{key}=true" for key, is_on in self.gpu_switches.items() if is_on)
+        return stated + sorted(f"{key}={value}" for key, value in self.delegate_options.items())
+
+
+def _choice(subject: str, given: str, spellings: Mapping[str, T]) -> T:
+    if given.lower() not in spellings:
+        raise Invalid(f"{subject} must be one of {', '.join(spellings)}, not '{given}'.{suggestion(given, spellings)}")
+    return spellings[given.lower()]
+
+
+def _unknown_option(backend: str, key: str, known: tuple[str, ...]) -> Invalid:
+    return Invalid(f"The back end {backend} has no option '{key}'.{suggestion(key, known)} It has: {', '.join(known)}.")
