@@ -27,7 +27,13 @@ BACKENDS = {
     "litert": Family(
         "app.backends.litert.backend:LiteRtBackend", "litert", ("ai_edge_litert",), "[gpu|external]", has_options=True
     ),
-    "onnxruntime": Family("app.backends.onnxruntime:OnnxRuntimeBackend", "onnxruntime", ("onnxruntime",), "PROVIDER"),
+    "onnxruntime": Family(
+        "app.backends.onnxruntime.backend:OnnxRuntimeBackend",
+        "onnxruntime",
+        ("onnxruntime",),
+        "PROVIDER",
+        has_options=True,
+    ),
 }
 
 

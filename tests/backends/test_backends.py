@@ -181,7 +181,7 @@ def test_the_gpu_offers_no_reference_code(gpu):
 
 
 def test_a_missing_provider_is_named_beside_those_on_offer():
-    with pytest.raises(Invalid, match=r"'Abacus'.*CPUExecutionProvider"):
+    with pytest.raises(NotRunnable, match=r"'Abacus'.*CPUExecutionProvider"):
         open_backend(BackendConfig("onnxruntime:Abacus"))
     assert (
         open_backend(BackendConfig("onnxruntime:cpu")).name

@@ -1,41 +1,23 @@
-"""An execution provider of ONNX Runtime as a device. Our graph is written out as ONNX for each set of input shapes."""
+"""Writes one of Muster's graphs as an ONNX model, for the runtimes that read ONNX."""
 
-import contextlib
-import json
 import re
-import tempfile
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper, version_converter
 
-from app import __version__
-from app.backends.interface import STRICT, BackendConfig, Hardware, LoadedGraph, Numerics
-from app.backends.machine import cpu_name
-from app.base.cache import Cache
-from app.engine.arithmetic import Arithmetic
-from app.errors import Invalid, MusterError, NotRunnable, RunFailed
+from app.errors import NotRunnable
 from app.graph import operators
 from app.graph.codec import canonical
 from app.graph.expand import expand, is_known, is_plain
 from app.graph.ir import Graph, Operand, Operation
 from app.graph.op_builder import NeedsRuntime, OpBuilder
-from app.graph.resolve import resolve
 
-_SUFFIX = "ExecutionProvider"
-_CPU = "CPU" + _SUFFIX
-_ON_CPUS = ("cpu", "xnnpack", "dnnl", "acl")
-_ON_GPUS = ("cuda", "tensorrt", "nvtensorrtrtx", "rocm", "migraphx", "dml", "webgpu")
-_SESSIONS_KEPT = 8
-# Names carry the index of their operation. The optimizer builds the names of fused nodes from them.
-_MARK = re.compile(r"@(\d+)@")
-_INNER = "@inner@"
-_LONGEST_FUSION = 5
+# Names carry the index of their operation. Optimizers build the names of fused nodes from them.
+MARK = re.compile(r"@(\d+)@")
+INNER = "@inner@"
 # A version converter reads no constant that is larger.
 _PARAMETER_ELEMENTS = 64
 
@@ -140,7 +122,7 @@ class _Writer:
         proto = onnx.GraphProto(name="muster")
         for operation in graph.operations:
             index = (indices or {}).get(operation.name)
-            mark = _INNER if indices is None else "" if index is None else f"@{index}@"
+            mark = INNER if indices is None else "" if index is None else f"@{index}@"
             self._add(proto, operation, graph.operands, mark)
         for name in graph.consumers:
             if (data := graph.operands[name].data) is not None and name not in graph.producers:
@@ -190,140 +172,3 @@ class _Writer:
 def _described(name: str, operand: Operand) -> onnx.ValueInfoProto:
     known = operand.dtype is not None or operand.container is not None
     return helper.make_value_info(name, operators.type_proto(operand)) if known else onnx.ValueInfoProto(name=name)
-
-
-@contextlib.contextmanager
-def _failing_as(kind: type[MusterError], what: str) -> Iterator[None]:
-    try:
-        yield
-    except (MusterError, MemoryError):
-        raise
-    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-        raise kind(f"{what}: {str(error).strip()[:500]}") from error
-
-
-class _ExportedGraph:
-    def __init__(self, graph: Graph, provider: str, threads: int) -> None:
-        self._graph, self._provider, self._threads = graph, provider, threads
-        self._sessions: Cache[Hashable, tuple[Graph, Any]] = Cache(_SESSIONS_KEPT)
-
-    def _session(self, graph: Graph, profile: Path | None = None) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = self._threads, 4
-        # Without VNNI, 8-bit products saturate unless they are told to be exact.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        if self._provider != _CPU:
-            # Otherwise the CPU's abilities and times would pass for the provider's.
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        if profile:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile)
-        with _failing_as(NotRunnable, f"{self._provider} cannot run the graph"):
-            content = export(graph).SerializeToString()
-            # From opset 21 on, this optimizer writes int8 nodes that ONNX Runtime itself then refuses.
-            skipped = ["QDQPropagationTransformer"]
-            session = onnxruntime.InferenceSession(
-                content, options, [self._provider], enable_fallback=False, disabled_optimizers=skipped
-            )
-        if self._provider not in session.get_providers():
-            raise NotRunnable(f"{self._provider} did not start. Check its libraries and its driver.")
-        return session
-
-    def _for(self, inputs: Mapping[str, Any]) -> tuple[Graph, Any]:
-        shapes = {name: x.shape for name in self._graph.inputs if isinstance(x := inputs[name], np.ndarray)}
-
-        def make() -> tuple[Graph, Any]:
-            try:
-                graph = resolve(self._graph, shapes)
-            except Invalid as error:
-                raise RunFailed(error.detail) from None
-            return graph, self._session(graph)
-
-        return self._sessions.obtain(tuple(shapes.items()), make)
-
-    def prepare(self, inputs: Mapping[str, Any]) -> None:
-        self._for(inputs)
-
-    def run(self, inputs: Mapping[str, Any], times_us: dict[str, float] | None = None) -> dict[str, Any]:
-        graph, session = self._for(inputs)
-        values = (inputs[name] for name in graph.inputs)
-        feed = {f"in{index}": canonical(x) if isinstance(x, np.ndarray) else x for index, x in enumerate(values)}
-        with _failing_as(RunFailed, f"{self._provider} failed"):
-            results = session.run(None, feed) if times_us is None else self._profile(graph, feed, times_us)
-        return dict(zip(graph.outputs, results, strict=True))
-
-    def _profile(self, graph: Graph, feed: Mapping[str, Any], times_us: dict[str, float]) -> Any:
-        """A session gives its profile only once, so this takes a new one, and leaves out its first run."""
-        with tempfile.TemporaryDirectory() as folder:
-            session = self._session(graph, Path(folder) / "profile")
-            try:
-                session.run(None, feed)
-                results = session.run(None, feed)
-            finally:
-                path = Path(session.end_profiling())
-            events = json.loads(path.read_text())
-        start = max(event["ts"] for event in events if event["name"] == "model_run")
-        nodes = [x for x in events if x["ts"] >= start and x["name"].endswith("_kernel_time")]
-        for name, us in _by_operation(graph, [x for x in nodes if _INNER not in x["name"]]).items():
-            times_us[name] = times_us.get(name, 0.0) + us
-        return results
-
-
-def _by_operation(graph: Graph, events: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """Empty where a provider has compiled several operations into nodes that name none of them."""
-    owners = [_owner(graph, event) for event in events]
-    owner = next(filter(None, owners), graph.operations[0] if len(graph.operations) == 1 else None)
-    times = dict.fromkeys((operation.name for operation in graph.operations), 0.0)
-    for event, named in zip(events, owners, strict=True):
-        # A node that the optimizer added, such as a change of layout, counts toward the one before it.
-        owner = named or owner
-        if owner is None:
-            return {}
-        times[owner.name] += event["dur"]
-    return times
-
-
-def _owner(graph: Graph, event: Mapping[str, Any]) -> Operation | None:
-    """A fused node is often named after its last part, but its time belongs to the part whose operator it has."""
-    mark = _MARK.search(event["name"])
-    if mark is None:
-        return None
-    marked, op = graph.operations[int(mark[1])], event.get("args", {}).get("op_name", "")
-    earlier: Operation | None = marked
-    for _ in range(_LONGEST_FUSION):
-        if earlier is None or earlier in graph.setup:
-            break
-        if op.endswith(earlier.op):
-            return earlier
-        if earlier is marked and not is_plain(marked):
-            break
-        earlier = graph.producers.get(earlier.reads[0]) if earlier.reads else None
-    return marked
-
-
-class OnnxRuntimeBackend:
-    def __init__(self, config: BackendConfig) -> None:
-        provider = config.variant or "CPU"
-        threads = config.threads
-        available = {x.removesuffix(_SUFFIX).lower(): x for x in onnxruntime.get_available_providers()}
-        short = provider.lower().removesuffix(_SUFFIX.lower())
-        if short not in available:
-            raise Invalid(
-                f"This build of ONNX Runtime has no provider '{provider}'. It has: {', '.join(available.values())}. "
-                "Others come in packages of their own, such as onnxruntime-gpu."
-            )
-        self._provider, self._threads = available[short], threads
-        self.name = f"onnxruntime:{self._provider}"
-        kind = "CPU" if short in _ON_CPUS else "GPU" if short in _ON_GPUS else "ACCELERATOR"
-        version = f"muster {__version__}, onnxruntime {onnxruntime.__version__}, {self._provider}, threads {threads}"
-        self.hardware = Hardware(kind, cpu_name() if kind == "CPU" else self._provider, version)
-
-    def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
-        if any(x != Arithmetic() for x in numerics.imitated.values()):
-            raise NotRunnable("ONNX Runtime cannot imitate another device's arithmetic. Use a numpy worker.")
-        return _ExportedGraph(graph, self._provider, self._threads)
-
-    def operators(self) -> None:
-        return None
-
-    def joules(self) -> None:
-        return None

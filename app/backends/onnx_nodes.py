@@ -1,0 +1,53 @@
+"""What a back end needs to know of an ONNX file, even of one that Muster's reader refuses."""
+
+from collections.abc import Iterator
+
+import onnx
+from google.protobuf.message import Message
+
+from app.backends.failures import failing_as
+from app.errors import MusterError, NotRunnable
+from app.graph.ir import Origin
+from app.readers import onnx_file
+from app.readers.formats import DEFAULT_MAX_OPERATIONS
+from app.readers.protobuf import without_weights
+
+
+def outline(content: bytes) -> onnx.ModelProto:
+    """The model without its large weights."""
+    with failing_as(NotRunnable, "The ONNX file cannot be read"):
+        return onnx.ModelProto.FromString(without_weights(memoryview(content)))
+
+
+def file_operations(content: bytes) -> tuple[Origin, ...]:
+    try:
+        return onnx_file.read(memoryview(content), DEFAULT_MAX_OPERATIONS).file_operations
+    except MusterError:
+        return tuple(_origin(index, node) for index, node in enumerate(outline(content).graph.node))
+
+
+def _origin(index: int, node: onnx.NodeProto) -> Origin:
+    op = node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    return Origin(index, node.name or f"{node.op_type}_{index}", op)
+
+
+def refuse_other_files(content: bytes) -> None:
+    for message in _messages(outline(content)):
+        if isinstance(message, onnx.TensorProto) and message.data_location == message.EXTERNAL:
+            raise NotRunnable(f"The weights '{message.name}' are in another file. Save the model as one file.")
+        if isinstance(message, onnx.NodeProto) and message.op_type == "EPContext" and not _is_embedded(message):
+            raise NotRunnable(f"The compiled node '{message.name}' is in another file. Compile with embed_mode=1.")
+
+
+def _is_embedded(node: onnx.NodeProto) -> bool:
+    return all(x.i == 1 and not x.ref_attr_name for x in node.attribute if x.name == "embed_mode")
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    """This message and all inside it. Tensors can sit in attributes, subgraphs, functions and sparse tensors."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            children = [value] if isinstance(value, Message) else value
+            for child in children:
+                yield from _messages(child)

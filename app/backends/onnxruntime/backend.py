@@ -1,0 +1,52 @@
+"""The back end `onnxruntime:PROVIDER`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from app.backends.interface import STRICT, BackendConfig, LoadedGraph, Numerics
+from app.backends.onnxruntime.hardware import hardware_of
+from app.backends.onnxruntime.model import OnnxRuntimeModel
+from app.backends.onnxruntime.providers import find_provider
+from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions
+from app.backends.runtime import OpenModel, Runtime
+from app.errors import NotRunnable
+from app.graph.ir import Graph
+
+
+class OnnxRuntimeBackend:
+    formats: tuple[str, ...] = ("onnx",)
+    takes_graphs = True
+
+    def __init__(self, config: BackendConfig) -> None:
+        options = dict(config.options)
+        provider = find_provider(config.variant or "CPU", options.pop("library", None), options.pop("device", None))
+        self._config = config
+        self._sessions = Sessions(provider, config.threads, options)
+        self.name = f"onnxruntime:{provider.name}"
+        self.hardware = hardware_of(provider, {"threads": str(config.threads), **dict(sorted(config.options.items()))})
+
+    def open(self, path: Path, numerics: Numerics = STRICT) -> OpenModel:
+        _refuse_imitation(numerics)
+        return OnnxRuntimeModel(path, self._sessions)
+
+    def reference(self) -> Runtime:
+        options = {OPTIMIZATION: "disable"} if self._sessions.provider.is_plain_cpu else {}
+        return OnnxRuntimeBackend(replace(self._config, name="onnxruntime:CPU", options=options))
+
+    def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
+        # This imports onnx and Muster's operators, which running a file does not need.
+        from app.backends.onnxruntime.exported import ExportedGraph
+
+        _refuse_imitation(numerics)
+        return ExportedGraph(graph, self._sessions)
+
+    def operators(self) -> None:
+        return None
+
+    def joules(self) -> None:
+        return None
+
+
+def _refuse_imitation(numerics: Numerics) -> None:
+    if any(arithmetic != type(arithmetic)() for arithmetic in numerics.imitated.values()):
+        raise NotRunnable("ONNX Runtime cannot imitate another device's arithmetic. Use a numpy worker.")

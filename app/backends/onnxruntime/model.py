@@ -1,0 +1,54 @@
+"""The user's own ONNX file in one session, which serves every input shape."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from app.backends.failures import quoting
+from app.backends.onnx_guard import require_self_contained
+from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions, providers_by_node
+from app.errors import NotRunnable, RunFailed
+from app.graph.ir import Array
+from app.schemas.measurements import OperationResult
+
+
+class OnnxRuntimeModel:
+    def __init__(self, path: Path, sessions: Sessions) -> None:
+        require_self_contained(path)
+        self._path = path
+        self._sessions = sessions
+        self._session = sessions.start(path, sessions.options())
+        provider = sessions.provider
+        if not provider.is_plain_cpu and provider.name not in providers_by_node(self._session).values():
+            raise NotRunnable(f"{provider.name} takes none of the model's nodes, so the CPU would run them all.")
+        self._input_names = [x.name for x in self._session.get_inputs()]
+        self._output_names = [x.name for x in self._session.get_outputs()]
+        self._feed: dict[str, Array] = {}
+        self._outputs: list[Any] = []
+
+    def bind(self, inputs: Sequence[Array]) -> None:
+        if len(inputs) != len(self._input_names):
+            raise RunFailed(f"The model takes {len(self._input_names)} inputs, not {len(inputs)}.")
+        self._feed = dict(zip(self._input_names, inputs, strict=True))
+
+    def invoke(self) -> None:
+        # A context manager would add a microsecond to what is timed.
+        try:
+            self._outputs = self._session.run(self._output_names, self._feed)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise quoting(RunFailed, f"{self._sessions.provider.name} failed", error) from error
+
+    def outputs(self) -> list[Array]:
+        return copy.deepcopy(self._outputs)
+
+    def operations(self) -> list[OperationResult]:
+        # This imports onnx and Muster's reader, which running a file does not need.
+        from app.backends.onnxruntime.operations import operations_of
+
+        return operations_of(self._path, self._sessions, self._feed)
+
+    def details(self) -> Mapping[str, str]:
+        return {"providers": ", ".join(self._session.get_providers()), OPTIMIZATION: self._sessions.optimization}

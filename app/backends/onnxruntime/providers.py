@@ -1,0 +1,90 @@
+"""Finds an execution provider, built in or from a plugin, and the hardware that it reports."""
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from app.backends.failures import failing_as
+from app.errors import Invalid, NotRunnable
+
+CPU = "CPUExecutionProvider"
+_SUFFIX = "ExecutionProvider"
+_PLUGIN_PREFIX = "onnxruntime_ep_"
+_FATAL_ONLY = 4
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    # ONNX Runtime's OrtEpDevice for each piece of hardware that the provider may run on. Many report none.
+    devices: Sequence[Any] = ()
+    is_plugin: bool = False
+
+    @property
+    def is_plain_cpu(self) -> bool:
+        return self.name == CPU
+
+
+def find_provider(wanted: str, library: str | None = None, device: str | None = None) -> Provider:
+    """`wanted` is in any case, with or without "ExecutionProvider". `device` chooses among a plugin's hardware."""
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    if library:
+        _register(Path(library).resolve())
+    elif not _available(wanted):
+        _register_installed(wanted)
+    name = _available(wanted)
+    if name is None:
+        raise NotRunnable(
+            f"ONNX Runtime has no provider '{wanted}'. It has: {', '.join(onnxruntime.get_available_providers())}. "
+            "Others come in packages such as onnxruntime-gpu and onnxruntime-ep-webgpu, or from the option 'library'."
+        )
+    devices = [x for x in onnxruntime.get_ep_devices() if x.ep_name == name]
+    if any("library_path" in x.ep_metadata for x in devices):
+        return Provider(name, [_chosen(devices, device or "0")], is_plugin=True)
+    if device:
+        raise Invalid(f"The option 'device' is for plugins. {name} is built in, so use its own options.")
+    return Provider(name, devices)
+
+
+def _short(name: str) -> str:
+    return name.lower().removesuffix(_SUFFIX.lower())
+
+
+def _available(wanted: str) -> str | None:
+    names = [*onnxruntime.get_available_providers(), *(x.ep_name for x in onnxruntime.get_ep_devices())]
+    return next((name for name in names if _short(name) == _short(wanted)), None)
+
+
+def _register_installed(wanted: str) -> None:
+    for module in pkgutil.iter_modules():
+        if not module.name.startswith(_PLUGIN_PREFIX):
+            continue
+        with failing_as(NotRunnable, f"The plugin {module.name} cannot be loaded"):
+            package = importlib.import_module(module.name)
+            if _short(wanted) not in map(_short, package.get_ep_names()):
+                continue
+            _register(Path(package.get_library_path()).resolve())
+        if not _available(wanted):
+            raise NotRunnable(f"The plugin {module.name} found no hardware that it can use. Check the driver.")
+        return
+
+
+@functools.cache
+def _register(library: Path) -> None:
+    """A process can register a library only once."""
+    with failing_as(NotRunnable, f"ONNX Runtime cannot load {library}"):
+        onnxruntime.register_execution_provider_library(str(library), str(library))
+
+
+def _chosen(devices: Sequence[Any], wanted: str) -> Any:
+    for index, device in enumerate(devices):
+        if wanted.upper() in (str(index), device.device.type.name):
+            return device
+    offered = ", ".join(f"{index} ({device.device.type.name})" for index, device in enumerate(devices))
+    raise NotRunnable(f"{devices[0].ep_name} has no device '{wanted}'. It has: {offered}.")
