@@ -137,7 +137,7 @@ def test_a_tflite_loop_is_the_origin_of_its_body_and_of_its_first_test():
     start = model.op("ABS", [model.input(np.float32([3]))], [model.tensor("f", [1])])
     model.op("WHILE", [start], [model.tensor("f")], "While", condSubgraphIndex=1, bodySubgraphIndex=2)
     for name, dtype in (("LESS", "bool"), ("MUL", "float32")):
-        model.begin()
+        model.begin_subgraph()
         model.op(name, [model.input(np.float32([0])), model.constant(np.float32([9]))], [model.tensor(dtype, [1])])
     found = resolved(model.content())
     assert [origin.op for origin in found.file_operations] == ["ABS", "WHILE"]

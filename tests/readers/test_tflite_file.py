@@ -5,8 +5,9 @@ import pytest
 from flatbuffers import flexbuffers
 
 from app.errors import NotRunnable
+from app.tflite_writer import Table
 from tests.support.documents import resolved, run
-from tests.support.tflite_models import Model, filled
+from tests.support.tflite_models import Model
 
 RNG = np.random.default_rng(0)
 
@@ -139,13 +140,13 @@ def test_sparse_float16_weights():
     dense = np.float16([[0, 0, 1, 2], [0, 0, 0, 0], [3, 4, 5, 6]])
 
     def compressed(**vectors):
-        tables = {key: filled("Int32Vector", values=values) for key, values in vectors.items()}
-        return filled("DimensionMetadata", format=1, arraySegmentsType=1, arrayIndicesType=1, **tables)
+        tables = {key: Table("Int32Vector", values=values) for key, values in vectors.items()}
+        return Table("DimensionMetadata", format=1, arraySegmentsType=1, arrayIndicesType=1, **tables)
 
-    levels = [filled("DimensionMetadata", denseSize=3), compressed(arraySegments=[0, 1, 1, 3], arrayIndices=[1, 0, 1])]
-    levels.append(filled("DimensionMetadata", denseSize=2))
-    model, sparsity = Model(), filled("SparsityParameters", traversalOrder=[0, 1, 2], blockMap=[1], dimMetadata=levels)
-    stored = model.tensor("float16", [3, 4], dense[dense != 0], sparsity=sparsity)
+    levels = [Table("DimensionMetadata", denseSize=3), compressed(arraySegments=[0, 1, 1, 3], arrayIndices=[1, 0, 1])]
+    levels.append(Table("DimensionMetadata", denseSize=2))
+    model, sparsity = Model(), Table("SparsityParameters", traversalOrder=[0, 1, 2], blockMap=[1], dimMetadata=levels)
+    stored = model.constant(dense[dense != 0], shape=[3, 4], sparsity=sparsity)
     half = model.op("DENSIFY", [stored], [model.tensor("float16", [3, 4])])
     full = model.op("DEQUANTIZE", [half], [model.tensor("float32", [3, 4])])
     model.op("ADD", [model.input(ROWS), full], [model.tensor("float32")])
@@ -208,7 +209,7 @@ def test_a_while_loop():
         "WHILE", [model.input(np.float32([3]))], [model.tensor("f")], "While", condSubgraphIndex=1, bodySubgraphIndex=2
     )
     for name, operand, dtype in (("LESS", 100, "bool"), ("MUL", 2, "float32")):
-        model.begin()
+        model.begin_subgraph()
         model.op(
             name, [model.input(np.float32([0])), model.constant(np.float32([operand]))], [model.tensor(dtype, [1])]
         )

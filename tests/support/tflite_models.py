@@ -1,73 +1,45 @@
-"""Writes small TFLite files, and runs them on LiteRT as the oracle."""
+"""Writes small TFLite files along with their inputs, and runs them on LiteRT as the oracle."""
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
+import tflite
 from ai_edge_litert.interpreter import Interpreter
 
-
-def filled(kind, **fields):
-    table = getattr(schema, f"{kind}T")()
-    for key, value in fields.items():
-        assert hasattr(table, key), key
-        setattr(table, key, value)
-    return table
+from app.tflite_writer import Table, TfliteWriter, quantization
 
 
-class Model:
+class Model(TfliteWriter):
     def __init__(self):
-        self.model = filled("Model", version=3, buffers=[filled("Buffer")], operatorCodes=[], subgraphs=[])
+        super().__init__()
         self.feed = {}
-        self.begin()
 
-    def begin(self):
-        """Starts another subgraph."""
-        self.graph = filled("SubGraph", tensors=[], operators=[], inputs=[], outputs=[])
-        self.model.subgraphs.append(self.graph)
-
-    def tensor(self, dtype, shape=(), data=None, scale=None, zero=0, axis=0, **fields):
-        if data is not None:
-            self.model.buffers.append(filled("Buffer", data=np.frombuffer(data.tobytes(), np.uint8)))
-            fields["buffer"] = len(self.model.buffers) - 1
+    def tensor(self, dtype, shape=(), scale=None, zero=0, axis=0, **fields):
         if scale is not None:
-            scales = np.atleast_1d(scale).tolist()
-            fields["quantization"] = filled(
-                "QuantizationParameters", scale=scales, zeroPoint=[zero] * len(scales), quantizedDimension=axis
-            )
-        kind, name = getattr(schema.TensorType, np.dtype(dtype).name.upper()), f"t{len(self.graph.tensors)}"
-        self.graph.tensors.append(filled("Tensor", name=name, type=kind, shape=list(shape), **fields))
-        return len(self.graph.tensors) - 1
+            fields["quantization"] = quantization(scale, zero, axis)
+        return super().tensor(dtype, shape, **fields)
 
     def input(self, array, **more):
-        self.graph.inputs.append(self.tensor(array.dtype, array.shape, **more))
-        if len(self.model.subgraphs) == 1:
-            self.feed[f"t{self.graph.inputs[-1]}"] = array
-        return self.graph.inputs[-1]
+        index = super().input(array.dtype, array.shape, **more)
+        if len(self._subgraphs) == 1:
+            self.feed[f"t{index}"] = array
+        return index
 
     def constant(self, array, **more):
-        array = array if isinstance(array, np.ndarray | np.generic) else np.int32(array)
-        return self.tensor(array.dtype, array.shape, array, **more)
+        return super().constant(array if isinstance(array, np.ndarray | np.generic) else np.int32(array), **more)
 
-    def op(self, name, inputs, outputs, options=None, custom=None, **fields):
-        number = getattr(schema.BuiltinOperator, name)
-        # Like old converters, fill only the deprecated field where the number fits it.
-        code = filled("OperatorCode", deprecatedBuiltinCode=min(number, 127), builtinCode=number * (number > 126))
-        operator = filled("Operator", opcodeIndex=len(self.model.operatorCodes), inputs=inputs, outputs=outputs)
-        code.version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no first version of it.
-        if custom:
-            code.customCode, operator.customOptions = custom[0], np.frombuffer(custom[1], np.uint8)
-        if options:
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = filled(f"{options}Options", **fields)
-        self.model.operatorCodes.append(code)
-        self.graph.operators.append(operator)
-        self.graph.outputs = outputs
+    def op(self, name, inputs, outputs, options=None, custom=(None, None), **fields):
+        """The last operation's outputs are the subgraph's."""
+        table = options and Table(f"{options}Options", **fields)
+        version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no first version of it.
+        self.operation(name, inputs, outputs, table, version=version, custom_code=custom[0], custom_options=custom[1])
+        self.outputs[:] = outputs
         return outputs[0]
 
-    def content(self):
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+    def _operator_code(self, op, custom_code, version):
+        """Like old converters, fills only the deprecated field where the number fits it."""
+        code = super()._operator_code(op, custom_code, version)
+        if code.fields["builtin_code"] < tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES:
+            del code.fields["builtin_code"]
+        return code
 
     def expected(self):
         interpreter = Interpreter(model_content=self.content(), num_threads=1)
