@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from app.capability.document import Capabilities, FloatingPoint
+from app.capability.document import Capabilities, FloatingPoint, RuntimeSupport
 from app.capability.facts import facts_of
 from app.capability.reasons import Reason, ReasonCode, mismatch
 from app.capability.rules import Allowed, Rule, TensorRule
@@ -52,6 +52,9 @@ class Support:
     floating_point: FloatingPoint
     extension_types: frozenset[str]
     max_allocation_bytes: int | None
+    # The formats whose files the device's runtime takes as they are.
+    formats: frozenset[str]
+    whole_models_only: bool
 
     @staticmethod
     def of(capabilities: Capabilities) -> "Support":
@@ -63,8 +66,17 @@ class Support:
         if capabilities.operations is not None:
             rules = {op: _shared_rule(rule) for op, rule in sorted(capabilities.operations.items())}
         listed = None if rules is None else tuple((op, id(rule)) for op, rule in rules.items())
-        key = listed, floats.model_dump_json(), types, largest
-        return _supports.setdefault(key, Support(rules, floats, types, largest))
+        runtime = capabilities.runtime or RuntimeSupport(formats=[])
+        formats = frozenset(runtime.formats)
+        key = listed, floats.model_dump_json(), types, largest, formats, runtime.whole_models_only
+        return _supports.setdefault(key, Support(rules, floats, types, largest, formats, runtime.whole_models_only))
+
+    def format_refusal(self, file_format: str | None) -> Reason | None:
+        if not self.whole_models_only or file_format in self.formats:
+            return None
+        taken = " or ".join(sorted(self.formats)) or "no format"
+        detail = f"Its runtime takes only whole models in {taken}, and this one is {file_format}."
+        return Reason(code=ReasonCode.FORMAT_UNSUPPORTED, detail=detail, needed=file_format, available=taken)
 
 
 _supports: WeakValueDictionary[Any, Support] = WeakValueDictionary()
@@ -81,6 +93,8 @@ class SupportCheck:
 
     operation: Operation
     graph: Graph
+    # Of the model that the operation is part of.
+    file_format: str | None = None
     # By the rule's id. The rule is stored too, so that its id cannot be reused.
     _results: dict[tuple[int, ComputeMode], tuple[Rule, list[Reason]]] = field(default_factory=dict)
 
@@ -97,6 +111,10 @@ class SupportCheck:
         if self.mode_on(support, relaxed):
             return []
         return list({reason.detail: reason for reason in self._refusals(support, ComputeMode.NATIVE, relaxed)}.values())
+
+    def is_listed(self, support: Support) -> bool:
+        """Whether the device has a rule for it. Otherwise it is at best assumed to run."""
+        return self._listed_rule(support) is not None and all(nested.is_listed(support) for nested in self._nested)
 
     @cached_property
     def _tensors(self) -> list[tuple[str, Operand]]:
@@ -130,7 +148,8 @@ class SupportCheck:
 
     @cached_property
     def _nested(self) -> list["SupportCheck"]:
-        return [SupportCheck(x, graph) for graph in self.operation.subgraphs.values() for x in graph.operations]
+        subgraphs = self.operation.subgraphs.values()
+        return [SupportCheck(x, graph, self.file_format) for graph in subgraphs for x in graph.operations]
 
     @cached_property
     def _unlisted(self) -> Reason:
@@ -139,9 +158,8 @@ class SupportCheck:
         return Reason(code=ReasonCode.OPERATOR_UNSUPPORTED, detail=detail, needed=op, op=op)
 
     @cached_property
-    def _default_rule(self) -> Rule | None:
-        """A device that lists no operators runs all that are standard, but no vendor's own."""
-        return _ANYTHING if is_known(self.operation) else None
+    def _is_known(self) -> bool:
+        return is_known(self.operation)
 
     def _refusals(self, support: Support, mode: ComputeMode, relaxed: bool) -> Iterator[Reason]:
         rule = self._rule_in(support)
@@ -167,9 +185,15 @@ class SupportCheck:
                 yield reason.model_copy(update={"detail": f"Inside {op}, {reason.detail}"})
 
     def _rule_in(self, support: Support) -> Rule | None:
-        rules = support.operations
-        if rules is None:
-            return self._default_rule
+        if (rule := self._listed_rule(support)) is not None:
+            return rule
+        if self._is_known:
+            return _ANYTHING if support.operations is None else None
+        # A probe cannot list an operator that Muster does not know, yet a runtime that reads the file may have it.
+        return _ANYTHING if self.file_format in support.formats else None
+
+    def _listed_rule(self, support: Support) -> Rule | None:
+        rules = support.operations or {}
         return rules.get(self.operation.definition) or rules.get(self.operation.op)
 
     def _violations(self, rule: Rule, mode: ComputeMode) -> Iterator[Reason]:

@@ -25,8 +25,16 @@ def _time(figure: Estimated) -> str:
     return "no estimate" if figure.estimated_us is None else f"{duration(figure.estimated_us)} ({figure.source})"
 
 
+def _runs(figure: Estimated) -> str:
+    return "yes" if figure.checked else "unknown"
+
+
 def print_choice(placement: Placement) -> None:
-    say(f"Best: {' + '.join(placement.shares)}, {_time(placement)}", "bold green")
+    best = f"Best: {' + '.join(placement.shares)}, {_time(placement)}"
+    if placement.checked:
+        say(best, "bold green")
+    else:
+        say(f"{best}; whether it runs there is unknown", "bold yellow")
     for note in placement.notes:
         say(f"  {note}", "dim")
     if len(placement.steps) > 1:
@@ -67,15 +75,20 @@ def _print_hosts(ranking: Ranking) -> None:
     for entry in ranking.items:
         shares = ", ".join(f"{device} {share:.0%}" for device, share in entry.shares.items())
         blocker = entry.blockers[0].detail if entry.blockers else "No plan meets the request."
-        rows.append((entry.host, _time(entry) if entry.device else "cannot", shares or blocker))
-    table(("Host", "Time>", "Share of the work"), rows)
+        if entry.device:
+            rows.append((entry.host, _runs(entry), _time(entry), shares))
+        else:
+            rows.append((entry.host, "cannot", "", blocker))
+    table(("Host", "Runs", "Time>", "Share of the work"), rows)
 
 
 def _print_devices(placement: Placement) -> None:
     if placement.candidates:
         say()
-        say(f"{counted(placement.candidates_total, 'device')} can run it alone", "bold")
-        table(("Device", "Host", "Time>"), ((x.device, x.host, _time(x)) for x in placement.candidates))
+        all_checked = sum(bool(x.checked) for x in placement.candidates) == placement.candidates_total
+        say(f"{counted(placement.candidates_total, 'device')} {'can' if all_checked else 'may'} run it alone", "bold")
+        listed = ((x.device, x.host, _runs(x), _time(x), x.evidence) for x in placement.candidates)
+        table(("Device", "Host", "Runs", "Time>", "Evidence"), listed)
     if placement.rejected:
         say()
         say(f"{counted(placement.rejected_total, 'device')} cannot", "bold")

@@ -181,6 +181,8 @@ class Graph:
     # Those that constant folding left no operation for. A file operation that is neither here nor among
     # the operations' origins is dead: no output depends on it.
     folded: tuple[Origin, ...] = ()
+    # Of the file, by its name in `readers/formats.py`. None for a subgraph, a part, or a graph that has no file.
+    format: str | None = None
 
     @cached_property
     def producers(self) -> dict[str, Operation]:

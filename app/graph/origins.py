@@ -29,13 +29,13 @@ def with_file_operations(graph: Graph, file_operations: Sequence[Origin]) -> Gra
 
 
 def carry_over(before: Graph, after: Graph) -> Graph:
-    """Gives a rewritten graph the original's file operations, and records those that the rewrite folded away."""
+    """Gives a rewritten graph what is known of the original's file, and records what the rewrite folded away."""
     operations = before.setup + before.operations
     folded = before.folded
     if _missing_from(after, origins_of(operations)):
         live = origins_of(needed_operations(operations, before.outputs))
         folded = tuple(sorted(folded + _missing_from(after, live)))
-    return replace(after, file_operations=before.file_operations, folded=folded)
+    return replace(after, file_operations=before.file_operations, folded=folded, format=before.format)
 
 
 def _missing_from(graph: Graph, origins: Iterable[Origin]) -> tuple[Origin, ...]:

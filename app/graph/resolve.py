@@ -25,9 +25,14 @@ _SET_THEIR_OUTPUT_TYPE = ("DequantizeLinear", "Cast", "CastLike")
 
 def resolve(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """The graph for inputs of these shapes. A resolved graph can be resolved again, for more shapes."""
-    bound = {name: _input_with_shape(graph, name, shape) for name, shape in (shapes or {}).items()}
+    bound = inputs_with_shapes(graph, shapes or {})
     # Only the top level is fused here. Each subgraph is resolved again, as a graph of its own, when it runs.
     return carry_over(graph, fuse_quantized(_Resolver().graph(graph, bound, {})))
+
+
+def inputs_with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Operand]:
+    """Raises Invalid unless each shape fits an input of the graph."""
+    return {name: _input_with_shape(graph, name, shape) for name, shape in shapes.items()}
 
 
 def _input_with_shape(graph: Graph, name: str, shape: Sequence[int]) -> Operand:

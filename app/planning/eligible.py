@@ -1,13 +1,13 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 
 from app.capability.index import ENERGY, TIME
 from app.capability.reasons import Reason, ReasonCode, grouped, mismatch
-from app.capability.support import ComputeMode
+from app.capability.support import ComputeMode, Support
 from app.errors import Invalid, pointer, suggestion
 from app.fleet.device import Device, DeviceStatus
 from app.fleet.snapshot import Fleet
@@ -52,7 +52,11 @@ class EligibleDevices:
     def measured(self) -> dict[str, MeasuredCost]:
         """By device name. A measured time replaces the estimate, and energy follows it in proportion."""
         found = {}
-        for name, time in self.evidence.measured.items():
+        for device in filter(None, map(self.fleet.find, self.evidence.measured)):
+            time = self.evidence.measured_time(device, self.workload, self.options.relaxed)
+            if time is None:
+                continue
+            name = device.name
             estimated_us, estimated_energy = self.fleet_costs.alone[self.fleet.slots[name], [TIME, ENERGY]].tolist()
             has_estimates = 0 < estimated_us < LAST_RESORT and estimated_energy < LAST_RESORT
             energy = estimated_energy * time.us / estimated_us if has_estimates else LAST_RESORT
@@ -63,20 +67,41 @@ class EligibleDevices:
     def alone(self) -> Array:
         """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
         memory = self.fleet.column("memory", _memory_bytes, np.float64)
-        able = self.usable[memory[self.usable] >= self.workload.peak_bytes]
-        for pinned in self.pinned_slots:
-            able = able[able == pinned]
-        alone = np.full_like(self.fleet_costs.alone, np.inf)
-        alone[able] = self.fleet_costs.alone[able]
+        costs = self.fleet_costs.alone + self._surcharge
+        costs[memory < self.workload.peak_bytes] = np.inf
         for name, measured in self.measured.items():
-            slot = self.fleet.slots[name]
-            if np.isfinite(alone[slot]).all():
-                alone[slot, TIME] = measured.us
-                alone[slot, ENERGY] = measured.energy
+            costs[self.fleet.slots[name], [TIME, ENERGY]] = measured.us, measured.energy
+        allowed = self.usable
+        for pinned in self.pinned_slots:
+            allowed = allowed[allowed == pinned]
+        alone = np.full_like(costs, np.inf)
+        alone[allowed] = costs[allowed]
         wrong = self.slots_of(name for name in self.evidence.wrong if any(self._known_wrong(name)))
         excluded = [slot for _, slots in self._exclusions for slot in slots]
         alone[wrong + excluded] = np.inf
         return alone
+
+    @cached_property
+    def _surcharge(self) -> float:
+        """An estimate for open sizes is too low by an unknown factor, so it must not beat a measurement."""
+        return LAST_RESORT if self.workload.dynamic_inputs and self.measured else 0.0
+
+    @cached_property
+    def takes_file(self) -> Array:
+        """By slot: whether the device's runtime takes the model's own file."""
+        file_format = self.workload.format
+        return self._support_column(("takes", file_format), lambda support: file_format in support.formats)
+
+    @cached_property
+    def takes_steps(self) -> Array:
+        """By slot: whether the device can be given a part of the graph."""
+        takes_graphs = self._takes_graphs
+        # A runtime gets an operator that Muster does not know only within the model's own file.
+        return takes_graphs & ~self.takes_file if self.workload.has_unknown_operators else takes_graphs
+
+    @property
+    def _takes_graphs(self) -> Array:
+        return self._support_column("takes graphs", lambda support: not support.whole_models_only)
 
     @cached_property
     def candidates(self) -> Array:
@@ -100,7 +125,13 @@ class EligibleDevices:
             wrong = [operation for operation, _ in self._known_wrong(devices[at].name)]
             forbidden[at, self._excluded_operations(slot) + wrong] = True
         return CostModel(
-            self.workload, devices, self.options, live=self.evidence.live, forbidden=forbidden, measured=self.measured
+            self.workload,
+            devices,
+            self.options,
+            live=self.evidence.live,
+            forbidden=forbidden,
+            measured=self.measured,
+            surcharge=self._surcharge,
         )
 
     def reasons(self, device: Device) -> list[Reason]:
@@ -111,7 +142,9 @@ class EligibleDevices:
             found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
         if device.capabilities is None:
             return found
-        memory = device.capabilities.memory_bytes
+        if refusal := self.evidence.refusal(device, self.workload):
+            return [*found, refusal]
+        memory = None if device.name in self.measured else device.capabilities.memory_bytes
         if memory and memory < self.workload.peak_bytes:
             needed = f"{self.workload.peak_bytes} bytes"
             found.append(mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", needed, memory))
@@ -125,6 +158,8 @@ class EligibleDevices:
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
         """The name of each operation that the device's document refuses, with each reason."""
+        if device.name in self.measured:
+            return
         workload = self.workload
         support = capabilities_of(device).support
         relaxed = self.options.relaxed
@@ -147,6 +182,7 @@ class EligibleDevices:
 
     def _usable_mask(self) -> Array:
         usable = self.fleet.column("available", lambda device: not any(_unavailable(device)))
+        usable = usable & self._takes_model_mask()
         if self.options.requires:
             key = "requires", tuple((precision, tuple(flags)) for precision, flags in self.options.requires.items())
             usable = usable & self.fleet.column(key, lambda device: not any(self._missing_flags(device)))
@@ -155,6 +191,15 @@ class EligibleDevices:
             live[self.slots_of(self.evidence.live)] = True
             usable = usable & live
         return usable
+
+    def _takes_model_mask(self) -> Array:
+        takes_model: Array = self._takes_graphs | self.takes_file
+        takes_model[self.slots_of(self.measured)] = True
+        takes_model[self.slots_of(self.evidence.refused)] = False
+        return takes_model
+
+    def _support_column(self, key: Hashable, test: Callable[[Support], bool]) -> Array:
+        return self.fleet.column(key, lambda device: bool(device.capabilities and test(device.capabilities.support)))
 
     def _slot(self, name: str, *where: str | int) -> int:
         """`where` is the path in the request that names the device."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from app.capability.reasons import Reason, ReasonCode
+from app.fleet.device import Device
 from app.planning.cost.workload import Workload
 
 
@@ -44,6 +45,21 @@ class FleetEvidence:
                 if op in (None, operation.op) or op in nested_ops:
                     yield at, reason
 
+    def refusal(self, device: Device, workload: Workload) -> Reason | None:
+        """Why the device's runtime takes no part of the model."""
+        if (said := self.refused.get(device.name)) is not None:
+            return Reason(code=ReasonCode.RUNTIME_REFUSED, detail=f"Its runtime refused the model: {said}")
+        if device.capabilities is None or device.name in self.measured:
+            return None
+        return device.capabilities.support.format_refusal(workload.format)
+
+    def measured_time(self, device: Device, workload: Workload, relaxed: bool) -> MeasuredTime | None:
+        """A time outranks the device's rules, but says nothing against a rule that its results are wrong."""
+        time = self.measured.get(device.name)
+        if time is None or device.capabilities is None or device.name in self.refused:
+            return None
+        return None if workload.is_wrong_on(device.capabilities.support, relaxed) else time
+
     def without_measurements(self) -> "FleetEvidence":
         """The evidence that still holds for a changed graph."""
-        return replace(self, measured={})
+        return replace(self, measured={}, refused={})

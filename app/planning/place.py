@@ -12,7 +12,7 @@ from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning import report
 from app.planning.cost.model import capabilities_of, single_step
-from app.planning.cost.workload import Workload
+from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
 from app.planning.search import hosts
@@ -69,7 +69,10 @@ class PlanSearch:
 
     def _run(self, candidates: Array, by_floor: Iterable[hosts.Host]) -> Plan | None:
         eligible = self._eligible
-        if not self._follows_rule:
+        if self._follows_rule:
+            _consider_alone(eligible, _outside_rules(eligible, candidates), self.plan_selector)
+            self._search_measured_hosts(candidates)
+        else:
             _consider_alone(eligible, candidates, self.plan_selector)
         proven = self._propose is None or self._search(self._propose, by_floor)
         best = self.plan_selector.best
@@ -98,6 +101,18 @@ class PlanSearch:
             self._search_hosts(propose, by_floor)
         return proven
 
+    def _search_measured_hosts(self, candidates: Array) -> None:
+        """These come first, since hosts with hopeful estimates could use up the effort before their turn."""
+        eligible = self._eligible
+        if self._propose is None or eligible.options.across_hosts:
+            return
+        host_of = eligible.fleet.hosts()
+        measured = candidates[np.isin(candidates, eligible.slots_of(eligible.measured))]
+        first_of_host = np.sort(np.unique(host_of[measured], return_index=True)[1])
+        for slot in measured[first_of_host[:_MAX_HOSTS]]:
+            if eligible.alone[slot, eligible.metric] < self.plan_selector.bound:
+                self._search_devices(self._propose, eligible.usable[host_of[eligible.usable] == host_of[slot]])
+
     def _search_hosts(self, propose: Propose, by_floor: Iterable[hosts.Host]) -> bool:
         max_hosts = min(max(_EFFORT // len(self._eligible.workload.operations), 1), _MAX_HOSTS)
         searched = 0
@@ -105,7 +120,7 @@ class PlanSearch:
         for floor, slots in by_floor:
             if floor >= self.plan_selector.bound:
                 break
-            if self._splits_only and len(slots) == 1:
+            if self._eligible.takes_steps[slots].sum() < (2 if self._splits_only else 1):
                 continue
             if searched >= (max_hosts if self.plan_selector.best else _MAX_HOSTS_WITHOUT_PLAN):
                 return False
@@ -114,9 +129,19 @@ class PlanSearch:
         return proven
 
     def _search_devices(self, propose: Propose, slots: Array) -> bool:
+        slots = slots[self._eligible.takes_steps[slots]]
+        if not len(slots):
+            return True
         if hosts.floor_of(self._eligible, slots, splits_only=self._splits_only) >= self.plan_selector.bound:
             return True
         return propose(self._eligible, slots, self.plan_selector)
+
+
+def _outside_rules(eligible: EligibleDevices, candidates: Array) -> Array:
+    """The candidates that a rule which places single operations would never choose."""
+    only_measured = eligible.fleet_costs.alone[candidates, TIME] >= LAST_RESORT
+    only_measured &= np.isin(candidates, eligible.slots_of(eligible.measured))
+    return candidates[only_measured | ~eligible.takes_steps[candidates]]
 
 
 def _within_deadline(eligible: EligibleDevices, slots: Array) -> Array:

@@ -11,7 +11,7 @@ from app.graph.ir import Array
 from app.planning.eligible import EligibleDevices
 from app.planning.place import PlanSearch
 from app.planning.search import hosts
-from app.schemas.plans import HostPlan, Plan
+from app.schemas.plans import Evidence, HostPlan, Plan
 
 _BLOCKERS_SHOWN = 5
 
@@ -37,7 +37,8 @@ def rank_hosts(eligible: EligibleDevices, count: int) -> tuple[list[HostPlan], i
     for number in unranked[: count - len(ranked)]:
         slots = eligible.selected[host_of == number]
         blockers = _blockers(eligible, slots)[:_BLOCKERS_SHOWN]
-        found.append(HostPlan(host=eligible.fleet[slots[0]].host, estimated_us=None, blockers=blockers))
+        host = eligible.fleet[slots[0]].host
+        found.append(HostPlan(host=host, estimated_us=None, evidence=Evidence.NONE, blockers=blockers))
     return found, len(every_host)
 
 

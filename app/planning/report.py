@@ -11,21 +11,24 @@ from app.planning.cost.checker import PricedPlan
 from app.planning.cost.model import CostModel, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices
-from app.schemas.plans import Candidate, Movement, Plan, PlanStep, Rejection
+from app.schemas.plans import Candidate, Evidence, Movement, Plan, PlanStep, Rejection
 
 SearchQuality = Literal["exact", "bounded", "rule"]
 
 # How far off an estimate may be, as a factor either way: from timings by operator, or from one ratio per type.
-_ERROR_WITH_TIMINGS = 1.4
-_ERROR_WITH_RATIOS = 3.0
+_ERRORS = {Evidence.TIMINGS: 1.4, Evidence.RATIOS: 3.0}
 
 
 def candidates(eligible: EligibleDevices) -> list[Candidate]:
     found = []
     for slot in eligible.candidates[: eligible.options.limit]:
         device = eligible.fleet[slot]
-        estimate = _estimate(eligible, [device], eligible.alone[slot, TIME], eligible.alone[slot, ENERGY])
-        found.append(Candidate(device=device.name, host=device.host, **estimate))
+        if device.name in eligible.measured:
+            figures = _measurement(eligible, device)
+        else:
+            figures = _estimate(eligible, [device], eligible.alone[slot, TIME], eligible.alone[slot, ENERGY])
+            figures["checked"] = eligible.workload.is_listed_by(capabilities_of(device).support)
+        found.append(Candidate(device=device.name, host=device.host, **figures))
     return found
 
 
@@ -39,36 +42,63 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
     used = [costs.devices[at] for at in shares]
     helpers = [costs.devices[move.on] for move in priced.moves if move.on is not None]
     has_estimate = _figure(costs.workload, priced.us) is not None
+    steps = _steps(costs, priced, has_estimate)
+    if len(steps) == 1 and used[0].name in eligible.measured:
+        figures = _measurement(eligible, used[0])
+        us = figures["estimated_us"]
+        steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": 0.0, "end_us": us})]
+        notes = []
+    else:
+        figures = _estimate(eligible, used, priced.us, priced.energy)
+        figures["checked"] = all(
+            costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
+            for step in priced.steps
+        )
+        notes = list(_notes(costs, priced, used))
     return Plan(
         device=used[0].name,
         host=used[0].host,
-        steps=_steps(costs, priced, has_estimate),
+        steps=steps,
         movements=_movements(costs, priced, has_estimate),
         shares={costs.devices[at].name: share for at, share in shares.items()},
         revisions={device.name: device.revision for device in used + helpers},
         search=search,
-        notes=list(_notes(costs, priced, used)),
-        **_estimate(eligible, used, priced.us, priced.energy),
+        notes=notes,
+        **figures,
     )
 
 
 def _figure(workload: Workload, value: float) -> float | None:
     """The value as it is reported: None if it rests on a missing performance figure or an unknown size."""
-    return None if value >= LAST_RESORT or workload.dynamic_inputs else float(f"{value:.10g}")
+    return None if value >= LAST_RESORT or workload.dynamic_inputs else _rounded(value)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.10g}")
 
 
 def _estimate(eligible: EligibleDevices, devices: list[Device], us: float, energy: float) -> dict[str, Any]:
-    """The fields of `Estimated`."""
+    """The fields of `Estimated` for a plan that was not measured, without `checked`."""
     shown_us = _figure(eligible.workload, us)
     figures = {"estimated_us": shown_us, "estimated_energy": _figure(eligible.workload, energy)}
     if shown_us is None:
-        return figures
-    measured = eligible.evidence.measured.get(devices[0].name)
-    if len(devices) == 1 and measured and measured.us == us:
-        return figures | {"source": Source.MEASURED, "range_us": (measured.low_us, measured.high_us)}
-    error = _ERROR_WITH_TIMINGS if all(capabilities_of(device).timings for device in devices) else _ERROR_WITH_RATIOS
-    range_us = round(shown_us / error, 3), round(shown_us * error, 3)
-    return figures | {"source": Source.ESTIMATED, "range_us": range_us}
+        return figures | {"evidence": Evidence.NONE}
+    evidence = Evidence.TIMINGS if all(capabilities_of(device).timings for device in devices) else Evidence.RATIOS
+    range_us = round(shown_us / _ERRORS[evidence], 3), round(shown_us * _ERRORS[evidence], 3)
+    return figures | {"source": Source.ESTIMATED, "evidence": evidence, "range_us": range_us}
+
+
+def _measurement(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
+    """The fields of `Estimated` for a device that has measured the whole graph."""
+    time = eligible.evidence.measured[device.name]
+    return {
+        "estimated_us": _rounded(time.us),
+        "estimated_energy": _figure(eligible.workload, eligible.measured[device.name].energy),
+        "range_us": (time.low_us, time.high_us),
+        "source": Source.MEASURED,
+        "evidence": Evidence.MEASURED,
+        "checked": True,
+    }
 
 
 def _shares(costs: CostModel, priced: PricedPlan) -> dict[int, float]:
@@ -119,7 +149,11 @@ def _movements(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list
 def _notes(costs: CostModel, priced: PricedPlan, used: list[Device]) -> Iterator[str]:
     workload = costs.workload
     for device in used:
-        if capabilities_of(device).support.operations is None:
+        support = capabilities_of(device).support
+        if workload.has_unknown_operators and workload.format in support.formats and not workload.is_listed_by(support):
+            yield f"Muster does not know all of this model. Measure it on {device.name} with `muster bench`."
+            return
+        if support.operations is None:
             yield f"{device.name} lists no operators, so it is assumed to run everything."
     if workload.dynamic_inputs:
         names = ", ".join(f"'{name}'" for name in workload.dynamic_inputs[:5])

@@ -16,21 +16,35 @@ def support_report(workload: Workload, device: Device, evidence: FleetEvidence, 
     if device.capabilities is None or device.revision is None:
         raise NotFound(f"'{name}' has no capabilities yet. Send them with `muster upload {name} FILE`.")
     support = device.capabilities.support
+    refusal = evidence.refusal(device, workload)
+    against_model = [refusal] if refusal else []
+    is_measured = evidence.measured_time(device, workload, relaxed) is not None
     modes = workload.modes(support, relaxed).tolist()
-    refusals = [check.reasons(support, relaxed) for check in workload.support_checks]
+    refusals = [[] if is_measured else check.reasons(support, relaxed) for check in workload.support_checks]
+    listed = [check.is_listed(support) for check in workload.support_checks]
     wrong = dict(evidence.known_wrong(name, workload))
 
     operations = []
     for at, (operation, kind) in enumerate(zip(workload.operations, workload.kind_of.tolist(), strict=True)):
-        reasons = [*refusals[kind], wrong[at]] if at in wrong else refusals[kind]
+        reasons = against_model + refusals[kind]
+        if at in wrong:
+            reasons.append(wrong[at])
         operations.append(
             OperationSupport(
                 operation=operation.name,
                 op=operation.op,
-                supported=modes[kind] != ComputeMode.REFUSED and at not in wrong,
+                supported=not reasons,
+                checked=is_measured or listed[kind] or bool(reasons),
                 computed_as=_COMPUTED_AS.get(modes[kind]),
                 reasons=[reason.model_copy(update={"operation": operation.name}) for reason in reasons],
             )
         )
-    supported = all(operation.supported for operation in operations)
-    return SupportReport(device=name, revision=device.revision, supported=supported, operations=operations)
+    supported = refusal is None and all(operation.supported for operation in operations)
+    return SupportReport(
+        device=name,
+        revision=device.revision,
+        supported=supported,
+        checked=not supported or all(operation.checked for operation in operations),
+        reasons=against_model,
+        operations=operations,
+    )

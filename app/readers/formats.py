@@ -1,7 +1,7 @@
 """Tells a model's format from its content."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.base.text import decode
 from app.errors import UnknownFormat
@@ -41,4 +41,5 @@ def format_of(content: bytes | memoryview) -> Format:
 
 def read(content: bytes | memoryview, max_operations: int = DEFAULT_MAX_OPERATIONS) -> Graph:
     """The graph as written, to be resolved. Large weights are views of `content`."""
-    return format_of(content).read(memoryview(content), max_operations)
+    found = format_of(content)
+    return replace(found.read(memoryview(content), max_operations), format=found.name)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from app.base.documents import Choice, Count, Document, Flag, Name, ResponseModel, documented_as
+from app.capability.reasons import Reason
 from app.graph.document import GraphDocument
 from app.graph.tensors import MAX_RANK
 from app.schemas.accuracy import Accuracy
@@ -65,6 +66,8 @@ class SupportReport(ResponseModel):
     device: str
     revision: int
     supported: bool
+    checked: bool | None = Field(None, description="If false, `supported` is only assumed: no rule or run says so")
+    reasons: list[Reason] = Field([], description="Against the model as a whole, such as its runtime's refusal")
     operations: list[OperationSupport]
 
 

@@ -7,11 +7,28 @@ from app.capability.document import Source
 from app.capability.reasons import Reason
 
 
+class Evidence(Choice):
+    """What a time rests on, strongest first."""
+
+    MEASURED = "measured"
+    COMPILED = "compiled"
+    FITTED = "fitted"
+    TIMINGS = "timings"
+    RATIOS = "ratios"
+    NONE = "none"
+
+
 class Estimated(ResponseModel):
     estimated_us: float | None
     source: Source | None = Field(None, description="`measured` only for a time measured on this very model")
     range_us: tuple[float, float] | None = Field(None, description="Where the real time is likely to fall")
     estimated_energy: float | None = Field(None, description="In microseconds of the reference CPU's power")
+    evidence: Evidence | None = Field(None, description="null in a placement that an earlier release stored")
+    checked: bool | None = Field(
+        None,
+        description="The model was measured there, or each operation met a rule that its device lists. "
+        "If false, it is only assumed to run",
+    )
 
 
 class Candidate(Estimated):
@@ -101,5 +118,6 @@ class OperationSupport(ResponseModel):
     operation: str
     op: str
     supported: bool
+    checked: bool | None = Field(None, description="If false, `supported` is only assumed: no rule or run says so")
     computed_as: str | None = Field(description="Set if it is widened to float32 or narrowed to float16")
     reasons: list[Reason]

@@ -49,14 +49,29 @@ class PricedPlan:
 
 def price(costs: CostModel, steps: Steps) -> PricedPlan:
     """Raises InvalidPlan. Launches, transfers, permutes and conversions use energy at the reference CPU's rate."""
+    if measured := _as_measured(costs, steps):
+        return measured
     step_of = _check_order(costs, steps)
     _check_memory(costs, steps)
     priced = _Timeline(costs, steps, step_of).run()
-    if len(steps) == 1 and (measured := costs.measured[steps[0].device]):
-        busy_us = [0.0] * len(costs.devices)
-        busy_us[steps[0].device] = measured.us
-        return PricedPlan(steps, measured.us, measured.energy, busy_us, spans=[(measured.us, 0.0, measured.us)])
+    if costs.surcharge:
+        priced.us += costs.surcharge
+        priced.energy += costs.surcharge
+        priced.busy_us = [us + costs.surcharge for us in priced.busy_us]
     return priced
+
+
+def _as_measured(costs: CostModel, steps: Steps) -> PricedPlan | None:
+    """A device that has run the whole graph can do so, whatever its document says."""
+    if len(steps) != 1:
+        return None
+    device, operations = steps[0]
+    measured = costs.measured[device]
+    if measured is None or costs.is_restricted[device] or len(set(operations)) != len(costs.workload.operations):
+        return None
+    busy_us = [0.0] * len(costs.devices)
+    busy_us[device] = measured.us
+    return PricedPlan(steps, measured.us, measured.energy, busy_us, spans=[(measured.us, 0.0, measured.us)])
 
 
 def _check_order(costs: CostModel, steps: Steps) -> list[int]:

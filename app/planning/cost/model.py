@@ -80,7 +80,7 @@ class CostModel:
     """The cost of each operation on each device, and of moving tensors between the devices.
 
     `live` names the devices with a worker. `forbidden` is [device, operation], true where the request or a known wrong
-    result rules the pair out.
+    result rules the pair out. `surcharge` is added to the time and the energy of every plan that was not measured.
     """
 
     def __init__(
@@ -92,12 +92,15 @@ class CostModel:
         live: Collection[str] = (),
         forbidden: Array | None = None,
         measured: Mapping[str, MeasuredCost] | None = None,
+        surcharge: float = 0.0,
     ) -> None:
         self.workload = workload
         self.devices = devices
         self.options = options
         self.capabilities = [capabilities_of(device) for device in devices]
         self.measured = [(measured or {}).get(device.name) for device in devices]
+        self.surcharge = surcharge
+        self.is_restricted = [forbidden is not None and bool(forbidden[at].any()) for at in range(len(devices))]
         self.launches = [device.launch_us for device in self.capabilities]
         self._live = [device.name in live for device in devices]
         self._crossing = cache(self._price_crossing)

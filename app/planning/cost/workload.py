@@ -1,7 +1,7 @@
 """A resolved graph, analysed once for any number of placements."""
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,7 +11,9 @@ import numpy as np
 from app.base.cache import Cache
 from app.capability.document import FLT_MAX
 from app.capability.index import ENERGY, ROWS, TIME, CapabilityIndex, row_of
+from app.capability.reasons import ReasonCode
 from app.capability.support import RETYPED, ComputeMode, Support, SupportCheck
+from app.graph.expand import is_known
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.types import OperandType
@@ -49,8 +51,10 @@ class KindCosts(NamedTuple):
 class Workload:
     """Operations that look alike to every support rule and every price form one "kind", which is evaluated once."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, outer_format: str | None = None) -> None:
         self.graph = graph
+        # A subgraph has the format of the model around it.
+        self.format = graph.format or outer_format
         self.operations = graph.operations
         self.index = {operation.name: at for at, operation in enumerate(self.operations)}
         self.tensors = self._tensors()
@@ -63,11 +67,12 @@ class Workload:
         # By kind.
         _, firsts, self.counts = np.unique(self.kind_of, return_index=True, return_counts=True)
         examples = [self.operations[at] for at in firsts]
-        self.support_checks = [SupportCheck(operation, graph) for operation in examples]
+        self.support_checks = [SupportCheck(operation, graph, self.format) for operation in examples]
         self.works = [work_of(operation, graph) for operation in examples]
-        self.subgraphs = _subgraph_workloads(examples)
+        self.subgraphs = _subgraph_workloads(examples, self.format)
         self.reference_us = self._reference_times()
         self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
+        self._unknown_kinds = [kind for kind, operation in enumerate(examples) if not is_known(operation)]
 
         self._assumed_supported: str | None = None
         self._modes = _new_modes_cache()
@@ -170,6 +175,21 @@ class Workload:
     def dynamic_inputs(self) -> list[str]:
         return [name for name in self.graph.inputs if not self.graph.operands[name].is_static]
 
+    @cached_property
+    def has_unknown_operators(self) -> bool:
+        return not all(map(is_known, self.graph.walk()))
+
+    def is_listed_by(self, support: Support, operations: Sequence[int] | None = None) -> bool:
+        """Whether a device has a rule for each of these operations, or for all."""
+        kinds = range(len(self.works)) if operations is None else set(self.kind_of[list(operations)].tolist())
+        return all(self.support_checks[kind].is_listed(support) for kind in kinds)
+
+    def is_wrong_on(self, support: Support, relaxed: bool) -> bool:
+        """Whether a device's own rules say that it gives wrong results for some operation."""
+        refused = np.flatnonzero(self.modes(support, relaxed) == ComputeMode.REFUSED).tolist()
+        reasons = (reason for kind in refused for reason in self.support_checks[kind].reasons(support, relaxed))
+        return any(reason.code == ReasonCode.KNOWN_WRONG for reason in reasons)
+
     def modes(self, support: Support, relaxed: bool) -> Array:
         """The ComputeMode in which a device takes each kind."""
 
@@ -204,6 +224,11 @@ class Workload:
         for kind, subgraphs in self.subgraphs.items():
             totals = [each._total_costs(devices, relaxed) for each in subgraphs]
             times[:, kind], energies[:, kind] = np.minimum(sum(totals) / len(totals), LAST_RESORT)
+        for kind in self._unknown_kinds:
+            # A runtime may take it with the model's file, but nothing says at what cost.
+            check = self.support_checks[kind]
+            unpriced = [self.format in x.support.formats and not check.is_listed(x.support) for x in devices]
+            times[unpriced, kind] = energies[unpriced, kind] = LAST_RESORT
         refused = modes == ComputeMode.REFUSED
         times[refused] = energies[refused] = np.inf
         return KindCosts(modes, times, energies)
@@ -241,10 +266,10 @@ def type_in_mode(declared: OperandType | None, mode: int) -> OperandType | None:
     return RETYPED[ComputeMode(mode)].get(declared, declared) if mode > ComputeMode.NATIVE else declared
 
 
-def _subgraph_workloads(examples: list[Operation]) -> dict[int, list[Workload]]:
+def _subgraph_workloads(examples: list[Operation], file_format: str | None) -> dict[int, list[Workload]]:
     """The branches or the body of each kind that is control flow."""
     return {
-        kind: [Workload(graph) for graph in operation.subgraphs.values()]
+        kind: [Workload(graph, file_format) for graph in operation.subgraphs.values()]
         for kind, operation in enumerate(examples)
         if operation.subgraphs
     }

@@ -3,14 +3,14 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from app.base.cache import Cache
 from app.engine.executable import kernel_kind
 from app.graph.ir import Graph
-from app.graph.resolve import resolve
+from app.graph.resolve import inputs_with_shapes, resolve
 from app.planning.cost.workload import Workload
 from app.readers import formats
 from app.store.files import Files
@@ -90,15 +90,27 @@ class Graphs:
 
     def with_shapes(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
         """An input that `shapes` leaves out gets its usual shape, if the file gives one."""
-        inputs = {name: base.graph.operands[name] for name in base.graph.inputs}
-        usual = {name: operand.usual_shape for name, operand in inputs.items() if operand.usual_shape}
-        changed = {
-            name: list(shape)
-            for name, shape in {**usual, **shapes}.items()
-            if name not in inputs or inputs[name].shape != tuple(shape)
-        }
+        changed = _changed_shapes(base.graph, shapes)
         if not changed:
             return base
         return self._recent.obtain(
             _key(base.digest, changed), lambda: ResolvedModel(base.digest, changed, resolve(base.graph, changed))
         )
+
+    def unresolved(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
+        """As `with_shapes`, and with the same key, but cheap: in its graph only the inputs have the new shapes."""
+        changed = _changed_shapes(base.graph, shapes)
+        if not changed:
+            return base
+        operands = {**base.graph.operands, **inputs_with_shapes(base.graph, changed)}
+        return ResolvedModel(base.digest, changed, replace(base.graph, operands=operands))
+
+
+def _changed_shapes(graph: Graph, shapes: Shapes) -> Shapes:
+    inputs = {name: graph.operands[name] for name in graph.inputs}
+    usual = {name: operand.usual_shape for name, operand in inputs.items() if operand.usual_shape}
+    return {
+        name: list(shape)
+        for name, shape in {**usual, **shapes}.items()
+        if name not in inputs or inputs[name].shape != tuple(shape)
+    }
