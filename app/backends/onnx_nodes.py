@@ -1,16 +1,13 @@
 """What a back end needs to know of an ONNX file, even of one that Muster's reader refuses."""
 
-from collections.abc import Iterator
-
 import onnx
-from google.protobuf.message import Message
 
 from app.backends.failures import failing_as
 from app.errors import MusterError, NotRunnable
 from app.graph.ir import Origin
 from app.readers import onnx_file
 from app.readers.formats import DEFAULT_MAX_OPERATIONS
-from app.readers.protobuf import without_weights
+from app.readers.protobuf import messages_in, without_weights
 
 
 def outline(content: bytes) -> onnx.ModelProto:
@@ -32,7 +29,7 @@ def _origin(index: int, node: onnx.NodeProto) -> Origin:
 
 
 def refuse_other_files(content: bytes) -> None:
-    for message in _messages(outline(content)):
+    for message in messages_in(outline(content)):
         if isinstance(message, onnx.TensorProto) and message.data_location == message.EXTERNAL:
             raise NotRunnable(f"The weights '{message.name}' are in another file. Save the model as one file.")
         if isinstance(message, onnx.NodeProto) and message.op_type == "EPContext" and not _is_embedded(message):
@@ -41,13 +38,3 @@ def refuse_other_files(content: bytes) -> None:
 
 def _is_embedded(node: onnx.NodeProto) -> bool:
     return all(x.i == 1 and not x.ref_attr_name for x in node.attribute if x.name == "embed_mode")
-
-
-def _messages(message: Message) -> Iterator[Message]:
-    """This message and all inside it. Tensors can sit in attributes, subgraphs, functions and sparse tensors."""
-    yield message
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            children = [value] if isinstance(value, Message) else value
-            for child in children:
-                yield from _messages(child)

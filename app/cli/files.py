@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from app.base.names import as_name
 from app.cli.output import console
+from app.cli.urls import downloaded, is_url, name_from_url
 from app.errors import Invalid
 
 if TYPE_CHECKING:
@@ -52,6 +53,14 @@ def parse_pairs(values: Iterable[str] | None, flag: str, example: str) -> dict[s
 
 def name_from(path: Path) -> str:
     return as_name(path.stem) or "model"
+
+
+def store_model(client: "Client", location: str, name: str | None = None) -> "ModelInfo":
+    """From a path or a URL."""
+    if not is_url(location):
+        return upload_model(client, name or name_from(Path(location)), Path(location))
+    with downloaded(location) as path:
+        return upload_model(client, name or name_from_url(location), path)
 
 
 def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":

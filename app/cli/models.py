@@ -1,12 +1,11 @@
 """`muster models`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from app.base.units import counted, size
-from app.cli.files import name_from, upload_model
+from app.cli.files import store_model
 from app.cli.output import AsJson, connect, print_json, say, table
 
 if TYPE_CHECKING:
@@ -35,13 +34,13 @@ def list_models(as_json: AsJson = False) -> None:
 
 @cli.command()
 def add(
-    file: Annotated[Path, typer.Argument(help="An ONNX file, a TFLite file or a JSON graph.")],
+    file: Annotated[str, typer.Argument(help="The path or URL of an ONNX file, a TFLite file or a JSON graph.")],
     name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a model. ONNX external data is gathered first."""
     with connect() as client:
-        _print_model(upload_model(client, name or name_from(file), file), as_json)
+        _print_model(store_model(client, file, name), as_json)
 
 
 @cli.command()

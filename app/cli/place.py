@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.cli.devices import Selector
-from app.cli.files import check_folder_of, name_from, parse_pairs, upload_model
+from app.cli.files import check_folder_of, parse_pairs, store_model
 from app.cli.output import AsJson, connect, print_json, spinner
 from app.errors import Invalid
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from app.schemas.models import ModelInfo
     from app.schemas.placements import Placement
 
-Model = Annotated[str, typer.Argument(help="A stored model, or a file, which is then stored under its own name.")]
+Model = Annotated[str, typer.Argument(help="A stored model, or a file or URL, which is then stored under its name.")]
 Preference = Annotated[str | None, typer.Option(help="FAST_SINGLE_ANSWER, SUSTAINED_SPEED or LOW_POWER.")]
 Relaxed = Annotated[bool, typer.Option("--relaxed", help="float32 may be computed as float16.")]
 Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, as in single=DENORM.")]
@@ -151,7 +151,7 @@ def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> N
 def _find_or_upload(client: "Client", model: str) -> "ModelInfo":
     path = Path(model)
     if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
-        return upload_model(client, name_from(path), path)
+        return store_model(client, model)
     return client.model(model)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from google.protobuf.message import Message
 from onnx import StringStringEntryProto, TensorProto
 
 SPAN_KEY = "muster:span"
@@ -34,6 +35,16 @@ def weights_of(tensor: TensorProto, file: memoryview) -> memoryview | None:
             start, end = map(int, entry.value.split())
             return file[start:end]
     return None
+
+
+def messages_in(message: Message) -> Iterator[Message]:
+    """This message and all inside it. Tensors can sit in attributes, subgraphs, functions and sparse tensors."""
+    yield message
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            children = [value] if isinstance(value, Message) else value
+            for child in children:
+                yield from messages_in(child)
 
 
 def _rewritten(file: memoryview, start: int, end: int, kind: str, depth: int) -> bytes:
