@@ -100,6 +100,8 @@ def _about(run: Run) -> dict[str, Any]:
         "device": run.steps[-1].device if run.fallbacks else run.device,
         "run": run.id,
         "emulated": any(step.emulated for step in run.steps),
+        "cold": any(step.cold for step in run.steps),
+        "reexported": any(step.reexported for step in run.steps),
         "fallback": bool(run.fallbacks),
     }
     if run.accuracy:
@@ -135,12 +137,14 @@ def model_metadata(request: Request) -> dict[str, Any]:
 
 @_on_models("GET", "/ready", dependencies=_NEEDS_TOKEN)
 def model_ready(request: Request) -> Response:
-    return Response(status_code=200 if not _model(request).unrunnable and services_of(request).pool.workers else 400)
+    services = services_of(request)
+    return Response(status_code=200 if services.planner.may_run(_model(request)) and services.pool.workers else 400)
 
 
 @router.post("/repository/index", dependencies=_NEEDS_TOKEN)
 def repository_index(services: ServicesDep) -> list[dict[str, str]]:
     models = services.models.list(10_000).items
     return [
-        {"name": x.name, "version": str(x.version), "state": "UNAVAILABLE" if x.unrunnable else "READY"} for x in models
+        {"name": x.name, "version": str(x.version), "state": "READY" if services.planner.may_run(x) else "UNAVAILABLE"}
+        for x in models
     ]

@@ -93,8 +93,6 @@ class SupportCheck:
 
     operation: Operation
     graph: Graph
-    # Of the model that the operation is part of.
-    file_format: str | None = None
     # By the rule's id. The rule is stored too, so that its id cannot be reused.
     _results: dict[tuple[int, ComputeMode], tuple[Rule, list[Reason]]] = field(default_factory=dict)
 
@@ -149,11 +147,14 @@ class SupportCheck:
     @cached_property
     def _nested(self) -> list["SupportCheck"]:
         subgraphs = self.operation.subgraphs.values()
-        return [SupportCheck(x, graph, self.file_format) for graph in subgraphs for x in graph.operations]
+        return [SupportCheck(x, graph) for graph in subgraphs for x in graph.operations]
 
     @cached_property
     def _unlisted(self) -> Reason:
         op = self.operation.op
+        if self.operation.doubt:
+            detail = f"It needs a runtime that takes the file, as Muster cannot work it out. {self.operation.doubt}"
+            return Reason(code=ReasonCode.NOT_UNDERSTOOD, detail=detail, needed=op, op=op)
         detail = f"{op} is not among the device's operators."
         return Reason(code=ReasonCode.OPERATOR_UNSUPPORTED, detail=detail, needed=op, op=op)
 
@@ -187,10 +188,8 @@ class SupportCheck:
     def _rule_in(self, support: Support) -> Rule | None:
         if (rule := self._listed_rule(support)) is not None:
             return rule
-        if self._is_known:
-            return _ANYTHING if support.operations is None else None
-        # A probe cannot list an operator that Muster does not know, yet a runtime that reads the file may have it.
-        return _ANYTHING if self.file_format in support.formats else None
+        # A device that lists no operators runs all that are standard, but no vendor's own.
+        return _ANYTHING if support.operations is None and self._is_known else None
 
     def _listed_rule(self, support: Support) -> Rule | None:
         rules = support.operations or {}

@@ -74,4 +74,5 @@ def _print_model(model: "ModelInfo", as_json: bool) -> None:
     table(("", "", "", ""), rows)
     say("Operators: " + ", ".join(f"{op} ({count})" for op, count in model.operators.items()))
     if model.unrunnable:
-        say(f"It can be placed but not run: Muster has no kernel for {', '.join(model.unrunnable)}.", "yellow")
+        remedy = "It can be placed but not run" if model.format == "json" else "Only a vendor's runtime can run it"
+        say(f"{remedy}: Muster has no kernel for {', '.join(model.unrunnable)}.", "yellow")

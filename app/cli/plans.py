@@ -8,7 +8,7 @@ from app.cli.output import say, table
 from app.graph.ir import Array
 from app.graph.tensors import to_values
 from app.schemas.accuracy import Accuracy
-from app.schemas.placements import Placement, Ranking, Run
+from app.schemas.placements import Placement, Ranking, Run, RunStep
 from app.schemas.plans import Estimated
 
 _ROWS_SHOWN = 12
@@ -101,6 +101,10 @@ def _print_devices(placement: Placement) -> None:
         table(("Device", "Why not", "At"), rows)
 
 
+def _manner(step: RunStep) -> str:
+    return f"{', '.join(step.caveats)}: not the device's own time" if step.caveats else "measured"
+
+
 def print_run(run: Run) -> None:
     say()
     say(f"Run {run.id}: {run.status}", "bold red" if run.error else "bold")
@@ -111,8 +115,7 @@ def print_run(run: Run) -> None:
             f"  Fallback: the {fallback.scope} ran again, as {fallback.device} failed. {fallback.cause.detail}",
             "yellow",
         )
-    manner = {True: "emulated: not the device's own time", False: "measured"}
-    rows = ((x.device, x.worker, duration(x.us), manner[x.emulated]) for x in run.steps[:_ROWS_SHOWN])
+    rows = ((x.device, x.worker, duration(x.us), _manner(x)) for x in run.steps[:_ROWS_SHOWN])
     table(("Device", "Worker", "Time>", ""), rows)
     if run.profile:
         say()

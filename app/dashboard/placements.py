@@ -40,7 +40,8 @@ async def plan_again(services: ServicesDep, actor: Viewer, id: PathName, form: F
         if "run" in form:
             require(actor, Right.RUN)
             _, model = services.placements.with_graph(id)
-            asked |= {"inputs": sample_inputs(model, services.settings.max_run_bytes), "verify": True, "profile": True}
+            inputs = sample_inputs(model, services.settings.max_run_bytes)
+            asked |= {"inputs": inputs, "verify": not model.operators_without_kernel, "profile": True}
         return PlacementRequest.parse(asked)
 
     submitted = await services.submissions.submit(actor, await asyncio.to_thread(request_again))

@@ -40,11 +40,10 @@ def kernel_kind(operation: Operation) -> str | None:
 def check_runnable(graph: Graph) -> None:
     for operation in graph.walk():
         operands = [graph.operands.get(name) for name in operation.reads + operation.writes]
+        if operation.doubt:
+            raise NotRunnable(f"Muster cannot work out all of this model. {operation.doubt}")
         if kernel_kind(operation) is None or any(x and x.extension for x in operands):
-            raise NotRunnable(
-                f"{operation.describe()} cannot be run: Muster has no kernel for it. "
-                "The model can still be placed; leave out the inputs."
-            )
+            raise NotRunnable(f"{operation.describe()} cannot be run: Muster has no kernel for it.")
 
 
 class Executable:

@@ -23,6 +23,10 @@ _ONNX_PREFIX = re.compile(r"\[\w+\] *|\(op_type:.*?\): *|\s*==> Context:.*", re.
 _inferred: Cache[Hashable, list[Operand]] = Cache(8192)
 
 
+class BreaksSchema(ValueError):
+    """The operation's inputs, types or attributes are not those that ONNX defines."""
+
+
 def infer(operation: Operation, inputs: Inputs) -> list[Operand]:
     """One operand per output. A ValueError's message is a clause that follows the operation's description."""
     inputs = _as_onnx_accepts(operation.op, inputs)
@@ -109,7 +113,8 @@ def _onnx_inference(
     try:
         return onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
     except Exception as error:  # The C++ side raises several unrelated classes.
-        raise ValueError(_ONNX_PREFIX.sub("", str(error)).strip()) from None
+        kind = BreaksSchema if isinstance(error, onnx.checker.ValidationError) else ValueError
+        raise kind(_ONNX_PREFIX.sub("", str(error)).strip()) from None
 
 
 def _fill_missing_types(
@@ -126,7 +131,7 @@ def _check_positive_attributes(operation: Operation) -> None:
     """ONNX's inference accepts a zero in these, or divides by it."""
     for name in ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs"):
         if np.any(np.asarray(operation.attributes.get(name, 1)) < 1):
-            raise ValueError(f"'{name}' must be 1 or more")
+            raise BreaksSchema(f"'{name}' must be 1 or more")
 
 
 def _check_weights(operation: Operation, inputs: Inputs) -> None:

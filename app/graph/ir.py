@@ -150,6 +150,8 @@ class Operation:
     # The file's operations that this one came from, in the file's order. There are several after fusing.
     # Inside a subgraph or an inlined function, it is the top-level operation that holds or calls it.
     origins: tuple[Origin, ...] = ()
+    # For an opaque operation, why Muster cannot work it out.
+    doubt: str = ""
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -183,6 +185,8 @@ class Graph:
     folded: tuple[Origin, ...] = ()
     # Of the file, by its name in `readers/formats.py`. None for a subgraph, a part, or a graph that has no file.
     format: str | None = None
+    # The dtypes that the file states for its outputs. They count only where none can be inferred.
+    stated_dtypes: Mapping[str, np.dtype[Any]] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> dict[str, Operation]:
@@ -240,6 +244,21 @@ def with_subgraphs(operation: Operation, subgraphs: Mapping[str, Graph]) -> Oper
     """The operation holding these subgraphs, with `captures` brought up to date."""
     captures = dict.fromkeys(name for subgraph in subgraphs.values() for name in subgraph.free_names)
     return replace(operation, attributes={**operation.attributes, **subgraphs}, captures=tuple(captures))
+
+
+def opaque(operation: Operation, doubt: str) -> Operation:
+    """An operation of a file that Muster cannot work out. Only what it reads and writes is kept."""
+    return Operation(
+        operation.name,
+        f"opaque.{operation.op}",
+        operation.inputs,
+        operation.outputs,
+        decodes=False,
+        captures=operation.captures,
+        pointer=operation.pointer,
+        origins=operation.origins,
+        doubt=doubt,
+    )
 
 
 def unused_name(wanted: str, taken: Mapping[str, object] | set[str]) -> str:

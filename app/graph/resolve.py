@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,8 @@ from app.errors import FaultCode, Invalid, InvalidGraph, TooLarge, pointer, sugg
 from app.graph import control, operators
 from app.graph.expand import as_seen_by, expand, inputs_seen_by, is_known, is_plain
 from app.graph.fold import fold
-from app.graph.infer import Inputs, infer
-from app.graph.ir import Graph, Operand, Operation, Shape, describe_shape
+from app.graph.infer import BreaksSchema, Inputs, infer
+from app.graph.ir import Graph, Operand, Operation, Shape, describe_shape, opaque
 from app.graph.op_builder import NeedsRuntime, OpBuilder
 from app.graph.origins import carry_over
 from app.graph.quantized import fuse_quantized
@@ -20,6 +21,7 @@ from app.graph.tensors import MAX_RANK
 # A subgraph may be resolved several times, so deep nesting multiplies the work. This limit bounds it.
 _MAX_VISITS = 2_000_000
 _MAX_ELEMENTS = 2**62
+_READ_BY_RUNTIMES = ("onnx", "tflite")
 _SET_THEIR_OUTPUT_TYPE = ("DequantizeLinear", "Cast", "CastLike")
 
 
@@ -27,7 +29,14 @@ def resolve(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> 
     """The graph for inputs of these shapes. A resolved graph can be resolved again, for more shapes."""
     bound = inputs_with_shapes(graph, shapes or {})
     # Only the top level is fused here. Each subgraph is resolved again, as a graph of its own, when it runs.
-    return carry_over(graph, fuse_quantized(_Resolver().graph(graph, bound, {})))
+    resolved = fuse_quantized(_Resolver().graph(graph, bound, {}))
+    return carry_over(graph, _with_stated_dtypes(resolved, graph.stated_dtypes))
+
+
+def _with_stated_dtypes(graph: Graph, stated: Mapping[str, np.dtype[Any]]) -> Graph:
+    untyped = (x for x in map(graph.operands.get, stated) if x and x.dtype is None and x.container is None)
+    typed = {operand.name: replace(operand, dtype=stated[operand.name]) for operand in untyped}
+    return replace(graph, operands={**graph.operands, **typed}) if typed else graph
 
 
 def inputs_with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Operand]:
@@ -62,26 +71,35 @@ class _Resolver:
         given = {name: x for name, x in graph.operands.items() if x.data is not None or name in graph.inputs}
         operands = {**outer, **given, **bound}
         operations: list[Operation] = []
-        self._resolve_into(graph, operands, operations)
+        self._resolve_into(graph, operands, operations, graph.format)
         return pruned(operands, operations, graph.inputs, graph.outputs)
 
-    def _resolve_into(self, graph: Graph, operands: dict[str, Operand], kept: list[Operation]) -> None:
-        """Adds each operation's outputs to `operands`, and each operation that does not fold away to `kept`."""
+    def _resolve_into(
+        self, graph: Graph, operands: dict[str, Operand], kept: list[Operation], file_format: str | None
+    ) -> None:
+        """Adds each operation's outputs to `operands`, and each operation that does not fold away to `kept`.
+
+        A subgraph has no `file_format`, so a failure inside it falls on the operation that holds it.
+        """
         for operation in graph.setup + graph.operations:
             self._count_visit()
             inputs = [operands[name] if name else None for name in operation.inputs]
             try:
                 if (branch := control.chosen_branch(operation, inputs)) is not None:
                     operands |= {name: x for name, x in branch.operands.items() if x.data is not None}
-                    self._resolve_into(branch, operands, kept)
+                    self._resolve_into(branch, operands, kept, file_format)
                     continue
                 if operation.op in operators.CONTROL_FLOW:
                     operation, outputs = control.infer(operation, operands, self.graph)
                 else:
                     outputs = _inferred_outputs(operation, inputs)
                 outputs = fold(operation, inputs, _reconciled(operation, inputs, outputs, graph.operands))
-            except ValueError as error:
-                raise _mismatch(operation, inputs, error) from None
+            except (ValueError, InvalidGraph) as error:
+                refusal = error if isinstance(error, InvalidGraph) else _mismatch(operation, inputs, error)
+                if not _a_runtime_may_take(file_format, operation, inputs, graph.operands, error):
+                    raise refusal from None
+                operation = opaque(operation, refusal.detail)
+                outputs = [graph.operands.get(name) or Operand(name) for name in operation.writes]
             operands |= {operand.name: operand for operand in outputs}
             if outputs[0].data is None:
                 kept.append(operation)
@@ -96,6 +114,32 @@ def _mismatch(operation: Operation, inputs: Inputs, error: ValueError) -> Invali
     given = ", ".join(f"'{x.name}' {x.describe()}" for x in inputs[:8] if x) or "none"
     detail = f"{operation.describe()}: {str(error).rstrip('.')}. Its inputs: {given}."
     return InvalidGraph.at(operation.pointer, detail, FaultCode.MISMATCH)
+
+
+def _a_runtime_may_take(
+    file_format: str | None, operation: Operation, inputs: Inputs, declarations: Mapping[str, Operand], error: Exception
+) -> bool:
+    """Whether the failure may be only Muster's. Runtimes take ranks, types and forms that inference refuses."""
+    if file_format not in _READ_BY_RUNTIMES:
+        return False
+    if operation.op in operators.CONTROL_FLOW:
+        return isinstance(error, InvalidGraph)
+    # ONNX's schemas bind only its own operators, in its own files.
+    if isinstance(error, BreaksSchema) and file_format == "onnx" and is_plain(operation):
+        return False
+    return not _only_sizes_disagree(operation, inputs, declarations)
+
+
+def _only_sizes_disagree(operation: Operation, inputs: Inputs, declarations: Mapping[str, Operand]) -> bool:
+    """Whether the operation makes sense once its inputs' sizes are open. No runtime adds 2 elements to 3."""
+    opened = [x and replace(x, shape=x.shape and (None,) * len(x.shape), data=None) for x in inputs]
+    try:
+        outputs = _inferred_outputs(operation, opened)
+        _reconciled(operation, opened, outputs, declarations)
+    except ValueError:
+        return False
+    # Without a type, the operation was not looked at.
+    return any(output.dtype is not None for output in outputs)
 
 
 def _inferred_outputs(operation: Operation, inputs: Inputs) -> list[Operand]:

@@ -1,7 +1,7 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -68,6 +68,7 @@ class EligibleDevices:
         """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
         memory = self.fleet.column("memory", _memory_bytes, np.float64)
         costs = self.fleet_costs.alone + self._surcharge
+        costs[self.left_to_runtime] = LAST_RESORT + self._surcharge
         costs[memory < self.workload.peak_bytes] = np.inf
         for name, measured in self.measured.items():
             costs[self.fleet.slots[name], [TIME, ENERGY]] = measured.us, measured.energy
@@ -93,15 +94,18 @@ class EligibleDevices:
         return self._support_column(("takes", file_format), lambda support: file_format in support.formats)
 
     @cached_property
-    def takes_steps(self) -> Array:
-        """By slot: whether the device can be given a part of the graph."""
-        takes_graphs = self._takes_graphs
-        # A runtime gets an operator that Muster does not know only within the model's own file.
-        return takes_graphs & ~self.takes_file if self.workload.has_unknown_operators else takes_graphs
+    def left_to_runtime(self) -> Array:
+        """By slot: whether the device is assumed to run the whole file, although its rules refuse some of it."""
+        is_left = cache(partial(self.workload.is_left_to_runtime, relaxed=self.options.relaxed))
+        found = self.takes_file & np.isinf(self.fleet_costs.alone[:, TIME])
+        for slot in np.flatnonzero(found):
+            found[slot] = is_left(capabilities_of(self.fleet[slot]).support)
+        return found
 
     @property
-    def _takes_graphs(self) -> Array:
-        return self._support_column("takes graphs", lambda support: not support.whole_models_only)
+    def takes_steps(self) -> Array:
+        """By slot: whether the device can be given a part of the graph."""
+        return self._support_column("takes steps", lambda support: not support.whole_models_only)
 
     @cached_property
     def candidates(self) -> Array:
@@ -131,6 +135,7 @@ class EligibleDevices:
             live=self.evidence.live,
             forbidden=forbidden,
             measured=self.measured,
+            left_to_runtime=[device.name for device in devices if self.left_to_runtime[self.fleet.slots[device.name]]],
             surcharge=self._surcharge,
         )
 
@@ -158,7 +163,7 @@ class EligibleDevices:
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
         """The name of each operation that the device's document refuses, with each reason."""
-        if device.name in self.measured:
+        if device.name in self.measured or self.left_to_runtime[self.fleet.slots[device.name]]:
             return
         workload = self.workload
         support = capabilities_of(device).support
@@ -193,7 +198,7 @@ class EligibleDevices:
         return usable
 
     def _takes_model_mask(self) -> Array:
-        takes_model: Array = self._takes_graphs | self.takes_file
+        takes_model: Array = self.takes_steps | self.takes_file
         takes_model[self.slots_of(self.measured)] = True
         takes_model[self.slots_of(self.evidence.refused)] = False
         return takes_model

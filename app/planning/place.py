@@ -141,7 +141,7 @@ def _outside_rules(eligible: EligibleDevices, candidates: Array) -> Array:
     """The candidates that a rule which places single operations would never choose."""
     only_measured = eligible.fleet_costs.alone[candidates, TIME] >= LAST_RESORT
     only_measured &= np.isin(candidates, eligible.slots_of(eligible.measured))
-    return candidates[only_measured | ~eligible.takes_steps[candidates]]
+    return candidates[only_measured | eligible.left_to_runtime[candidates] | ~eligible.takes_steps[candidates]]
 
 
 def _within_deadline(eligible: EligibleDevices, slots: Array) -> Array:

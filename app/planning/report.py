@@ -27,7 +27,8 @@ def candidates(eligible: EligibleDevices) -> list[Candidate]:
             figures = _measurement(eligible, device)
         else:
             figures = _estimate(eligible, [device], eligible.alone[slot, TIME], eligible.alone[slot, ENERGY])
-            figures["checked"] = eligible.workload.is_listed_by(capabilities_of(device).support)
+            is_listed = eligible.workload.is_listed_by(capabilities_of(device).support)
+            figures["checked"] = is_listed and not eligible.left_to_runtime[slot]
         found.append(Candidate(device=device.name, host=device.host, **figures))
     return found
 
@@ -48,6 +49,9 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
         us = figures["estimated_us"]
         steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": 0.0, "end_us": us})]
         notes = []
+    elif len(steps) == 1 and costs.is_left_to_runtime[priced.steps[0].device]:
+        figures = _estimate(eligible, used, priced.us, priced.energy) | {"checked": False}
+        notes = [f"Only the runtime of {used[0].name} can tell whether it runs this file. Ask it with `muster bench`."]
     else:
         figures = _estimate(eligible, used, priced.us, priced.energy)
         figures["checked"] = all(
@@ -69,8 +73,8 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
 
 
 def _figure(workload: Workload, value: float) -> float | None:
-    """The value as it is reported: None if it rests on a missing performance figure or an unknown size."""
-    return None if value >= LAST_RESORT or workload.dynamic_inputs else _rounded(value)
+    """The value as it is reported: None if it rests on a missing performance figure or on other sizes."""
+    return None if value >= LAST_RESORT or workload.dynamic_inputs or workload.is_stand_in else _rounded(value)
 
 
 def _rounded(value: float) -> float:
@@ -149,13 +153,11 @@ def _movements(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list
 def _notes(costs: CostModel, priced: PricedPlan, used: list[Device]) -> Iterator[str]:
     workload = costs.workload
     for device in used:
-        support = capabilities_of(device).support
-        if workload.has_unknown_operators and workload.format in support.formats and not workload.is_listed_by(support):
-            yield f"Muster does not know all of this model. Measure it on {device.name} with `muster bench`."
-            return
-        if support.operations is None:
+        if capabilities_of(device).support.operations is None:
             yield f"{device.name} lists no operators, so it is assumed to run everything."
-    if workload.dynamic_inputs:
+    if workload.is_stand_in:
+        yield "A runtime takes the file at any shape, so there is no estimate. Place it without inputs to get one."
+    elif workload.dynamic_inputs:
         names = ", ".join(f"'{name}'" for name in workload.dynamic_inputs[:5])
         yield f"The size of {names} is not known, so it counts as 1 and there is no estimate. Give `shapes` or --shape."
     unpriced = {

@@ -20,8 +20,11 @@ def support_report(workload: Workload, device: Device, evidence: FleetEvidence, 
     against_model = [refusal] if refusal else []
     is_measured = evidence.measured_time(device, workload, relaxed) is not None
     modes = workload.modes(support, relaxed).tolist()
-    refusals = [[] if is_measured else check.reasons(support, relaxed) for check in workload.support_checks]
-    listed = [check.is_listed(support) for check in workload.support_checks]
+    rules_decide = not (is_measured or workload.is_left_to_runtime(support, relaxed))
+    refusals = [check.reasons(support, relaxed) if rules_decide else [] for check in workload.support_checks]
+    listed = [
+        bool(mode) and check.is_listed(support) for check, mode in zip(workload.support_checks, modes, strict=True)
+    ]
     wrong = dict(evidence.known_wrong(name, workload))
 
     operations = []

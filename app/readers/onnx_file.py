@@ -10,12 +10,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from app.errors import FaultCode, InvalidGraph, TooLarge
+from app.errors import InvalidGraph, TooLarge
 from app.graph import operators
 from app.graph.codec import canonical
 from app.graph.composites import COMPOSITES
 from app.graph.expand import is_known
-from app.graph.ir import Array, Graph, Operand, Operation, Origin, unused_name, with_subgraphs
+from app.graph.ir import Array, Graph, Operand, Operation, Origin, opaque, unused_name, with_subgraphs
+from app.graph.names import canonical_operator
 from app.graph.origins import with_file_operations
 from app.graph.structure import assemble, check_size
 from app.readers.onnx_functions import inline_functions, inlined_size
@@ -53,7 +54,9 @@ class _Reader:
 
     def main(self) -> Graph:
         graph = self._graph(self._model.graph, {}, None)
-        return with_file_operations(graph, self._file_operations)
+        outputs = map(operators.operand_of, graph.outputs, (value.type for value in self._model.graph.output))
+        stated_dtypes = {operand.name: operand.dtype for operand in outputs if operand.dtype is not None}
+        return with_file_operations(replace(graph, stated_dtypes=stated_dtypes), self._file_operations)
 
     def _graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], holder: Origin | None) -> Graph:
         """`outer` maps the file's operand names to Muster's. `holder` is the top-level node around a subgraph."""
@@ -86,6 +89,8 @@ class _Reader:
             if operation.op == "Constant" and (data := _constant_value(operation)) is not None:
                 results[operation.outputs[0]] = Operand.of(operation.outputs[0], data)
                 continue
+            if doubt := self._doubt(node, operation):
+                operation = opaque(operation, f"{operation.describe()} {doubt}")
             operations.append(operation)
             # Stated shapes are often stale, so they are trusted only where nothing can be inferred.
             if not is_known(operation):
@@ -114,7 +119,7 @@ class _Reader:
             tuple(names.get(value, _text(value)) for value in node.input),
             tuple(names.get(value, "") for value in node.output),
             {_text(x.name): self._attribute(x) for x in node.attribute if x.type != x.GRAPH},
-            self._opset(name, op, "" if composite else _domain(node.domain)),
+            self._opset("" if composite else _domain(node.domain)),
             definition=op if composite else "",
             decodes=False,
             origins=(origin,),
@@ -130,21 +135,30 @@ class _Reader:
             origin = self._file_operations[position] = replace(origin, name=name)
         return origin
 
-    def _opset(self, name: str, op: str, domain: str) -> int:
-        opset = self._opsets.get(domain, 1 if domain else operators.OLDEST_OPSET)
+    def _opset(self, domain: str) -> int:
         if domain:
-            return min(max(opset, 1), 1000)
+            return min(max(self._opsets.get(domain, 1), 1), 1000)
+        return min(max(self._opsets.get("", 0), operators.OLDEST_OPSET), operators.NEWEST_OPSET)
+
+    def _doubt(self, node: onnx.NodeProto, operation: Operation) -> str | None:
+        """Why Muster does not know what a node means, although a runtime may. It follows the node's description."""
+        op = _operator(node)
+        if not node.op_type:
+            raise ValueError(f"the node '{operation.name}' names no operator")
+        if canonical_operator(op) != op:
+            return "is not a standard operator."
+        if not is_known(operation):
+            return "holds subgraphs, and is a vendor's own." if operation.subgraphs else None
+        opset = self._opsets.get("", operators.OLDEST_OPSET)
         if opset > operators.NEWEST_OPSET:
-            detail = f"The model uses opset {opset}; the newest known here is {operators.NEWEST_OPSET}. Upgrade onnx."
-            raise InvalidGraph.at("", detail)
+            return f"is of opset {opset}; the newest known here is {operators.NEWEST_OPSET}. Upgrade onnx."
         oldest = operators.schema_of(op, operators.OLDEST_OPSET)
         if oldest is not None and opset < oldest.since_version:
-            detail = (
-                f"Operation '{name}' ({op}) has the meaning of opset {opset}, and Muster reads "
-                f"{operators.OLDEST_OPSET} onwards. Convert the model with onnx.version_converter."
+            return (
+                f"has the meaning of opset {opset}, and Muster reads {operators.OLDEST_OPSET} onwards. "
+                "Convert the model with onnx.version_converter."
             )
-            raise InvalidGraph.at("", detail, FaultCode.UNKNOWN_OPERATOR)
-        return max(opset, operators.OLDEST_OPSET)
+        return None
 
     def _attribute(self, proto: onnx.AttributeProto) -> Any:
         if proto.type == proto.TENSOR:

@@ -13,7 +13,7 @@ from onnx import helper
 from app.errors import InvalidGraph
 from app.graph import codec, operators
 from app.graph.composites import COMPOSITES
-from app.graph.ir import Graph, Operand, Operation, Origin, Quantization, unused_name, with_subgraphs
+from app.graph.ir import Graph, Operand, Operation, Origin, Quantization, opaque, unused_name, with_subgraphs
 from app.graph.origins import with_file_operations, with_origin
 from app.graph.structure import assemble, check_size
 from app.graph.types import Layout
@@ -135,7 +135,10 @@ class _Reader:
         if builtin == "CUSTOM":
             builtin = f"custom.{custom_code}"
             translation = custom(custom_code, bytes(vector(operator.CustomOptionsAsNumpy())))
-        if builtin in ("DEQUANTIZE", "DENSIFY") and self._operands[inputs[0]].data is not None:
+        if translation and (doubt := self._doubt(translation, inputs)):
+            operation = Operation(self._new_operation_name(builtin), builtin, tuple(inputs), tuple(outputs))
+            self._add(parts, opaque(operation, f"{operation.describe()} {doubt}"))
+        elif builtin in ("DEQUANTIZE", "DENSIFY") and self._operands[inputs[0]].data is not None:
             self._fold_weights(parts, builtin, inputs[0], outputs[0])
         elif builtin == "IF":
             self._add(parts, self._if(option, inputs, outputs))
@@ -145,6 +148,15 @@ class _Reader:
             self._add_unknown(parts, builtin, inputs, outputs)
         else:
             self._add(parts, self._translated(parts, builtin, translation, option, inputs, outputs))
+
+    def _doubt(self, translation: Translation, inputs: list[str]) -> str | None:
+        """Why an operator cannot be translated, although LiteRT may run it. It follows the operation's description."""
+        operands = [self._operands[name] for name in inputs if name]
+        if unread := next((x for x in operands if x.dtype is None and x.constant), None):
+            return f"reads '{unread.name}', whose type Muster cannot read."
+        if translation.op == "Conv" and not operands[0].shape:
+            return f"reads '{operands[0].name}', whose shape the file does not state."
+        return None
 
     def _add(self, parts: _GraphParts, operation: Operation) -> None:
         """The outputs' stated shapes can be stale, so they are dropped and inferred again, as LiteRT does."""

@@ -24,8 +24,9 @@ def vector(found: Any) -> list[Any]:
 
 
 def dtype_of(number: int) -> np.dtype[Any] | None:
-    name = _TYPE_NAMES[number]
-    return None if name in _NOT_NUMBERS else np.dtype("int8" if name == "int4" else name)
+    """None for what is not a number, and for a type that is newer than the schema known here."""
+    name = _TYPE_NAMES.get(number)
+    return None if name is None or name in _NOT_NUMBERS else np.dtype("int8" if name == "int4" else name)
 
 
 def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
@@ -36,7 +37,8 @@ def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
     operand = Operand(name, dtype, shape, _quantization(tensor, dtype, shape))
     raw = _buffer(model, tensor, file)
     if dtype is None:
-        return operand
+        # Its bytes stand in for values that cannot be read.
+        return operand if raw is None else replace(operand, data=np.frombuffer(raw, np.uint8), constant=True)
     if tensor.IsVariable():
         # A variable, such as an LSTM's state, starts each run at a real value of zero, as in a new interpreter.
         real = np.dtype("float32") if operand.quantization else dtype

@@ -23,7 +23,7 @@ class ModelSummary(ResponseModel):
     outputs: list[TensorInfo]
     operations: int = Field(description="After constants are folded")
     operators: dict[str, int]
-    unrunnable: list[str] = Field(description="Operators that can be placed but not run")
+    unrunnable: list[str] = Field(description="Operators that Muster has no kernel for. A runtime may have")
 
 
 class ModelInfo(ModelSummary):

@@ -97,6 +97,17 @@ class RunStep(ResponseModel):
     worker: str
     emulated: bool = Field(description="A numpy worker imitated the device, so `us` is not the device's time")
     us: float = Field(description="Time spent computing on the worker")
+    cold: bool | None = Field(None, description="A first run at these shapes, so `us` is above the device's time")
+    reexported: bool | None = Field(
+        None, description="A runtime ran Muster's export of the graph, so `us` is not its time for the model's file"
+    )
+
+    @property
+    def caveats(self) -> list[str]:
+        """Why `us` is not the device's time for the model."""
+        if self.emulated:
+            return ["emulated"]
+        return [word for word, applies in (("cold", self.cold), ("re-exported", self.reexported)) if applies]
 
 
 class RunError(ResponseModel):

@@ -3,10 +3,11 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from app.backends.interface import STRICT, BackendConfig, Numerics
-from app.graph.ir import Graph
+from app.graph.ir import Array, Graph
 from app.schemas.accuracy import Accuracy
 from app.settings import Settings
 
@@ -21,6 +22,8 @@ class WorkerConfig:
     prepared_bytes: int
     # Whether it also runs the steps of devices that have no worker.
     shared: bool
+    # Where it keeps the model files that it is sent.
+    files_dir: Path
     # As in `--host`.
     host: str | None = None
 
@@ -29,7 +32,8 @@ class WorkerConfig:
         cls, settings: Settings, name: str, backend: BackendConfig, shared: bool = True, host: str | None = None
     ) -> "WorkerConfig":
         """Only numpy can imitate other devices, so no other back end is shared."""
-        return cls(name, backend, settings.prepared_bytes, shared and backend.family == "numpy", host)
+        shared = shared and backend.family == "numpy"
+        return cls(name, backend, settings.prepared_bytes, shared, settings.scratch_dir / "models", host)
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,19 @@ class Identity:
 
 
 @dataclass(frozen=True)
+class ModelFile:
+    """The file of a model that is run whole. A runtime that takes its format runs it in place of the graph."""
+
+    digest: str
+    format: str
+    # By the graph's names, in the file's order.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # Its bytes. They are sent only after a worker says that it lacks them.
+    content: Array | None = None
+
+
+@dataclass(frozen=True)
 class StepCall:
     run_id: str
     # Names the loaded step. The graph is sent only after a worker says that it lacks it.
@@ -60,6 +77,7 @@ class StepCall:
     # What a `stop` names. A run that another replica takes over keeps its id, but its calls get new ones.
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     graph: Graph | None = None
+    file: ModelFile | None = None
     numerics: Numerics = STRICT
     profile: bool = False
     # Given these outputs of a finished run, the worker checks them against a full-precision run of the graph.
@@ -68,13 +86,17 @@ class StepCall:
 
 @dataclass(frozen=True)
 class StepReply:
-    # needs_graph: send the call again with its graph. busy: it is running another replica's step.
-    status: Literal["done", "failed", "needs_graph", "busy", "draining"]
+    # needs_graph, needs_file: send the call again with that. busy: it is running another replica's step.
+    status: Literal["done", "failed", "needs_graph", "needs_file", "busy", "draining"]
     outputs: Mapping[str, Any] = field(default_factory=dict)
     us: float = 0.0
     # The step had run there before, so `us` includes no first-run cost.
     warm: bool = False
     operation_us: Mapping[str, float] = field(default_factory=dict)
+    # A runtime ran the model's own file, so `operation_us` names the file's operations.
+    from_file: bool = False
+    # A runtime ran Muster's export of the graph, whose time says little of the file's.
+    reexported: bool = False
     accuracy: Accuracy | None = None
     # The error's code and detail.
     error: tuple[str, str] = ("", "")

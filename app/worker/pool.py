@@ -10,7 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from app.backends.interface import STRICT
+import numpy as np
+
+from app.backends.interface import Numerics
 from app.base.silence import SilenceTimer
 from app.errors import WorkerLost
 from app.worker.messages import Identity, StepCall, StepReply
@@ -172,13 +174,17 @@ class WorkerPool:
             self._drop(worker)
             raise NotDelivered(repr(error)) from error
 
-    async def step(self, worker: LiveWorker, call: StepCall) -> StepReply:
-        """Sends the graph only if the worker asks for it. Raises OSError if the worker died under the step."""
-        sent = dataclasses.replace(call, graph=None, numerics=STRICT)
+    async def step(self, worker: LiveWorker, call: StepCall, read_file: Callable[[str], memoryview]) -> StepReply:
+        """Sends the graph or the file only if the worker asks for it. Raises OSError if it died under the step."""
+        sent = dataclasses.replace(call, graph=None, numerics=Numerics(call.numerics.relaxed))
         while True:
             reply = await self._step_or_stop(worker, sent)
             if reply.status == "needs_graph":
                 sent = call
+            elif reply.status == "needs_file":
+                assert call.file is not None
+                content = np.frombuffer(await asyncio.to_thread(read_file, call.file.digest), np.uint8)
+                sent = dataclasses.replace(sent, file=dataclasses.replace(call.file, content=content))
             elif reply.status == "busy":
                 await self._wait_until_idle(worker)
             elif reply.status == "draining":

@@ -4,48 +4,26 @@ import asyncio
 import logging
 import os
 import socket
-import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 from app import __version__
-from app.backends.interface import Backend, LoadedGraph
+from app.backends.interface import Backend
+from app.backends.runtime import Runtime
 from app.base.cache import Cache
 from app.engine.accuracy import verify
 from app.engine.program import checkpoint
 from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooLarge
-from app.graph.ir import Graph
-from app.graph.work import peak_bytes
 from app.probe.performance import quick_capabilities
-from app.worker.messages import Identity, StepCall, StepReply, WorkerConfig
+from app.worker.loaded import LoadedFile, LoadedStep
+from app.worker.messages import Identity, ModelFile, StepCall, StepReply, WorkerConfig
+from app.worker.model_files import ModelFiles
 
 log = logging.getLogger(__name__)
 
 # How long a step may go on after it was told to stop. A kernel cannot be interrupted, only left behind.
 _STOP_GRACE_SECONDS = 5
-# A step that is quicker than this runs on the event loop, because waking a thread would take longer.
-_INLINE_US = 500
-_STEP_OVERHEAD_BYTES = 256 * 1024
-
-
-@dataclass
-class _LoadedStep:
-    graph: LoadedGraph
-    nbytes: int
-    # True if shapes are static and there is no control flow.
-    has_steady_time: bool
-    last_us: float | None = None
-
-    @property
-    def is_quick(self) -> bool:
-        return self.has_steady_time and self.last_us is not None and self.last_us < _INLINE_US
-
-
-def _has_steady_time(graph: Graph) -> bool:
-    is_static = all(operand.is_static for operand in graph.operands.values())
-    return is_static and not any(operation.subgraphs for operation in graph.operations)
 
 
 class StepRunner:
@@ -55,7 +33,9 @@ class StepRunner:
         self._backend = backend
         self._on_stuck = on_stuck
         self._memory_limit_bytes = config.backend.memory_limit_bytes
-        self._loaded: Cache[str, _LoadedStep] = Cache(config.prepared_bytes, lambda step: step.nbytes)
+        self._loaded: Cache[str, LoadedStep | LoadedFile] = Cache(config.prepared_bytes, lambda step: step.nbytes)
+        self._files = ModelFiles(config.files_dir)
+        self._formats = backend.formats if isinstance(backend, Runtime) else ()
         self._compute_thread = ThreadPoolExecutor(1, "compute")
         self._computing = asyncio.Lock()
         self._draining = False
@@ -112,8 +92,8 @@ class StepRunner:
         # Steps do not queue here, so one that kills this process takes no other with it.
         if self.is_busy:
             return StepReply("busy")
-        loaded = self._loaded.get(call.key)
-        if loaded is None and call.graph is None:
+        loaded = self._loaded.get(self._key_of(call))
+        if loaded is None and call.graph is None and self._file_to_run(call) is None:
             return StepReply("needs_graph")
         self._stop_reason = None
         if loaded is not None and loaded.is_quick:
@@ -160,20 +140,30 @@ class StepRunner:
             log.exception("Run %s failed.", call.run_id)
             return StepReply("failed", error=(RunFailed.code, f"The worker failed: {error!r}"))
 
-    def _run(self, call: StepCall) -> StepReply:
-        loaded = self._loaded.obtain(call.key, lambda: self._load(call))
-        loaded.graph.prepare(call.inputs)
-        warm = loaded.last_us is not None
-        operation_us: dict[str, float] = {}
-        start = time.perf_counter()
-        outputs = loaded.graph.run(call.inputs, operation_us if call.profile else None)
-        loaded.last_us = (time.perf_counter() - start) * 1e6
-        return StepReply("done", outputs, loaded.last_us, warm, operation_us)
+    def _file_to_run(self, call: StepCall) -> ModelFile | None:
+        return call.file if call.file and call.file.format in self._formats else None
 
-    def _load(self, call: StepCall) -> _LoadedStep:
-        assert call.graph is not None
-        nbytes = peak_bytes(call.graph) + _STEP_OVERHEAD_BYTES
-        return _LoadedStep(self._backend.load(call.graph, call.numerics), nbytes, _has_steady_time(call.graph))
+    def _key_of(self, call: StepCall) -> str:
+        file = self._file_to_run(call)
+        return f"{file.digest} {call.numerics.relaxed}" if file else call.key
+
+    def _run(self, call: StepCall) -> StepReply:
+        key = self._key_of(call)
+        file = self._file_to_run(call)
+        if file is None:
+            return self._loaded.obtain(key, lambda: LoadedStep(self._backend, call)).run(call)
+        loaded = self._loaded.get(key)
+        if loaded is None:
+            path = (
+                self._files.find(file.digest)
+                if file.content is None
+                else self._files.keep(file.digest, file.content.data)
+            )
+            if path is None:
+                return StepReply("needs_file")
+            assert isinstance(self._backend, Runtime)
+            loaded = self._loaded.put(key, LoadedFile(self._backend, path, call))
+        return loaded.run(call)
 
     def _verify(self, call: StepCall) -> StepReply:
         assert call.graph is not None and call.outputs_to_verify is not None

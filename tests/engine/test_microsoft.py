@@ -5,7 +5,8 @@ import onnxruntime
 import pytest
 from onnx import helper
 
-from app.errors import InvalidGraph
+from app.engine.executable import check_runnable
+from app.errors import NotRunnable
 from tests.support.documents import onnx_model, resolved, run
 
 RANDOM = np.random.default_rng(0)
@@ -105,6 +106,6 @@ def test_attention_runs_with_sizes_known_only_at_run_time():
         ("EmbedLayerNormalization", [IDS, None, WORDS, POSITIONS[:2], None, ROW, ROW], {}, "too few rows"),
     ],
 )
-def test_forms_that_are_not_covered_are_refused(op, inputs, attributes, cause):
-    with pytest.raises(InvalidGraph, match=cause):
-        resolved(model_of(op, inputs, "y", attributes)[0])
+def test_forms_that_are_not_covered_are_not_run(op, inputs, attributes, cause):
+    with pytest.raises(NotRunnable, match=cause):
+        check_runnable(resolved(model_of(op, inputs, "y", attributes)[0]))

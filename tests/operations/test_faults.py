@@ -3,12 +3,15 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psutil
 import pytest
+from onnx.helper import make_node
 
 from app.api import examples
-from tests.support.documents import capabilities
-from tests.support.processes import Postgres, Server, eventually
+from app.client import outputs_of
+from tests.support.documents import capabilities, onnx_model
+from tests.support.processes import TOKEN, Postgres, Process, Server, eventually
 from tests.support.work import A_SECOND_OR_TWO, ENDLESS, counted, counting
 
 
@@ -42,6 +45,22 @@ def test_a_run_that_kills_its_workers_fails_alone(tmp_path):
         assert [counted(server, run) for run in others] == [5, 6]
         kill_the_busy_worker(server, spare=[first])
         assert server.client.wait(killer.id).error.code == "WORKER_LOST"
+
+
+def test_a_runtime_that_crashes_costs_one_run(tmp_path):
+    slow = onnx_model([make_node("MatMul", ["x", "x"], ["y"])], {"x": np.ones((1, 1), "f")}, ["y"])
+    for dim in slow.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = "size"
+    with Server(tmp_path, workers=0, max_run_attempts=1) as server:
+        flags = "--name", "ort", "--backend", "onnxruntime:CPU", "--quick"
+        with Process(tmp_path / "worker", "worker", *flags, url=server.url, token=TOKEN):
+            server.client.add_model("square", slow.SerializeToString())
+            eventually(lambda: list(server.client.workers()), 90)
+            run = server.client.run({"x": np.ones((4000, 4000), "f")}, model="square", wait=False).run
+            kill_the_busy_worker(server)
+            assert server.client.wait(run.id).error.code == "WORKER_LOST"
+            eventually(lambda: list(server.client.workers()), 90)
+            assert outputs_of(server.client.run({"x": [[3]]}, model="square").run)["y"].tolist() == [[9]]
 
 
 def test_runs_and_uploads_outlive_the_service(tmp_path):

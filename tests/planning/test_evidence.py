@@ -120,6 +120,20 @@ def test_a_runtime_for_whole_models_takes_no_step_and_no_other_format(strategy):
 
 @every_strategy
 def test_an_unknown_operator_is_left_to_a_runtime_that_reads_the_file(strategy):
-    answer = plan(CUSTOM, CPU, runtime("ort", "onnx", 50, ops="Relu"), runtime("lite", "tflite"), strategy=strategy)
+    ort = runtime("ort", "onnx", 50, ops="Relu")
+    answer = plan(CUSTOM, CPU, ort, runtime("lite", "tflite"), strategy=strategy)
+    assert (support(CUSTOM, ort).supported, support(CUSTOM, ort).checked) == (True, False)
     assert (list(answer.shares), answer.evidence, answer.checked) == (["ort"], "none", False)
     assert [x.device for x in answer.rejected] == ["cpu", "lite"]
+
+
+@every_strategy
+def test_a_runtime_whose_rules_refuse_the_file_is_a_last_resort_unless_it_is_known_to_be_wrong(strategy):
+    narrow = runtime("ort", "onnx", 0.001, whole=True, ops={"Relu": {}, "Tanh": {"types": ["TENSOR_INT32"]}})
+    answer = plan(ONNX, narrow, CPU, strategy=strategy)
+    assert answer.device == "cpu"
+    assert [(x.device, x.checked, x.evidence) for x in answer.candidates][1] == ("ort", False, "none")
+    alone = plan(ONNX, narrow, strategy=strategy)
+    assert (alone.estimated_us, alone.checked, len(alone.steps)) == (None, False, 1)
+    faulty = runtime("ort", "onnx", ops={"Relu": {}, "Tanh": {"wrong": "It saturates."}})
+    assert reason_codes(ONNX, faulty, strategy=strategy) == ["KNOWN_WRONG"]

@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 
-from app.errors import InvalidGraph, MusterError, UnknownFormat
+from app.errors import InvalidGraph, MusterError, NotRunnable, UnknownFormat
 from app.readers.external import gathered
 from tests.support.documents import onnx_model, resolved, run
 
@@ -62,9 +62,9 @@ def test_a_loop_whose_state_grows():
     assert outputs["trips"].tolist() == [0, 1, 2]
 
 
-def test_old_meanings_are_refused_and_old_softmax_flattens():
-    with pytest.raises(InvalidGraph, match="version_converter"):
-        resolved(onnx_model([make_node("Add", ["x", "x"], ["y"])], {"x": X}, ["y"], opset=6))
+def test_old_meanings_are_not_run_and_old_softmax_flattens():
+    with pytest.raises(NotRunnable, match="version_converter"):
+        run(onnx_model([make_node("Add", ["x", "x"], ["y"])], {"x": X}, ["y"], opset=6), x=X)
     y = run(onnx_model([make_node("Softmax", ["x"], ["y"], axis=0)], {"x": X}, ["y"], opset=11), x=X)["y"]
     assert y.sum() == pytest.approx(1)
 

@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +14,7 @@ CALL = StepCall("run", "key", {"x": np.float32([1, -2])}, 10, graph=resolved(gra
 
 
 def new_runner():
-    config = WorkerConfig("w", BackendConfig(), prepared_bytes=2**20, shared=True)
+    config = WorkerConfig("w", BackendConfig(), prepared_bytes=2**20, shared=True, files_dir=Path())
     return StepRunner(config, open_backend(config.backend), on_stuck=None)
 
 

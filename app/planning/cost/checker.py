@@ -9,7 +9,7 @@ from app.capability.document import Source
 from app.graph.structure import handed_on, part
 from app.graph.work import peak_bytes
 from app.planning.cost.model import CostModel, Steps
-from app.planning.cost.workload import Tensor, conversion_us, type_in_mode
+from app.planning.cost.workload import LAST_RESORT, Tensor, conversion_us, type_in_mode
 from app.schemas.plan_options import Executor
 
 LAYOUT_FAULT = "a tensor must change layout, and no device on the host can permute"
@@ -49,8 +49,8 @@ class PricedPlan:
 
 def price(costs: CostModel, steps: Steps) -> PricedPlan:
     """Raises InvalidPlan. Launches, transfers, permutes and conversions use energy at the reference CPU's rate."""
-    if measured := _as_measured(costs, steps):
-        return measured
+    if whole := _outside_rules(costs, steps):
+        return whole
     step_of = _check_order(costs, steps)
     _check_memory(costs, steps)
     priced = _Timeline(costs, steps, step_of).run()
@@ -61,17 +61,22 @@ def price(costs: CostModel, steps: Steps) -> PricedPlan:
     return priced
 
 
-def _as_measured(costs: CostModel, steps: Steps) -> PricedPlan | None:
-    """A device that has run the whole graph can do so, whatever its document says."""
+def _outside_rules(costs: CostModel, steps: Steps) -> PricedPlan | None:
+    """The whole graph on a device whose rules do not decide: it has measured it, or it is left to its runtime."""
     if len(steps) != 1:
         return None
     device, operations = steps[0]
-    measured = costs.measured[device]
-    if measured is None or costs.is_restricted[device] or len(set(operations)) != len(costs.workload.operations):
+    if costs.is_restricted[device] or len(set(operations)) != len(costs.workload.operations):
+        return None
+    if measured := costs.measured[device]:
+        us, energy = measured.us, measured.energy
+    elif costs.is_left_to_runtime[device]:
+        us = energy = LAST_RESORT + costs.surcharge
+    else:
         return None
     busy_us = [0.0] * len(costs.devices)
-    busy_us[device] = measured.us
-    return PricedPlan(steps, measured.us, measured.energy, busy_us, spans=[(measured.us, 0.0, measured.us)])
+    busy_us[device] = us
+    return PricedPlan(steps, us, energy, busy_us, spans=[(us, 0.0, us)])
 
 
 def _check_order(costs: CostModel, steps: Steps) -> list[int]:

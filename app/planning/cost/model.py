@@ -80,7 +80,8 @@ class CostModel:
     """The cost of each operation on each device, and of moving tensors between the devices.
 
     `live` names the devices with a worker. `forbidden` is [device, operation], true where the request or a known wrong
-    result rules the pair out. `surcharge` is added to the time and the energy of every plan that was not measured.
+    result rules the pair out. Those `left_to_runtime` may take the whole graph at an unknown cost, whatever their rules
+    say. `surcharge` is added to the time and the energy of every plan that was not measured.
     """
 
     def __init__(
@@ -92,6 +93,7 @@ class CostModel:
         live: Collection[str] = (),
         forbidden: Array | None = None,
         measured: Mapping[str, MeasuredCost] | None = None,
+        left_to_runtime: Collection[str] = (),
         surcharge: float = 0.0,
     ) -> None:
         self.workload = workload
@@ -99,6 +101,7 @@ class CostModel:
         self.options = options
         self.capabilities = [capabilities_of(device) for device in devices]
         self.measured = [(measured or {}).get(device.name) for device in devices]
+        self.is_left_to_runtime = [device.name in left_to_runtime for device in devices]
         self.surcharge = surcharge
         self.is_restricted = [forbidden is not None and bool(forbidden[at].any()) for at in range(len(devices))]
         self.launches = [device.launch_us for device in self.capabilities]

@@ -13,7 +13,6 @@ from app.capability.document import FLT_MAX
 from app.capability.index import ENERGY, ROWS, TIME, CapabilityIndex, row_of
 from app.capability.reasons import ReasonCode
 from app.capability.support import RETYPED, ComputeMode, Support, SupportCheck
-from app.graph.expand import is_known
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.types import OperandType
@@ -51,10 +50,11 @@ class KindCosts(NamedTuple):
 class Workload:
     """Operations that look alike to every support rule and every price form one "kind", which is evaluated once."""
 
-    def __init__(self, graph: Graph, outer_format: str | None = None) -> None:
+    def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        # A subgraph has the format of the model around it.
-        self.format = graph.format or outer_format
+        self.format = graph.format
+        # It is planned in place of the same model at other input shapes, so its figures are not that model's.
+        self.is_stand_in = False
         self.operations = graph.operations
         self.index = {operation.name: at for at, operation in enumerate(self.operations)}
         self.tensors = self._tensors()
@@ -67,12 +67,11 @@ class Workload:
         # By kind.
         _, firsts, self.counts = np.unique(self.kind_of, return_index=True, return_counts=True)
         examples = [self.operations[at] for at in firsts]
-        self.support_checks = [SupportCheck(operation, graph, self.format) for operation in examples]
+        self.support_checks = [SupportCheck(operation, graph) for operation in examples]
         self.works = [work_of(operation, graph) for operation in examples]
-        self.subgraphs = _subgraph_workloads(examples, self.format)
+        self.subgraphs = _subgraph_workloads(examples)
         self.reference_us = self._reference_times()
         self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
-        self._unknown_kinds = [kind for kind, operation in enumerate(examples) if not is_known(operation)]
 
         self._assumed_supported: str | None = None
         self._modes = _new_modes_cache()
@@ -83,6 +82,12 @@ class Workload:
         """A copy to plan on another fleet, whose slots would be confused with those cached here."""
         other = copy.copy(self)
         other.fleet_costs_cache = Cache(_FLEET_COSTS_KEPT)
+        return other
+
+    @cached_property
+    def stand_in(self) -> "Workload":
+        other = copy.copy(self)
+        other.is_stand_in = True
         return other
 
     def assuming_supported(self, op: str) -> "Workload":
@@ -151,6 +156,7 @@ class Workload:
         operands = (self.graph.operands.get(name) for name in operation.inputs + operation.outputs)
         return (
             (operation.op, operation.definition, operation.opset, operation.layout, operation.activation),
+            operation.doubt,
             frozen(operation.attributes),
             tuple(x and (x.dtype, x.declared_type, x.extension, x.shape, x.constant, _scale(x)) for x in operands),
             (len(operation.inputs), self._can_be_view(operation), variant_of(operation, self.graph)),
@@ -175,9 +181,14 @@ class Workload:
     def dynamic_inputs(self) -> list[str]:
         return [name for name in self.graph.inputs if not self.graph.operands[name].is_static]
 
-    @cached_property
-    def has_unknown_operators(self) -> bool:
-        return not all(map(is_known, self.graph.walk()))
+    def is_left_to_runtime(self, support: Support, relaxed: bool) -> bool:
+        """Whether a device's rules refuse an operation, although its runtime takes files of this format.
+
+        Rules speak of Muster's reading of a file. Only the runtime can tell whether it runs the file itself.
+        """
+        if self.format not in support.formats or ComputeMode.REFUSED not in self.modes(support, relaxed):
+            return False
+        return not self.is_wrong_on(support, relaxed)
 
     def is_listed_by(self, support: Support, operations: Sequence[int] | None = None) -> bool:
         """Whether a device has a rule for each of these operations, or for all."""
@@ -224,11 +235,6 @@ class Workload:
         for kind, subgraphs in self.subgraphs.items():
             totals = [each._total_costs(devices, relaxed) for each in subgraphs]
             times[:, kind], energies[:, kind] = np.minimum(sum(totals) / len(totals), LAST_RESORT)
-        for kind in self._unknown_kinds:
-            # A runtime may take it with the model's file, but nothing says at what cost.
-            check = self.support_checks[kind]
-            unpriced = [self.format in x.support.formats and not check.is_listed(x.support) for x in devices]
-            times[unpriced, kind] = energies[unpriced, kind] = LAST_RESORT
         refused = modes == ComputeMode.REFUSED
         times[refused] = energies[refused] = np.inf
         return KindCosts(modes, times, energies)
@@ -266,10 +272,10 @@ def type_in_mode(declared: OperandType | None, mode: int) -> OperandType | None:
     return RETYPED[ComputeMode(mode)].get(declared, declared) if mode > ComputeMode.NATIVE else declared
 
 
-def _subgraph_workloads(examples: list[Operation], file_format: str | None) -> dict[int, list[Workload]]:
+def _subgraph_workloads(examples: list[Operation]) -> dict[int, list[Workload]]:
     """The branches or the body of each kind that is control flow."""
     return {
-        kind: [Workload(graph, file_format) for graph in operation.subgraphs.values()]
+        kind: [Workload(graph) for graph in operation.subgraphs.values()]
         for kind, operation in enumerate(examples)
         if operation.subgraphs
     }

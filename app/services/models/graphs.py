@@ -97,6 +97,11 @@ class Graphs:
             _key(base.digest, changed), lambda: ResolvedModel(base.digest, changed, resolve(base.graph, changed))
         )
 
+    def of_similar_size(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
+        """As `with_shapes`, for the first shapes that came whose sizes round up to the same powers of two."""
+        exponents = {name: [(size - 1).bit_length() for size in shape] for name, shape in shapes.items()}
+        return self._recent.obtain(f"about {_key(base.digest, exponents)}", lambda: self.with_shapes(base, shapes))
+
     def unresolved(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
         """As `with_shapes`, and with the same key, but cheap: in its graph only the inputs have the new shapes."""
         changed = _changed_shapes(base.graph, shapes)

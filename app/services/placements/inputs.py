@@ -54,23 +54,40 @@ def _decode_input(operand: Operand, value: Any) -> Array:
 
 def sample_inputs(resolved: ResolvedModel, max_run_bytes: int) -> dict[str, Array]:
     """Seeded random inputs. The run is checked first, so that an oversized one allocates nothing."""
-    check_can_run(resolved, max_run_bytes)
+    _check_size(resolved, max_run_bytes)
     return dict(random_inputs(resolved.graph, np.random.default_rng(0)))
+
+
+def check_has_kernels(resolved: ResolvedModel) -> None:
+    """Raises NotRunnable unless Muster's own engine can run it."""
+    graph = resolved.graph
+    has_extension_types = any(graph.operands[name].extension for name in graph.inputs + graph.outputs)
+    if not (resolved.operators_without_kernel or has_extension_types):
+        return
+    try:
+        check_runnable(graph)
+    except NotRunnable as error:
+        if graph.format == "json":
+            remedy = "The model can still be placed; leave out the inputs."
+        else:
+            remedy = f"A worker whose runtime takes {graph.format} files may run it whole, without `verify`."
+        raise NotRunnable(f"{error.detail} {remedy}") from None
 
 
 def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
     graph = resolved.graph
-    has_extension_types = any(graph.operands[name].extension for name in graph.inputs + graph.outputs)
-    if resolved.operators_without_kernel or has_extension_types:
-        check_runnable(graph)
     for name in graph.outputs:
         operand = graph.operands[name]
         if operand.container or (operand.dtype is not None and operand.dtype.name not in tensors.DTYPES):
             raise NotRunnable(
                 f"The output '{operand.name}' is not a tensor of numbers or booleans, so it cannot be sent."
             )
+    _check_size(resolved, max_run_bytes)
+
+
+def _check_size(resolved: ResolvedModel, max_run_bytes: int) -> None:
     if resolved.workload.peak_bytes > max_run_bytes:
-        largest = max(graph.operands.values(), key=lambda operand: operand.nbytes)
+        largest = max(resolved.graph.operands.values(), key=lambda operand: operand.nbytes)
         raise TooLarge(
             f"The run needs {resolved.workload.peak_bytes} bytes, and the limit is {max_run_bytes}. Its largest tensor "
             f"is '{largest.name}', {largest.describe()}. Use smaller inputs, or raise MUSTER_MAX_RUN_BYTES."

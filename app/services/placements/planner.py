@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from app.errors import Fault, InvalidGraph, NoDevice
@@ -18,7 +18,7 @@ from app.planning.support_report import support_report
 from app.schemas.models import ModelInfo
 from app.schemas.placements import PlanRequest, Ranking, SupportReport, SupportRequest
 from app.schemas.plan_options import PlanOptions
-from app.schemas.plans import Advice, Decision
+from app.schemas.plans import Advice, Decision, Plan
 from app.services.fleet_cache import FleetCache
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs, ResolvedModel
@@ -33,12 +33,27 @@ class PlanningContext:
     """A graph at its shapes, and the state of the fleet in which it is planned."""
 
     resolved: ResolvedModel
+    # The same with its open sizes left open.
+    base: ResolvedModel
     # Either the stored model, or the text of a graph that came in the request.
     model: ModelInfo | None
     posted_graph: bytes | None
     inputs: Mapping[str, Array] | None
     fleet: Fleet
     evidence: FleetEvidence
+
+    @property
+    def serving_runtimes(self) -> set[str]:
+        """The devices whose live worker takes the model's own file."""
+        return _taking(self.base.graph.format, self.fleet, self.evidence.live)
+
+    def runs_file(self, plan: Plan) -> bool:
+        return len(plan.steps) == 1 and plan.device in self.serving_runtimes
+
+
+def _taking(file_format: str | None, fleet: Fleet, names: Iterable[str]) -> set[str]:
+    devices = filter(None, map(fleet.find, names))
+    return {x.name for x in devices if x.capabilities and file_format in x.capabilities.support.formats}
 
 
 class Planner:
@@ -51,9 +66,16 @@ class Planner:
         self._observations = observations
         self._pool = pool
 
-    def context(
+    def context(self, request: PlanRequest | SupportRequest) -> PlanningContext:
+        return self.resolve(self.unresolved_context(request))
+
+    def resolve(self, context: PlanningContext) -> PlanningContext:
+        return replace(context, resolved=self._graphs.with_shapes(context.base, context.resolved.shapes))
+
+    def unresolved_context(
         self, request: PlanRequest | SupportRequest, raw_inputs: Mapping[str, Any] | None = None
     ) -> PlanningContext:
+        """Cheap for any shapes, as only the graph's inputs get them."""
         fleet = self._fleet_cache.fleet()
         model = None
         posted_graph = None
@@ -65,9 +87,9 @@ class Planner:
             base = self._graphs.load(model.digest)
         inputs = None if raw_inputs is None else decode_inputs(base.graph, raw_inputs)
         input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
-        resolved = self._graphs.with_shapes(base, {**request.shapes, **input_shapes})
+        resolved = self._graphs.unresolved(base, {**request.shapes, **input_shapes})
         evidence = self._observations.evidence(resolved, fleet, request.relaxed, self._pool.loads())
-        return PlanningContext(resolved, model, posted_graph, inputs, fleet, evidence)
+        return PlanningContext(resolved, base, model, posted_graph, inputs, fleet, evidence)
 
     def _read_posted(self, text: bytes) -> ResolvedModel:
         try:
@@ -90,6 +112,26 @@ class Planner:
                 refusal.extra["advice"] = [advice.model_dump(mode="json") for advice in advice_for(None)]
             raise
         return decision, advice_for(decision) if with_advice else None
+
+    def decide_on_file(self, context: PlanningContext, options: PlanOptions) -> Decision | None:
+        """The decision, if it is for a runtime to run the model's file. That needs no graph at these very shapes."""
+        needs_true_sizes = options.deadline_us or options.pin or options.exclude
+        if needs_true_sizes or not context.resolved.shapes or not context.serving_runtimes:
+            return None
+        planned = context.base
+        if len(EligibleDevices(planned.workload, context.fleet, options, context.evidence).usable) > 1:
+            # Which device is best depends on the sizes, but only roughly.
+            planned = self._graphs.of_similar_size(context.base, context.resolved.shapes)
+        workload = planned.workload if planned.key == context.resolved.key else planned.workload.stand_in
+        try:
+            decision = place(workload, context.fleet, options, context.evidence)
+        except NoDevice:
+            return None
+        return decision if context.runs_file(decision) else None
+
+    def may_run(self, model: ModelInfo) -> bool:
+        """Whether Muster has its kernels, or a live worker's runtime takes its file."""
+        return not model.unrunnable or bool(_taking(model.format, self._fleet_cache.fleet(), self._pool.loads()))
 
     def rank(self, request: PlanRequest, cursor: str | None = None) -> Ranking:
         context = self.context(request)

@@ -113,7 +113,7 @@ class RunDriver:
                 shows_as_running = True
                 await asyncio.to_thread(self._mark_running, job.run.id)
 
-        execution = Execution(self._pool, job, self._max_attempts, on_start)
+        execution = Execution(self._pool, self._files, job, self._max_attempts, on_start)
         outputs, error = await _execute(execution, job)
         plan = job.plan
         if execution.device_time_us and plan.device:

@@ -13,6 +13,7 @@ from app.schemas.placements import Fallback, FallbackScope, OperationTime, RunEr
 from app.schemas.plan_options import Executor
 from app.services.runs.job import Job
 from app.services.runs.steps import RunnableStep
+from app.store.files import Files
 from app.worker.messages import StepCall, StepReply
 from app.worker.pool import LiveWorker, WorkerPool
 from app.worker.transport import NotDelivered
@@ -27,8 +28,11 @@ class _StepFailed(Exception):
 class Execution:
     """`on_start` is awaited each time that a step gets a worker."""
 
-    def __init__(self, pool: WorkerPool, job: Job, max_attempts: int, on_start: Callable[[], Awaitable[None]]) -> None:
+    def __init__(
+        self, pool: WorkerPool, files: Files, job: Job, max_attempts: int, on_start: Callable[[], Awaitable[None]]
+    ) -> None:
         self._pool = pool
+        self._files = files
         self._job = job
         self._plan = job.plan
         self._max_attempts = max_attempts
@@ -39,7 +43,7 @@ class Execution:
         self._operation_times: list[OperationTime] = []
         self._fallbacks: list[Fallback] = []
         self._accuracy: Accuracy | None = None
-        # Set if the whole graph ran warm on the device's own worker, which makes this the device's real time.
+        # Set if the whole model ran on the device's own worker, and neither cold nor re-exported.
         self.device_time_us: float | None = None
 
     @property
@@ -113,7 +117,8 @@ class Execution:
         return None
 
     def _may_fall_back(self) -> bool:
-        return self._job.options.fallback and self._workers_lost < self._max_attempts and self._pool.has_worker(None)
+        is_allowed = self._job.options.fallback and self._workers_lost < self._max_attempts
+        return is_allowed and self._pool.has_worker(None) and not self._plan.model.operators_without_kernel
 
     def _note_fallback(self, scope: FallbackScope, step: RunnableStep, error: MusterError) -> None:
         cause = RunError(code=error.code, detail=error.detail)
@@ -122,16 +127,34 @@ class Execution:
     async def _run(self, step: RunnableStep) -> None:
         profile = self._job.options.profile
         inputs = {name: self._tensors[name] for name in step.graph.inputs}
-        call = StepCall(self._job.run.id, step.key, inputs, graph=step.graph, numerics=step.numerics, profile=profile)
+        call = StepCall(
+            self._job.run.id,
+            step.key,
+            inputs,
+            graph=step.graph,
+            file=step.file,
+            numerics=step.numerics,
+            profile=profile,
+        )
         worker, reply = await self._call(step.worker, call)
         self._tensors |= reply.outputs
-        if step.worker and reply.warm and len(self._plan.steps) == 1 and not profile:
-            self.device_time_us = reply.us
-        device = step.device or worker
-        self._finished_steps.append(
-            RunStep(device=device, worker=worker, emulated=step.emulated, us=round(reply.us, 1))
+        finished = RunStep(
+            device=step.device or worker,
+            worker=worker,
+            emulated=step.emulated,
+            us=round(reply.us, 1),
+            cold=not reply.warm,
+            reexported=reply.reexported,
         )
-        for operation in step.graph.operations:
+        self._finished_steps.append(finished)
+        if step.file and not finished.caveats and not profile:
+            self.device_time_us = reply.us
+        if profile:
+            self._note_operation_times(step, finished.device, reply)
+
+    def _note_operation_times(self, step: RunnableStep, device: str, reply: StepReply) -> None:
+        operations = self._plan.model.graph.file_operations if reply.from_file else step.graph.operations
+        for operation in operations:
             if (us := reply.operation_us.get(operation.name)) is not None:
                 self._operation_times.append(
                     OperationTime(
@@ -178,7 +201,8 @@ class Execution:
         if self._workers_lost:
             # An old connection to a worker that is dead already must not count as another loss.
             await self._pool.ping(worker)
-        return await self._pool.step(worker, replace(call, seconds_left=self._job.deadline.timestamp() - time.time()))
+        seconds_left = self._job.deadline.timestamp() - time.time()
+        return await self._pool.step(worker, replace(call, seconds_left=seconds_left), self._files.get)
 
     def _count_lost_worker(self, worker: LiveWorker, device: str | None) -> None:
         """Raises unless the step should wait for the worker's replacement."""

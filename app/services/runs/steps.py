@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.backends.interface import STRICT, Numerics
 from app.capability.document import FloatFlag, FloatingPoint
@@ -14,6 +14,7 @@ from app.graph.structure import handed_on, part
 from app.graph.types import Precision
 from app.schemas.plans import Plan
 from app.services.models.graphs import ResolvedModel
+from app.worker.messages import ModelFile
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,18 @@ class RunnableStep:
     numerics: Numerics
     # The device has no worker, so a shared one imitates it.
     emulated: bool
+    # Set if the step is the whole model, on its device's own worker.
+    file: ModelFile | None = None
+
+    @classmethod
+    def whole(cls, model: ResolvedModel, device: str, relaxed: bool) -> "RunnableStep":
+        graph = model.graph
+        assert graph.format is not None
+        file = ModelFile(model.digest, graph.format, graph.inputs, graph.outputs)
+        as_part = Graph(
+            graph.operands, graph.operations, graph.inputs, tuple(dict.fromkeys(graph.outputs)), graph.setup
+        )
+        return replace(cls.on_own_worker(model, as_part, device, relaxed), file=file)
 
     @classmethod
     def on_own_worker(cls, model: ResolvedModel, graph: Graph, device: str, relaxed: bool) -> "RunnableStep":
@@ -65,6 +78,8 @@ def _arithmetic_of(device: Device | None, relaxed: bool) -> Arithmetic:
 def steps_of(
     model: ResolvedModel, plan: Plan, fleet: Fleet, with_workers: Collection[str], relaxed: bool
 ) -> list[RunnableStep]:
+    if len(plan.steps) == 1 and plan.device in with_workers:
+        return [RunnableStep.whole(model, plan.device, relaxed)]
     graph = model.graph
     steps = []
     for step in plan.steps:

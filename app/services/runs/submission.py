@@ -12,9 +12,10 @@ from app.errors import Conflict, Unavailable
 from app.graph.ir import Array
 from app.schemas.placements import Placement, PlacementRequest, Run, RunStatus
 from app.schemas.plan_options import PlanOptions
+from app.schemas.plans import Advice, Decision
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
-from app.services.placements.inputs import check_can_run
+from app.services.placements.inputs import check_can_run, check_has_kernels
 from app.services.placements.planner import Planner, PlanningContext
 from app.services.runs.driver import RunDriver
 from app.services.runs.job import Job, RunnablePlan
@@ -91,12 +92,13 @@ class Submissions:
         self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency | None = None
     ) -> Job | Submitted:
         """Plans, and stores the placement together with its run. Returns a job if there is one to start."""
-        context = self._planner.context(request, request.inputs)
-        if context.inputs is not None:
-            check_can_run(context.resolved, self._settings.max_run_bytes)
-            self._check_capacity()
+        context = self._planner.unresolved_context(request, request.inputs)
         options = request.plan_options()
-        placement = self._place(context, options, request.advice)
+        if context.inputs is None:
+            context = self._planner.resolve(context)
+            placement = self._placement(context, options, *self._planner.decide(context, options, request.advice))
+        else:
+            context, placement = self._place_run(context, options, request)
         job = None
         if context.inputs is not None:
             job = self._new_job(_runnable(placement, options, context), context.inputs, request)
@@ -148,8 +150,31 @@ class Submissions:
             runs.add(connection, stored_run, self._driver.replica)
         return job
 
-    def _place(self, context: PlanningContext, options: PlanOptions, with_advice: bool) -> Placement:
-        decision, advice = self._planner.decide(context, options, with_advice)
+    def _place_run(
+        self, context: PlanningContext, options: PlanOptions, request: PlacementRequest
+    ) -> tuple[PlanningContext, Placement]:
+        """The context comes back resolved, unless a runtime runs the model's file."""
+        if context.base.operators_without_kernel and context.serving_runtimes:
+            # No shared worker could imitate a device for this model.
+            options = options.model_copy(update={"require_worker": True})
+        needs_graph = request.advice or request.verify
+        if not needs_graph and (decision := self._planner.decide_on_file(context, options)):
+            check_can_run(context.base, self._settings.max_run_bytes)
+            self._check_capacity()
+            return context, self._placement(context, options, decision, None)
+        context = self._planner.resolve(context)
+        if request.verify or not context.serving_runtimes:
+            check_has_kernels(context.resolved)
+        check_can_run(context.resolved, self._settings.max_run_bytes)
+        self._check_capacity()
+        decision, advice = self._planner.decide(context, options, request.advice)
+        if not context.runs_file(decision):
+            check_has_kernels(context.resolved)
+        return context, self._placement(context, options, decision, advice)
+
+    def _placement(
+        self, context: PlanningContext, options: PlanOptions, decision: Decision, advice: list[Advice] | None
+    ) -> Placement:
         if context.posted_graph:
             self._files.put(context.posted_graph)
         return Placement(
@@ -159,7 +184,7 @@ class Submissions:
             model=context.model.name if context.model else None,
             version=context.model.version if context.model else None,
             options=options.to_json() | {"shapes": context.resolved.shapes},
-            reference_kernels=context.resolved.operators_on_reference_code,
+            reference_kernels=[] if context.runs_file(decision) else context.resolved.operators_on_reference_code,
             advice=advice,
         )
 
