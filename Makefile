@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: demo test lint format
 
-demo: .venv/.server
+demo: .venv/.demo
 	$(BIN)/muster demo
 
 test: .venv/.dev
@@ -22,8 +22,10 @@ format: .venv/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# A stamp per extra, so that each installs once.
-.venv/.server .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/python
+# A stamp per set of extras, so that each installs once.
+.venv/.demo: EXTRAS := server,litert,onnxruntime
+.venv/.dev: EXTRAS := dev
+.venv/.demo .venv/.dev: pyproject.toml | $(BIN)/python
 	@echo "Installing into .venv; the first time takes about a minute."
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	@touch $@

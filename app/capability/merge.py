@@ -61,6 +61,13 @@ def is_full_probe(document: Capabilities) -> bool:
     return document.sources is not None and document.sources.operations is Source.MEASURED
 
 
+def leaves_nothing_to_probe(document: Capabilities) -> bool:
+    """No probe tries operators on a runtime that takes only whole files. Its performance is all there is to measure."""
+    if document.runtime and document.runtime.whole_models_only:
+        return document.sources is not None and document.sources.performance is Source.MEASURED
+    return is_full_probe(document)
+
+
 def _without_performance(document: Json) -> Json:
     return {key: value for key, value in document.items() if "Performance" not in key}
 

@@ -48,6 +48,14 @@ def measure(backend: BackendConfig, seconds: float) -> "Capabilities":
         return probe(opener, seconds, lambda stage, done: bar.update(task, description=stage, completed=done))
 
 
+def _summary(document: "Capabilities") -> str:
+    if document.operations is None:
+        return f"{len(document.operand_performance)} types timed. Only `muster bench` can tell which models it runs"
+    rules = document.operations.values()
+    counts = f"{sum(bool(x.verified) for x in rules)} operators verified, {sum(bool(x.wrong) for x in rules)} wrong"
+    return f"{counts}, {len(document.timings or ())} timings"
+
+
 def probe(
     backend: Backend = "numpy",
     option: Options = None,
@@ -65,7 +73,5 @@ def probe(
         return
     with file_errors(output):
         output.write_text(text)
-    rules = (document.operations or {}).values()
-    counts = f"{sum(bool(x.verified) for x in rules)} operators verified, {sum(bool(x.wrong) for x in rules)} wrong"
-    say(f"Wrote {output}: {counts}, {len(document.timings or ())} timings.", stderr=True)
+    say(f"Wrote {output}: {_summary(document)}.", stderr=True)
     say(f"Send it with: muster upload NAME {output}", stderr=True)

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from app import __version__
 from app.backends.interface import Hardware
 from app.capability.document import Capabilities
-from app.capability.merge import is_full_probe, remeasured
+from app.capability.merge import leaves_nothing_to_probe, remeasured
 from app.client import Client
 from app.cluster import launch
 from app.cluster.tls import Credentials, new_key
@@ -78,7 +78,7 @@ class RemoteWorker:
         current = None
         with contextlib.suppress(NotFound):
             current = Capabilities.model_validate(self.client.capabilities(name).capabilities)
-        if current and current.driver_version == self.hardware.driver_version and is_full_probe(current):
+        if current and current.driver_version == self.hardware.driver_version and leaves_nothing_to_probe(current):
             return
         self.client.register(name, self.hardware.type, product=self.hardware.product)
         self.client.upload(name, remeasured(current, self.probe()).to_json())

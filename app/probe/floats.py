@@ -10,6 +10,7 @@ from app.capability.document import FloatFlag, FloatingPoint, PrecisionSupport
 from app.errors import MusterError
 from app.graph.ir import Array
 from app.graph.types import OperandType, Precision
+from app.probe.files import run_operation, takes_only_files
 from app.probe.graphs import ProbeGraphBuilder
 
 _TYPES = {
@@ -30,7 +31,8 @@ def precision_support(backend: Backend, precision: Precision) -> PrecisionSuppor
     try:
         experiments.run("Add", [1], [1])
     except MusterError:
-        return PrecisionSupport(supported=False)
+        # A runtime's kernels differ in their types, so one refused file says nothing of the others.
+        return PrecisionSupport(supported=None if takes_only_files(backend) else False)
     findings: dict[Any, Any] = {}
     for experiment in (
         experiments.subnormals,
@@ -67,6 +69,8 @@ class _FloatExperiments:
 
     def run(self, op: str, *values: Any) -> Array:
         arrays = [np.array(value, self._dtype) for value in values]
+        if takes_only_files(self._backend):
+            return run_operation(self._backend, op, arrays)
         builder = ProbeGraphBuilder(self._kind)
         names = [builder.input(*array.shape) for array in arrays]
         graph = builder.graph(builder.op(op, *names))

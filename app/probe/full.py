@@ -18,6 +18,7 @@ from app.graph.ir import Graph
 from app.graph.types import OperandType
 from app.graph.work import Work, work_of
 from app.probe import support
+from app.probe.files import FILE_TYPES, FileTimer, takes_only_files
 from app.probe.networks import NETWORKS, passthrough
 from app.probe.performance import (
     MEASURED_TYPES,
@@ -26,6 +27,7 @@ from app.probe.performance import (
     median_and_spread,
     performance_info,
     reference_time_us,
+    typical_timer,
     typical_work,
 )
 from app.probe.sandbox import Sandbox
@@ -36,17 +38,21 @@ Progress = Callable[[str, float], None]
 REFERENCE_WATTS = 5.0
 _MIN_ROUNDS = 3
 _MAX_ROUNDS = 25
+# A runtime that takes only files is judged by benchmarks of the user's models, so its probe is kept short.
+_MAX_FILE_ROUNDS = 8
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
 _COPIES = 8
 _ROWS_PER_SERIES = 32
 # A worker launches a step after waiting for it, which is slower than in a tight loop. So the probe waits too.
 _PAUSE_SECONDS = 0.02
 
-# The results of each timing task, by its function and argument.
-_Samples = Mapping[tuple[Any, Any], list[Any]]
+# A timing task is a function and its argument.
+_Task = tuple[Any, Any]
+_Samples = Mapping[_Task, list[Any]]
 
 # These are filled in the sandbox's process, where the tasks run.
 _timers: dict[Hashable, GraphTimer] = {}
+_type_timers: dict[tuple[OperandType, int], GraphTimer | FileTimer] = {}
 _copy_in_turn: Counter[OperandType] = Counter()
 
 
@@ -68,8 +74,10 @@ def _time_operations(backend: Backend, number: int) -> dict[str, float]:
 def _time_type(backend: Backend, kind: OperandType) -> float:
     """Buffer addresses can halve or double a time, so copies of the graph take turns and the spread shows that."""
     _copy_in_turn[kind] += 1
-    timer = _timer(backend, ("type", kind, _copy_in_turn[kind] % _COPIES), partial(typical_work, kind))
-    return min(timer.run_us() for _ in range(3))
+    key = kind, _copy_in_turn[kind] % _COPIES
+    if key not in _type_timers:
+        _type_timers[key] = typical_timer(backend, kind)
+    return min(_type_timers[key].run_us() for _ in range(3))
 
 
 def _time_passthrough(backend: Backend, elements: int) -> float:
@@ -104,8 +112,13 @@ def probe(
         return done
 
     with Sandbox(open_backend) as sandbox:
+        if sandbox.call(takes_only_files):
+            return _probe_with_files(sandbox, report_stage)
         rules = _operators(sandbox, report_stage)
-        samples = _samples(sandbox, report_stage)
+        tasks: list[_Task] = [(_time_type, kind) for kind in MEASURED_TYPES]
+        tasks += [(_time_operations, number) for number in range(len(NETWORKS))]
+        tasks += [(_time_passthrough, elements) for elements in _TRANSFER_ELEMENTS]
+        samples = _samples(sandbox, tasks, _MAX_ROUNDS, report_stage)
         if not any(task is _time_type for task, _ in samples):
             raise RunFailed("The back end ran none of the probe's graphs.")
         watts = sandbox.call(_watts)
@@ -114,6 +127,16 @@ def probe(
     sources = dict.fromkeys(Sources.model_fields, Source.MEASURED) | ({} if watts else {"energy": Source.ESTIMATED})
     measured = {"operations": rules, "timings": _timings(samples), "sources": Sources(**sources)}
     return document.model_copy(update=measured | _launch_and_transfers(samples))
+
+
+def _probe_with_files(sandbox: Sandbox, report_stage: Callable[[str], float]) -> Capabilities:
+    """Such a runtime runs neither ONNX's tests nor a timed step, so operators and timings are left out.
+
+    An accelerator may take none of the probe's files, and yet take those that were compiled for it.
+    """
+    samples = _samples(sandbox, [(_time_type, kind) for kind in FILE_TYPES], _MAX_FILE_ROUNDS, report_stage)
+    report_stage("Floating-point behaviour")
+    return sandbox.call(document_of, _performance(samples, watts=None))
 
 
 def _operators(sandbox: Sandbox, report_stage: Callable[[str], float]) -> dict[str, Rule]:
@@ -128,13 +151,10 @@ def _operators(sandbox: Sandbox, report_stage: Callable[[str], float]) -> dict[s
     return dict(sorted(rules.items()))
 
 
-def _samples(sandbox: Sandbox, report_stage: Callable[[str], float]) -> _Samples:
+def _samples(sandbox: Sandbox, tasks: list[_Task], rounds: int, report_stage: Callable[[str], float]) -> _Samples:
     """Runs every task once a round, so that each spread covers changes in the machine's load during the probe."""
-    tasks: list[tuple[Any, Any]] = [(_time_type, kind) for kind in MEASURED_TYPES]
-    tasks += [(_time_operations, number) for number in range(len(NETWORKS))]
-    tasks += [(_time_passthrough, elements) for elements in _TRANSFER_ELEMENTS]
-    samples: dict[tuple[Any, Any], list[Any]] = defaultdict(list)
-    for done in range(_MAX_ROUNDS):
+    samples: dict[_Task, list[Any]] = defaultdict(list)
+    for done in range(rounds):
         if report_stage(f"Timings, round {done + 1}") >= 1 and done >= _MIN_ROUNDS:
             break
         for function, argument in tasks:

@@ -15,6 +15,7 @@ from app.graph.samples import random_inputs
 from app.graph.types import OperandType
 from app.graph.work import work_of
 from app.probe.description import description_of
+from app.probe.files import FILE_TYPES, FileTimer, takes_only_files
 from app.probe.floats import floating_point
 from app.probe.graphs import ProbeGraphBuilder
 
@@ -54,6 +55,14 @@ class GraphTimer:
         return (time.perf_counter() - start) * 1e6
 
 
+def measured_types(backend: Backend) -> Sequence[OperandType]:
+    return FILE_TYPES if takes_only_files(backend) else MEASURED_TYPES
+
+
+def typical_timer(backend: Backend, kind: OperandType) -> GraphTimer | FileTimer:
+    return FileTimer(backend, kind) if takes_only_files(backend) else GraphTimer(backend, typical_work(kind))
+
+
 def median_and_spread(samples: Sequence[float]) -> tuple[float, float]:
     """The spread is half the range from the 5th to the 95th percentile, as a share of the median."""
     low, middle, high = np.quantile(samples, [0.05, 0.5, 0.95])
@@ -73,7 +82,7 @@ def document_of(backend: Backend, rows: Mapping[OperandType, PerformanceInfo]) -
         "relaxed_tensor": rows.get(OperandType.TENSOR_FLOAT32),
         "floating_point": floating_point(backend),
         "supports_permutation": True,
-        "sources": Sources(performance=Source.MEASURED, energy=Source.ESTIMATED),
+        "sources": Sources(performance=Source.MEASURED, energy=Source.ESTIMATED) if rows else None,
     }
     return description_of(backend).model_copy(update=measured)
 
@@ -81,11 +90,10 @@ def document_of(backend: Backend, rows: Mapping[OperandType, PerformanceInfo]) -
 def quick_capabilities(backend: Backend) -> Capabilities:
     """What a worker measures on itself as it starts. Energy is taken to follow time."""
     rows = {}
-    for kind in MEASURED_TYPES:
+    for kind in measured_types(backend):
         with contextlib.suppress(MusterError):
-            graph = typical_work(kind)
-            timer = GraphTimer(backend, graph)
-            reference_us = reference_time_us(graph)
+            timer = typical_timer(backend, kind)
+            reference_us = reference_time_us(typical_work(kind))
             rows[kind] = performance_info([timer.run_us() / reference_us for _ in range(_REPEATS)])
     offered = backend.operators()
     rules = {op: Rule.model_validate({"kernel": kind}) for op, kind in offered.items()} if offered else None

@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from app.backends.litert.external import start_delegate
 from app.backends.litert.native_log import failing_as, own_words
 from app.backends.litert.options import Options, Variant
-from app.backends.litert.outline import Outline
+from app.backends.litert.outline import Outline, result_of
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array
 from app.schemas.measurements import OperationResult
@@ -46,19 +46,17 @@ class InterpretedModel:
             if is_external and not self._external_partitions:
                 raise NotRunnable(f"The delegate {self._options.library} takes none of the model's operations.")
             self._interpreter.allocate_tensors()
-        self._shapes: dict[int, tuple[int, ...] | None] = {
-            detail["index"]: tuple(detail["shape"]) for detail in self._interpreter.get_input_details()
-        }
-        self._is_fresh = True
+        self._shapes = {detail["index"]: tuple(detail["shape"]) for detail in self._interpreter.get_input_details()}
+        self._must_start = False
 
     def bind(self, inputs: Sequence[Array]) -> None:
-        if self._outline.has_resources and not self._is_fresh:
+        if self._must_start:
             self._start()
-        self._is_fresh = False
         arrays = dict(zip(self._outline.fed, inputs, strict=True))
         shapes = {tensor: array.shape for tensor, array in arrays.items()}
         if not shapes.items() <= self._shapes.items():
             self._resize(shapes)
+        self._must_start = self._outline.has_resources
         try:
             self._interpreter.reset_all_variables()
             for tensor, array in arrays.items():
@@ -67,8 +65,8 @@ class InterpretedModel:
             raise NotRunnable(own_words(error)) from None
 
     def _resize(self, shapes: Mapping[int, tuple[int, ...]]) -> None:
-        # Should this fail, the next inputs must resize again, whatever their shapes.
-        self._shapes = dict.fromkeys(self._shapes)
+        # Should this fail, it leaves the model half resized and without its delegates.
+        self._must_start = True
         with failing_as(NotRunnable):
             for tensor, shape in shapes.items():
                 self._interpreter.resize_tensor_input(tensor, np.array(shape, np.int32))
@@ -94,10 +92,7 @@ class InterpretedModel:
         """Under an external delegate, what XNNPACK takes has fallen back. No delegate gives reasons here."""
         operations, partitions = _nodes(self._interpreter)
         taken = _inside(self._external_partitions or partitions, operations)
-        return [
-            OperationResult(index=origin.index, name=origin.name, op=origin.op, accelerated=origin.index in taken)
-            for origin in self._outline.origins
-        ]
+        return [result_of(origin, origin.index in taken) for origin in self._outline.origins]
 
     def details(self) -> Mapping[str, str]:
         """An external delegate does not tell its precision."""

@@ -13,6 +13,12 @@ import tflite
 
 from app.errors import NotRunnable
 from app.graph.ir import Origin
+from app.schemas.measurements import OperationResult
+
+# Stands for an optional tensor.
+_LEFT_OUT = -1
+# A converter joins the names of all that it fuses, so a name can be longer than a measurement keeps.
+_MAX_TEXT_LENGTH = 2000
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Outline:
             self._main = self._model.Subgraphs(0)
             self.inputs = [self._main.Inputs(at) for at in range(self._main.InputsLength())]
             self.outputs = [self._main.Outputs(at) for at in range(self._main.OutputsLength())]
+            self.operation_count: int = self._main.OperatorsLength()
             # The inputs that Muster's graph has too.
             self.fed = [tensor for tensor in self.inputs if not self._is_constant(tensor)]
             codes = (self._model.OperatorCodes(at) for at in range(self._model.OperatorCodesLength()))
@@ -60,12 +67,18 @@ class Outline:
 
         return tflite_file.read(self._content, sys.maxsize).file_operations
 
-    def tensor_names(self, operation: int) -> set[str]:
-        """Of all that an operation reads and writes."""
+    def tensors(self, operation: int) -> tuple[set[int], set[int]]:
+        """Those that an operation reads, and those that it writes."""
         operator = self._main.Operators(operation)
-        tensors = [operator.Inputs(at) for at in range(operator.InputsLength())]
-        tensors += [operator.Outputs(at) for at in range(operator.OutputsLength())]
-        return {(self._main.Tensors(at).Name() or b"").decode(errors="replace") for at in tensors if at >= 0}
+        reads = {operator.Inputs(at) for at in range(operator.InputsLength())}
+        return reads - {_LEFT_OUT}, {operator.Outputs(at) for at in range(operator.OutputsLength())} - {_LEFT_OUT}
+
+    def tensor_names(self, operation: int) -> set[str]:
+        reads, writes = self.tensors(operation)
+        return set(map(self.name_of, reads | writes))
+
+    def name_of(self, tensor: int) -> str:
+        return (self._main.Tensors(tensor).Name() or b"").decode(errors="replace")
 
     def signature(self) -> Signature | None:
         """The one that runs the first subgraph. None if the file has no signatures."""
@@ -78,6 +91,11 @@ class Outline:
         if self._model.SignatureDefsLength():
             raise NotRunnable("None of the file's signatures runs its first subgraph. Convert the model again.")
         return None
+
+
+def result_of(origin: Origin, accelerated: bool | None, reason: str = "") -> OperationResult:
+    name, op, reason = (text[:_MAX_TEXT_LENGTH] for text in (origin.name, origin.op, reason))
+    return OperationResult(index=origin.index, name=name, op=op, accelerated=accelerated, reason=reason or None)
 
 
 def _mapped(path: Path) -> mmap.mmap:
