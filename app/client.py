@@ -1,8 +1,9 @@
 """A typed client for Muster's HTTP API. Errors come back as the classes in `app.errors`."""
 
+import contextlib
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
@@ -15,8 +16,10 @@ from app.base.documents import ResponseModel
 from app.errors import Fault, Invalid, RateLimited, Unavailable, Unreachable, error_for
 from app.graph import tensors
 from app.graph.ir import Array
+from app.schemas.agents import AgentInfo
 from app.schemas.common import Page
 from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, RevisionInfo, Ticket, Upload, WorkerInfo
+from app.schemas.measurements import Benchmark, BenchmarkInfo, Measurement
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
@@ -24,6 +27,8 @@ from app.settings import ClientSettings
 
 T = TypeVar("T", bound=ResponseModel)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_POLL_SECONDS = 0.25
+_OUTAGE_SECONDS = 120
 _PROBLEM_KEYS = ("type", "title", "status", "code", "detail", "errors")
 
 
@@ -58,6 +63,10 @@ def _default_token(on_this_machine: bool) -> str | None:
 
 def _camel(options: Mapping[str, Any]) -> dict[str, Any]:
     return {to_camel(key): value for key, value in options.items() if value is not None}
+
+
+def _tensors_json(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
 
 
 def _is_repeatable(method: str, path: str, options: Mapping[str, Any]) -> bool:
@@ -117,15 +126,31 @@ class Client:
         return self._request_once(method, path, **options)
 
     def _request_once(self, method: str, path: str, **options: Any) -> httpx.Response:
-        try:
+        with self._network_errors():
             response = self._http.request(method, path, **options)
+        self._raise_for_problem(response)
+        return response
+
+    def download(self, path: str, **options: Any) -> Iterator[bytes]:
+        """The answer to a GET, a piece at a time."""
+        with self._network_errors(), self._http.stream("GET", path, **options) as response:
+            self._raise_for_problem(response)
+            yield from response.iter_bytes()
+
+    @contextlib.contextmanager
+    def _network_errors(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.TransportError as error:
             raise Unreachable(
                 f"No answer from {self.url} ({str(error) or type(error).__name__}). "
                 "Start the server with `muster serve`, or set MUSTER_URL."
             ) from None
+
+    def _raise_for_problem(self, response: httpx.Response) -> None:
         if response.is_success:
-            return response
+            return
+        response.read()
         if "problem+json" not in response.headers.get("content-type", ""):
             raise Unreachable(f"{self.url} answered {response.status_code}, but not as Muster does. Check MUSTER_URL.")
         problem = response.json()
@@ -210,6 +235,60 @@ class Client:
     def remove_model(self, name: str) -> None:
         self.request("DELETE", f"/v1/models/{_segment(name)}")
 
+    def model_file(self, name: str, version: int | None = None) -> bytes:
+        return self.request("GET", f"/v1/models/{_segment(name)}/file", params=_camel({"version": version})).content
+
+    def keep_inputs(self, name: str, inputs: Mapping[str, Any] | None, version: int | None = None) -> None:
+        """For the model's benchmarks. None removes them."""
+        path = f"/v1/models/{_segment(name)}/inputs"
+        if inputs is None:
+            self.request("DELETE", path)
+        else:
+            self.request("PUT", path, params=_camel({"version": version}), json={"inputs": _tensors_json(inputs)})
+
+    def start_benchmark(self, models: Sequence[str], **request: Any) -> Benchmark:
+        """Each model is NAME or NAME@VERSION."""
+        return self._call(Benchmark, "POST", "/v1/benchmarks", json=_camel({"models": list(models), **request}))
+
+    def benchmark(self, benchmark_id: str, brief: bool = False) -> Benchmark:
+        return self._call(Benchmark, "GET", f"/v1/benchmarks/{_segment(benchmark_id)}", params={"brief": brief})
+
+    def wait_for_benchmark(
+        self, benchmark_id: str, on_progress: Callable[[BenchmarkInfo], None] = lambda _: None
+    ) -> Benchmark:
+        """Rides out a restart of the server, as the benchmark does."""
+        last_answer = time.monotonic()
+        while True:
+            try:
+                progress = self.benchmark(benchmark_id, brief=True)
+                on_progress(progress)
+                if progress.finished == progress.total:
+                    return self.benchmark(benchmark_id)
+                last_answer = time.monotonic()
+            except (Unreachable, Unavailable):
+                if time.monotonic() - last_answer > _OUTAGE_SECONDS:
+                    raise
+            time.sleep(_POLL_SECONDS)
+
+    def cancel_benchmark(self, benchmark_id: str) -> Benchmark:
+        return self._call(Benchmark, "POST", f"/v1/benchmarks/{_segment(benchmark_id)}/cancel")
+
+    def benchmarks(self) -> Iterator[BenchmarkInfo]:
+        return self._all(BenchmarkInfo, "/v1/benchmarks")
+
+    def measurements(self, **filters: Any) -> Iterator[Measurement]:
+        """Newest first. Narrow by `model`, `device` or `status`."""
+        return self._all(Measurement, "/v1/measurements", **filters)
+
+    def measurement(self, measurement_id: str) -> Measurement:
+        return self._call(Measurement, "GET", f"/v1/measurements/{_segment(measurement_id)}")
+
+    def remove_measurement(self, measurement_id: str) -> None:
+        self.request("DELETE", f"/v1/measurements/{_segment(measurement_id)}")
+
+    def agents(self) -> Iterator[AgentInfo]:
+        return self._all(AgentInfo, "/v1/agents")
+
     def place(self, **request: Any) -> Placement:
         """Give `model` or `graph`."""
         return self._call(Placement, "POST", "/v1/placements", json=_camel(request))
@@ -222,8 +301,7 @@ class Client:
 
     def run(self, inputs: Mapping[str, Any], wait: bool = True, **request: Any) -> Placement:
         """Places and runs. `outputs_of(placement.run)` gives the arrays."""
-        sent = {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
-        body = {"encoding": "base64", **_camel(request), "inputs": sent}
+        body = {"encoding": "base64", **_camel(request), "inputs": _tensors_json(inputs)}
         headers = {"Idempotency-Key": uuid.uuid4().hex} | ({} if wait else {"Prefer": "respond-async"})
         return self._call(Placement, "POST", "/v1/placements", json=body, headers=headers)
 

@@ -22,7 +22,10 @@ from app.base.names import as_name
 from app.cluster import transport as dask_transport
 from app.dashboard import routes as pages
 from app.errors import Invalid, Unavailable, Unreachable
+from app.hosting import LocalMeasuring
+from app.measuring.measurer import Measurer
 from app.services.container import Services
+from app.services.devices.agents import CHECK_SECONDS
 from app.services.runs.takeover import HEARTBEAT_SECONDS
 from app.settings import Settings
 from app.store.opening import open_store
@@ -100,6 +103,13 @@ async def _start(services: Services, local_workers: Sequence[WorkerConfig], stac
     await services.takeover.beat()
     for config in local_workers:
         repeat(partial(services.pool.transport.run_local_worker, config), lambda: 1)
+        measurer = Measurer.of(services.settings, config.backend)
+        repeat(
+            LocalMeasuring(config.name, measurer, services.assignments, services.waiting_room).take_next, lambda: 0.1
+        )
+    stack.callback(services.waiting_room.close)
+    repeat(services.waiting_room.look_for_work, lambda: 0.05)
+    repeat(services.agents.check, lambda: CHECK_SECONDS)
     stack.push_async_callback(services.takeover.leave)
     repeat(services.workers.follow_heartbeats, membership_pause_seconds)
     repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
@@ -138,7 +148,7 @@ def serve(settings: Settings, on_ready: Callable[[Services], None]) -> None:
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=75)
-    _Server(config, lambda: _when_ready(app.state.services, on_ready)).run([listener])
+    _Server(config, app, on_ready).run([listener])
 
 
 def _when_ready(services: Services, on_ready: Callable[[Services], None]) -> None:
@@ -152,11 +162,17 @@ def _when_ready(services: Services, on_ready: Callable[[Services], None]) -> Non
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, after_startup: Callable[[], None]) -> None:
+    def __init__(self, config: uvicorn.Config, app: FastAPI, on_ready: Callable[[Services], None]) -> None:
         super().__init__(config)
-        self._after_startup = after_startup
+        self._app = app
+        self._on_ready = on_ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         if self.started:
-            threading.Thread(target=self._after_startup, daemon=True).start()
+            threading.Thread(target=_when_ready, args=(self._app.state.services, self._on_ready), daemon=True).start()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Uvicorn waits for open requests, and each idle agent has one.
+        self._app.state.services.waiting_room.close()
+        await super().shutdown(sockets)

@@ -92,6 +92,7 @@ class Settings(ClientSettings):
     max_queued_runs: int = Field(1000, gt=0, description="Unfinished runs on one replica")
     max_requests_per_minute: int = Field(120_000, gt=0, description="Of one token, on one replica")
     prepared_bytes: int = Field(2048 * MIB, gt=0, description="Prepared steps that a worker keeps")
+    download_cache_bytes: int = Field(4096 * MIB, gt=0, description="Model files that an agent or a worker keeps")
 
     @property
     def authority_dir(self) -> Path:

@@ -7,7 +7,7 @@ from fastapi import Body, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
-from app.api.requests import authenticate, in_thread_if_large, read_body
+from app.api.requests import authenticate, authenticate_any, in_thread_if_large, read_body
 from app.base.documents import Document
 from app.base.text import parse_json
 
@@ -18,6 +18,8 @@ def with_examples(**bodies: Any) -> Any:
 
 
 class DocumentRoute(APIRoute):
+    _authenticate = staticmethod(authenticate)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         if self.body_field is None:
@@ -26,12 +28,18 @@ class DocumentRoute(APIRoute):
 
         async def parse_then_handle(request: Request) -> Response:
             # FastAPI reads a body before it runs any dependency, and a stranger's body must not be read.
-            await authenticate(request)
+            await self._authenticate(request)
             content = await read_body(request)
             document = await in_thread_if_large(len(content), lambda: kind.parse(parse_json(content)))
             return await handle(_ParsedRequest(request, content, document))
 
         return parse_then_handle
+
+
+class AgentRoute(DocumentRoute):
+    """Open to agents' tokens too."""
+
+    _authenticate = staticmethod(authenticate_any)
 
 
 class _ParsedRequest(Request):

@@ -25,10 +25,13 @@ def ready(services: ServicesDep) -> Health:
 
 
 @router.get(
-    "/metrics", dependencies=[Depends(caller)], response_class=PlainTextResponse, responses=documented(401, 429, 503)
+    "/metrics",
+    dependencies=[Depends(caller)],
+    response_class=PlainTextResponse,
+    responses=documented(401, 403, 429, 503),
 )
 def metrics(services: ServicesDep) -> bytes:
-    """For Prometheus, with any token."""
+    """For Prometheus, with any token but an agent's."""
     return services.metrics.exposition(
         services.fleet_cache.fleet(), services.pool.loads(), services.run_driver.unfinished
     )

@@ -6,7 +6,18 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.bodies import chunks
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, Number, PathName, ServicesDep, reply
+from app.api.requests import (
+    ACCEPTS_FILE,
+    GIVES_FILE,
+    Caller,
+    Cursor,
+    Limit,
+    Number,
+    PathName,
+    ServicesDep,
+    file_reply,
+    reply,
+)
 from app.schemas.common import Page
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
@@ -44,6 +55,12 @@ async def receive_model(services: Services, actor: TokenInfo, name: str, request
 @router.get("/{name}")
 def get_model(services: ServicesDep, name: PathName, version: Number = None) -> ModelInfo:
     return services.models.get(name, version)
+
+
+@router.get("/{name}/file", response_class=Response, responses=GIVES_FILE)
+def get_model_file(services: ServicesDep, name: PathName, version: Number = None) -> Response:
+    """The bytes as they were uploaded."""
+    return file_reply(services.models.file(name, version))
 
 
 @router.get("/{name}/versions")

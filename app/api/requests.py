@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
@@ -12,20 +13,19 @@ from app.api.bodies import chunks
 from app.base.names import NAME_PATTERN, NAME_RULE
 from app.errors import Unauthenticated
 from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
 from app.services.container import Services
+from app.store.files import pieces
 
 T = TypeVar("T")
 # Work on fewer bytes than this takes less time than handing it to a thread.
 _SMALL_BYTES = 16 * 1024
 _bearer = HTTPBearer(auto_error=False)
 
-# The `openapi_extra` of a route whose body is a file.
-ACCEPTS_FILE = {
-    "requestBody": {
-        "required": True,
-        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
-    }
-}
+_FILE_CONTENT = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+# The `openapi_extra` of a route whose body is a file, and the `responses` of one whose answer is.
+ACCEPTS_FILE = {"requestBody": {"required": True, "content": _FILE_CONTENT}}
+GIVES_FILE: dict[int | str, dict[str, Any]] = {200: {"content": _FILE_CONTENT}}
 
 
 def services_of(request: Request) -> Services:
@@ -39,14 +39,19 @@ async def _services(request: Request) -> Services:
 
 
 async def authenticate(request: Request) -> TokenInfo:
-    """By the bearer token. However often it is called, a request is checked and counted once."""
-    return await caller(request, await _bearer(request))
+    """`caller`, outside FastAPI's dependencies."""
+    return await caller(await authenticate_any(request))
 
 
-async def caller(
+async def authenticate_any(request: Request) -> TokenInfo:
+    """`any_caller`, outside FastAPI's dependencies."""
+    return await any_caller(request, await _bearer(request))
+
+
+async def any_caller(
     request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> TokenInfo:
-    """`authenticate` as a dependency, which also shows in the OpenAPI document."""
+    """By the bearer token, of any role. However often it is called, a request is checked and counted once."""
     if actor := getattr(request.state, "actor", None):
         return actor
     secret = given.credentials.strip() if given else None
@@ -54,6 +59,15 @@ async def caller(
         raise Unauthenticated("Send the header 'Authorization: Bearer TOKEN'. The CLI takes it from MUSTER_TOKEN.")
     tokens = services_of(request).tokens
     return admit(request, tokens.recently_checked(secret) or await asyncio.to_thread(tokens.authenticate, secret))
+
+
+AnyCaller = Annotated[TokenInfo, Depends(any_caller)]
+
+
+async def caller(actor: AnyCaller) -> TokenInfo:
+    """Anyone but an agent, whose token lives on a device and so opens only the agents' own routes."""
+    require(actor, Right.READ)
+    return actor
 
 
 def admit(request: Request, actor: TokenInfo) -> TokenInfo:
@@ -76,6 +90,11 @@ async def in_thread_if_large(nbytes: int, work: Callable[[], T]) -> T:
 
 def reply(body: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(body.model_dump_json(), status, headers, "application/json")
+
+
+def file_reply(content: memoryview) -> Response:
+    headers = {"Content-Length": str(len(content))}
+    return StreamingResponse(pieces(content), headers=headers, media_type="application/octet-stream")
 
 
 ServicesDep = Annotated[Services, Depends(_services)]

@@ -2,9 +2,23 @@
 
 from fastapi import Depends, FastAPI
 
-from app.api import devices, health, inference, models, placements, problems, reports, tokens, workers
+from app.api import (
+    agents,
+    devices,
+    health,
+    inference,
+    measurements,
+    models,
+    placements,
+    problems,
+    reports,
+    tokens,
+    workers,
+)
 from app.api.request_log import RequestLog
 from app.api.requests import caller
+
+_COMMON_ERRORS = problems.documented(401, 403, 422, 429, 503)
 
 
 def install(app: FastAPI) -> None:
@@ -12,10 +26,11 @@ def install(app: FastAPI) -> None:
     app.add_middleware(RequestLog)
     app.include_router(inference.router)
     app.include_router(health.router)
-    for resource in (devices, models, placements, reports, workers, tokens):
+    for resource in (devices, models, measurements, placements, reports, workers, tokens):
         app.include_router(
             resource.router,
             prefix="/v1",
             dependencies=[Depends(caller)],
-            responses=problems.documented(401, 422, 429, 503),
+            responses=_COMMON_ERRORS,
         )
+    app.include_router(agents.router, prefix="/v1", responses=_COMMON_ERRORS)

@@ -2,6 +2,7 @@
 
 import pkgutil
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from app.backends.interface import Backend, BackendConfig
 from app.base.extras import require
@@ -19,6 +20,10 @@ class Family:
     variant: str | None = None
     # Whether it has options beside `threads`.
     has_options: bool = False
+
+    @property
+    def is_installed(self) -> bool:
+        return all(find_spec(module) for module in self.modules)
 
 
 BACKENDS = {

@@ -37,16 +37,25 @@ def remeasured(current: Capabilities | None, fresh: Capabilities) -> Capabilitie
     """Puts in what a worker has just measured of itself, and keeps all that it did not measure."""
     if current is None:
         return fresh
-    old = _without_performance(current.to_json())
+    old = current.to_json()
     new = fresh.to_json()
     sources = new.setdefault("sources", {})
+
+    def source_of_kept(key: str) -> Source:
+        source = Source(old.get("sources", {}).get(key, Source.DECLARED))
+        # What was measured under another driver is only an estimate for this one.
+        is_outdated = source is Source.MEASURED and current.driver_version != fresh.driver_version
+        return Source.ESTIMATED if is_outdated else source
+
+    if fresh.operand_performance or not current.operand_performance:
+        old = _without_performance(old)
+    else:
+        new = _without_performance(new)
+        sources["performance"] = source_of_kept("performance")
     for key in _SERIES_KEYS:
         if kept := _other_series(old, new, key):
             new[key] = kept + new.get(key, [])
-            sources[key] = old.get("sources", {}).get(key, Source.DECLARED)
-            # What was measured under another driver is only an estimate for this one.
-            if sources[key] == Source.MEASURED and current.driver_version != fresh.driver_version:
-                sources[key] = Source.ESTIMATED
+            sources[key] = source_of_kept(key)
     if not is_full_probe(fresh) and current.operations is not None:
         # A quick measurement tries no operator, so the conditions that were known stay, but nothing stays verified.
         conditions = {op: rule.conditions() for op, rule in current.operations.items()}

@@ -1,27 +1,23 @@
 """`muster worker` and `muster scheduler`."""
 
 import asyncio
-import socket
+import threading
 from functools import partial
 from typing import Annotated
 
 import typer
 
 from app.base.extras import require_worker
-from app.base.names import as_name
-from app.cli.probe import DEFAULT_SECONDS, Backend, Options, backend_config, measure
+from app.cli.probe import DEFAULT_SECONDS, Backend, Host, Options, Url, backend_config, device_name, measure
 
 
 def worker(
-    url: Annotated[str | None, typer.Option(help="The server. [default: MUSTER_URL]")] = None,
+    url: Url = None,
     token: Annotated[str | None, typer.Option(help="With the worker role. [default: MUSTER_TOKEN]")] = None,
     name: Annotated[str | None, typer.Option(help="Of the worker and its device. [default: HOST-BACKEND]")] = None,
     backend: Backend = "numpy",
     option: Options = None,
-    host: Annotated[
-        str | None,
-        typer.Option(help="The machine that the device is in. [default: its current host, or this machine's name]"),
-    ] = None,
+    host: Host = None,
     listen: Annotated[str | None, typer.Option(help="The address at which the server can reach this machine.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port that the server calls; 0 for any.")] = 0,
     shared: Annotated[bool, typer.Option(help="With numpy, also imitate devices that have no worker.")] = True,
@@ -33,16 +29,21 @@ def worker(
     from app.base import logs
     from app.client import Client
     from app.cluster.remote import RemoteWorker
+    from app.measuring.agent import Agent
+    from app.measuring.http_source import HttpSource
+    from app.measuring.measurer import Measurer
     from app.settings import Settings
     from app.worker.messages import WorkerConfig
 
     settings = Settings.load()
     logs.configure(settings.log_level)
-    name = name or as_name(f"{host or socket.gethostname()}-{backend}".lower())
+    name = device_name(name, host, backend)
     config = WorkerConfig.of(settings, name, backend_config(backend, option), shared, host)
     hardware = open_backend(config.backend).hardware
     probe = None if quick else partial(measure, config.backend, DEFAULT_SECONDS)
     with Client(url, token) as client:
+        agent = Agent(HttpSource(client, name), Measurer.of(settings, config.backend), registers=False)
+        threading.Thread(target=agent.run_beside_worker, daemon=True).start()
         asyncio.run(RemoteWorker(client, config, hardware, settings.scratch_dir, listen, port, probe).serve())
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.text import printable
+from app.cli.arguments import Selector
 from app.cli.output import AsJson, connect, emit, print_json, say, table
 from app.errors import Invalid
 
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from app.schemas.devices import DeviceInfo, Revision
 
 cli = typer.Typer(help="List, show and remove devices.", rich_markup_mode=None)
-Selector = Annotated[str | None, typer.Option("--selector", "-l", help="A label selector, such as lab=east.")]
 
 
 @cli.callback(invoke_without_command=True)

@@ -1,10 +1,10 @@
 """What an upload changed, as text, Markdown or JUnit XML."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from app.base.exports import escape_markdown
 from app.base.text import printable
 from app.schemas.devices import Upload
 
@@ -52,16 +52,11 @@ def as_text(uploads: Sequence[Upload]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _escape_markdown(text: str) -> str:
-    """Entities keep users' text from becoming markup, a link or a mention."""
-    return re.sub(r"[\\`*_\[\]<>|&#~@:$!]", lambda match: f"&#{ord(match[0])};", printable(text))
-
-
 def as_markdown(uploads: Sequence[Upload]) -> str:
     lines = []
     for upload in uploads:
-        lines += [f"### {_escape_markdown(_headline(upload))}", ""]
-        lines += [f"- {'**Worse:** ' if item.worse else ''}{_escape_markdown(item.text)}" for item in _items(upload)]
+        lines += [f"### {escape_markdown(_headline(upload))}", ""]
+        lines += [f"- {'**Worse:** ' if item.worse else ''}{escape_markdown(item.text)}" for item in _items(upload)]
         lines.append("")
     return "\n".join(lines)
 

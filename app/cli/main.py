@@ -7,26 +7,44 @@ from typing import Annotated
 import typer
 
 from app import __version__
-from app.cli import backup, cluster, devices, models, place, probe, serve, tokens, upload
+from app.cli import (
+    agent,
+    backup,
+    bench,
+    benchmarks,
+    cluster,
+    demo,
+    devices,
+    measurements,
+    models,
+    place,
+    probe,
+    serve,
+    tokens,
+    upload,
+)
 from app.cli.output import report_error
 from app.errors import MusterError, Unavailable, Unreachable
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     serve.serve,
-    serve.demo,
+    demo.demo,
     probe.probe,
     upload.upload,
+    bench.bench,
     place.place,
     place.run,
+    agent.agent,
+    agent.agents,
     cluster.worker,
     cluster.scheduler,
     backup.backup,
     backup.restore,
 ):
     cli.command()(command)
-for name, group in (("devices", devices), ("models", models), ("tokens", tokens)):
-    cli.add_typer(group.cli, name=name)
+for group in (devices, models, benchmarks, measurements, tokens):
+    cli.add_typer(group.cli, name=group.__name__.rpartition(".")[2])
 
 
 def _print_version(wanted: bool) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from app.client import Client
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
 _PIPE_WIDTH = 200
 
 

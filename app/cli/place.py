@@ -1,18 +1,16 @@
 """`muster place` and `muster run`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.devices import Selector
-from app.cli.files import check_folder_of, parse_pairs, store_model
+from app.cli.arguments import Devices, Selector, Shapes, find_or_upload, parse_shapes
+from app.cli.files import check_folder_of, parse_pairs
 from app.cli.output import AsJson, connect, print_json, spinner
 from app.errors import Invalid
 
 if TYPE_CHECKING:
-    from app.client import Client
     from app.graph.ir import Array
     from app.schemas.models import ModelInfo
     from app.schemas.placements import Placement
@@ -21,8 +19,6 @@ Model = Annotated[str, typer.Argument(help="A stored model, or a file or URL, wh
 Preference = Annotated[str | None, typer.Option(help="FAST_SINGLE_ANSWER, SUSTAINED_SPEED or LOW_POWER.")]
 Relaxed = Annotated[bool, typer.Option("--relaxed", help="float32 may be computed as float16.")]
 Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, as in single=DENORM.")]
-Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
-Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
 RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
 # The enum of strategies imports pydantic, which would slow `muster --help`, so the help points to the docs.
 Strategy = Annotated[
@@ -59,7 +55,7 @@ def place(
     from app.cli.plans import print_placement
 
     with connect() as client:
-        stored = _find_or_upload(client, model)
+        stored = find_or_upload(client, model)
         with spinner("Placing"):
             request = {"model": stored.name, "version": stored.version, **_plan_options(context)}
             placement = client.place(**request, advice=True)
@@ -101,7 +97,7 @@ def run(
     if output:
         check_folder_of(output)
     with connect() as client:
-        stored = _find_or_upload(client, model)
+        stored = find_or_upload(client, model)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
             raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
         given = _gather_inputs(stored, inputs or [], options["shapes"], seed if random else None)
@@ -148,13 +144,6 @@ def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> N
         raise typer.Exit(1)
 
 
-def _find_or_upload(client: "Client", model: str) -> "ModelInfo":
-    path = Path(model)
-    if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
-        return store_model(client, model)
-    return client.model(model)
-
-
 def _plan_options(context: typer.Context) -> dict[str, Any]:
     """The flags that `place` and `run` share, as the API takes them."""
     flags = context.params
@@ -168,14 +157,5 @@ def _plan_options(context: typer.Context) -> dict[str, Any]:
         },
         "devices": list(flags["devices"] or ()) or None,
         "requires": {key: value.replace(",", " ").split() for key, value in needs.items()},
-        "shapes": {
-            key: _parse_shape(value) for key, value in parse_pairs(flags["shapes"], "--shape", "x=1,3,224,224").items()
-        },
+        "shapes": parse_shapes(flags["shapes"]),
     }
-
-
-def _parse_shape(text: str) -> list[int]:
-    sizes = re.findall(r"[^\s,xX×]+", text.strip("[]() "))  # noqa: RUF001
-    if not all(size.isascii() and size.isdigit() for size in sizes):
-        raise Invalid(f"'{text}' is not a shape. Write it as 1,3,224,224.")
-    return [int(size) for size in sizes]

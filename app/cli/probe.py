@@ -1,6 +1,8 @@
 """`muster probe`."""
 
 import json
+import re
+import socket
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +11,7 @@ import typer
 
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend, usage
+from app.base.names import NAME_PATTERN, NAME_RULE, as_name
 from app.cli.files import file_errors
 from app.cli.output import console, say
 from app.errors import Invalid
@@ -20,8 +23,19 @@ Backend = Annotated[str, typer.Option(help=f"One of: {usage()}.")]
 Options = Annotated[
     list[str] | None, typer.Option(help="KEY=VALUE for the back end, as in threads=4. May be repeated.")
 ]
+Host = Annotated[
+    str | None,
+    typer.Option(help="The machine that the device is in. [default: its current host, or this machine's name]"),
+]
+Url = Annotated[str | None, typer.Option(help="The server. [default: MUSTER_URL]")]
 Seconds = Annotated[float, typer.Option(min=1, help="How long to measure. At least three rounds are always run.")]
 DEFAULT_SECONDS = 45
+
+
+def device_name(given: str | None, host: str | None, backend: str) -> str:
+    if given and not re.fullmatch(NAME_PATTERN, given):
+        raise Invalid(f"'{given}' cannot be a device's name. A name has {NAME_RULE}.")
+    return given or as_name(f"{host or socket.gethostname()}-{backend}".lower())
 
 
 def backend_config(backend: str, options: list[str] | None) -> BackendConfig:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.output import AsJson, connect, print_json, say, table
+from app.cli.output import AsJson, connect, emit, print_json, say, table
 
 cli = typer.Typer(help="Create, list and revoke tokens.", rich_markup_mode=None)
 
@@ -30,7 +30,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 @cli.command()
 def create(
     name: str,
-    role: Annotated[str, typer.Option(help="read, run, upload, worker or admin.")],
+    role: Annotated[str, typer.Option(help="read, run, upload, worker, agent or admin.")],
     devices: Annotated[str | None, typer.Option(help="The devices that it may change, such as 'ci-*'.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -40,7 +40,7 @@ def create(
     if as_json:
         print_json(token)
     else:
-        print(token.token)
+        emit(token.token)
 
 
 @cli.command()

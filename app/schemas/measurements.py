@@ -50,6 +50,7 @@ class ErrorCode(Choice):
     CRASHED = "CRASHED"
     TIMED_OUT = "TIMED_OUT"
     OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    NOT_DOWNLOADED = "NOT_DOWNLOADED"
     DEVICE_OFFLINE = "DEVICE_OFFLINE"
     WITHDRAWN = "WITHDRAWN"
 
@@ -120,10 +121,10 @@ class Result(ResponseModel):
         return cls(status=statuses.get(code, MeasurementStatus.FAILED), error=error)
 
     @property
-    def accelerated_share(self) -> float | None:
+    def accelerated_count(self) -> int | None:
         """Of the operations. None unless the runtime told of at least one."""
         told = [operation.accelerated for operation in self.operations if operation.accelerated is not None]
-        return sum(told) / len(told) if told else None
+        return sum(told) if told else None
 
 
 class Measurement(Result):

@@ -12,6 +12,7 @@ class Role(Choice):
     RUN = "run"
     UPLOAD = "upload"
     WORKER = "worker"
+    AGENT = "agent"
     ADMIN = "admin"
 
 

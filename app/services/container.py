@@ -1,10 +1,9 @@
 """All the services of one replica, as the API and the dashboard use them."""
 
-from collections.abc import Collection
-
 from app.errors import Unavailable
 from app.services.access.sessions import Sessions
 from app.services.access.tokens import Tokens
+from app.services.devices.agents import Agents
 from app.services.devices.gate import Gate
 from app.services.devices.impact import ModelImpact
 from app.services.devices.imports import Imports
@@ -13,10 +12,16 @@ from app.services.devices.revisions import Revisions
 from app.services.devices.uploads import Uploads
 from app.services.devices.workers import Workers
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.assignments import Assignments
+from app.services.measurements.benchmarks import Benchmarks
+from app.services.measurements.evidence import EvidenceCache
+from app.services.measurements.observations import Observations
+from app.services.measurements.records import Measurements
+from app.services.measurements.tasks import Tasks
+from app.services.measurements.waiting_room import WaitingRoom
 from app.services.metrics import Metrics
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs
-from app.services.models.observations import Observations
 from app.services.placements.planner import Planner
 from app.services.placements.records import Placements
 from app.services.runs.driver import RunDriver
@@ -32,11 +37,11 @@ from app.worker.pool import WorkerPool
 
 class Services:
     def __init__(
-        self, settings: Settings, database: Database, files: Files, pool: WorkerPool, local_workers: Collection[str]
+        self, settings: Settings, database: Database, files: Files, pool: WorkerPool, local_workers: list[str]
     ) -> None:
         self.settings = settings
         self.pool = pool
-        self._local_workers = local_workers
+        self.local_workers = local_workers
         self.fleet_cache = FleetCache(database)
         self.metrics = Metrics()
         self.upkeep = Upkeep(database, files, settings.retention_days)
@@ -46,16 +51,23 @@ class Services:
 
         graphs = Graphs(files, settings.max_operations)
         self.models = Models(database, files, graphs, settings.max_body_bytes)
+
         self.observations = Observations(database, self.fleet_cache, self.models)
+        self.measurements = Measurements(database)
+        self.waiting_room = WaitingRoom(database)
+        self.tasks = Tasks(database, files, graphs, self.models, settings.max_run_bytes)
+        self.benchmarks = Benchmarks(database, self.fleet_cache, self.models, self.tasks, self.waiting_room)
+        self.assignments = Assignments(database, files, self.fleet_cache, self.tasks)
 
         gate = Gate(ModelImpact(self.fleet_cache, self.models), settings.slowdown_threshold)
         self.uploads = Uploads(database, self.fleet_cache, gate)
         self.revisions = Revisions(database, self.fleet_cache, settings.slowdown_threshold)
         self.devices = Devices(database, self.fleet_cache, self.uploads, pool)
         self.workers = Workers(database, self.fleet_cache, self.uploads, pool)
+        self.agents = Agents(database, self.fleet_cache, self.uploads, self.assignments, self.waiting_room, pool)
         self.imports = Imports(self.fleet_cache, self.devices, self.uploads, self.models, self.observations)
 
-        self.planner = Planner(self.fleet_cache, graphs, self.models, self.observations, pool)
+        self.planner = Planner(self.fleet_cache, graphs, self.models, EvidenceCache(database), pool)
         self.placements = Placements(database, files, graphs)
 
         attempts = settings.max_run_attempts
@@ -68,7 +80,7 @@ class Services:
 
     def absent_workers(self) -> list[str]:
         """The local workers that have not joined."""
-        return [name for name in self._local_workers if not self.pool.has_worker(name)]
+        return [name for name in self.local_workers if not self.pool.has_worker(name)]
 
     def check_ready(self) -> None:
         self.fleet_cache.fleet()

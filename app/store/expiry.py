@@ -1,13 +1,20 @@
-"""Removes old runs and placements, and says which files are still needed."""
+"""Removes old runs, placements and measurements of removed models, and says which files are still needed."""
 
 from datetime import datetime
 
 import sqlalchemy as sa
 
 from app.store.database import Connection, id_floor, now
-from app.store.tables import models, observations, placements, runs, sessions
+from app.store.tables import benchmarks, measurements, model_inputs, models, placements, runs, sessions, wrong_results
 
 _ROWS_PER_PASS = 5000
+_FILE_COLUMNS = (
+    models.c.digest,
+    model_inputs.c.digest,
+    measurements.c.inputs_digest,
+    placements.c.graph_digest,
+    runs.c.tensors_digest,
+)
 
 
 def expire(connection: Connection, before: datetime) -> int:
@@ -16,18 +23,24 @@ def expire(connection: Connection, before: datetime) -> int:
     ended = sa.select(runs.c.id).where(runs.c.id < floor, runs.c.owner.is_(None)).limit(_ROWS_PER_PASS)
     has_runs = sa.exists().where(runs.c.placement_id == placements.c.id)
     unused = sa.select(placements.c.id).where(placements.c.id < floor, ~has_runs).limit(_ROWS_PER_PASS)
-    of_removed_model = sa.and_(
-        observations.c.graph_digest.not_in(sa.select(models.c.digest)), observations.c.graph_digest != ""
-    )
+    stored = sa.select(models.c.digest)
+    of_removed_model = measurements.c.id < floor, measurements.c.graph_digest.not_in(stored)
+    unneeded = sa.select(measurements.c.id).where(*of_removed_model).limit(_ROWS_PER_PASS)
+    has_measurements = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id)
+    wrong_of_removed_model = wrong_results.c.graph_digest.not_in(stored), wrong_results.c.graph_digest != ""
     deletions = (
         runs.delete().where(runs.c.id.in_(ended)),
         placements.delete().where(placements.c.id.in_(unused.correlate(None))),
-        observations.delete().where(observations.c.seen_at < before, of_removed_model),
+        measurements.delete().where(measurements.c.id.in_(unneeded.correlate(None))),
+        benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements),
+        wrong_results.delete().where(wrong_results.c.seen_at < before, *wrong_of_removed_model),
         sessions.delete().where(sessions.c.expires_at < now()),
     )
     return sum(connection.execute(deletion).rowcount for deletion in deletions)
 
 
 def referenced_files(connection: Connection) -> set[str]:
-    columns = (models.c.digest, placements.c.graph_digest, runs.c.tensors_digest)
+    # A store is backed up before it is migrated, so it may lack the newer tables.
+    present = sa.inspect(connection).get_table_names()
+    columns = [column for column in _FILE_COLUMNS if column.table.name in present]
     return {digest for column in columns for digest in connection.scalars(sa.select(column).distinct()) if digest}

@@ -15,6 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from app.errors import Unavailable
 
+_PIECE_BYTES = 2**20
 _OUR_FILE_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
 
@@ -30,6 +31,12 @@ def _mapped(path: Path) -> memoryview:
     """The operating system pages a mapped file in and out, so it takes no memory of our own."""
     with path.open("rb") as file:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+
+
+def pieces(content: memoryview) -> Iterator[bytes]:
+    """For sending a mapped file without holding it all."""
+    for start in range(0, len(content), _PIECE_BYTES):
+        yield bytes(content[start : start + _PIECE_BYTES])
 
 
 class StagedFile:

@@ -35,6 +35,15 @@ def find(connection: Connection, name: str, version: int | None = None) -> Model
     return found[0] if found and version in (None, found[0].version) else None
 
 
+def with_digest(connection: Connection, digest: str, name: str | None = None) -> ModelInfo | None:
+    """The model that was last stored with this content, under this name if one is given."""
+    query = sa.select(models).where(models.c.digest == digest)
+    if name:
+        query = query.where(models.c.name == name)
+    row = connection.execute(query.order_by(models.c.uploaded_at.desc()).limit(1)).first()
+    return _info(row) if row else None
+
+
 def latest(connection: Connection, limit: int, after: str = "") -> list[ModelInfo]:
     other = models.alias()
     newest = sa.select(sa.func.max(other.c.version)).where(other.c.name == models.c.name).scalar_subquery()

@@ -8,6 +8,7 @@ from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, Table, Unique
 
 from app.fleet.device import DeviceStatus, DeviceType
 from app.graph.types import OperandType
+from app.schemas.measurements import MeasurementStatus
 from app.schemas.placements import RunStatus
 from app.schemas.tokens import Role
 
@@ -141,16 +142,72 @@ timings = Table(
     CheckConstraint("bytes >= 0 AND us >= 0 AND us <= 1e30", name="figures"),
 )
 
-observations = Table(
-    "observations",
+agents = Table(
+    "agents",
+    metadata,
+    Column("device", _NAME, primary_key=True),
+    # New at each start of the agent, so that two agents of one name are noticed.
+    _required("instance", _ID),
+    _required("backend", _TEXT),
+    _required("version", _TEXT),
+    _required("online", sa.Boolean),
+    _required("last_seen_at", Moment),
+)
+
+benchmarks = Table(
+    "benchmarks",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("created_at", Moment),
+    _required("created_by", _NAME),
+    _required("wait_seconds", sa.Integer),
+    _required("cancelled", sa.Boolean),
+)
+
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("kind", _WORD),
+    Column("benchmark_id", ForeignKey("benchmarks.id"), index=True),
+    _required("device", _NAME),
+    Column("driver_version", _TEXT),
+    Column("model", _NAME),
+    Column("model_version", sa.Integer),
+    _required("graph_digest", _DIGEST),
+    _required("conditions", _DIGEST),
+    Column("shapes", _JSON),
+    Column("task", _JSON),
+    Column("inputs_digest", _DIGEST),
+    _required("status", _WORD),
+    _required("attempts", sa.Integer),
+    # Since when its device has been offline.
+    Column("waiting_since", Moment),
+    _required("created_at", Moment),
+    Column("finished_at", Moment),
+    # These four repeat parts of `result`, so that placement need not parse it.
+    Column("median_us", sa.Double),
+    Column("p10_us", sa.Double),
+    Column("p90_us", sa.Double),
+    Column("error", sa.Text),
+    Column("samples_us", _JSON),
+    Column("result", _JSON),
+    _one_of("status", MeasurementStatus),
+    CheckConstraint("median_us > 0", name="median_us"),
+    Index(None, "graph_digest", "device"),
+    Index(None, "device", "id"),
+    Index(None, "model", "id"),
+    Index(None, "status", "device"),
+)
+
+wrong_results = Table(
+    "wrong_results",
     metadata,
     Column("graph_digest", _DIGEST, primary_key=True),
     Column("device", _NAME, primary_key=True),
     Column("driver_version", _TEXT, primary_key=True),
     Column("op", _TEXT, primary_key=True),
-    Column("conditions", _DIGEST, primary_key=True),
-    _required("samples_us", _JSON),
-    Column("wrong", sa.Text),
+    _required("detail", sa.Text),
     _required("seen_at", Moment),
 )
 
@@ -204,6 +261,8 @@ models = Table(
     _required("uploaded_at", Moment),
     CheckConstraint("version > 0", name="version"),
 )
+
+model_inputs = Table("model_inputs", metadata, Column("model", _NAME, primary_key=True), _required("digest", _DIGEST))
 
 placements = Table(
     "placements",

@@ -19,7 +19,10 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("demo"), "demo") as running:
-        eventually(lambda: "Muster is ready" in running.log)
+        eventually(lambda: "Muster is ready" in running.log, 120)
+        for kind, ratio in (("cpu", 1.6), ("gpu", 0.4), ("npu", None)):
+            document = capabilities(ratio) if ratio else {"operandPerformance": []}
+            running.add(f"example-phone-{kind}", document, host="example-phone")
         yield running
 
 
@@ -100,7 +103,7 @@ def test_filters_live_in_the_url_and_pages_fit_a_phone(page):
     assert page.url.endswith("?q=example+PHONE&selector=&sort=f32")
     expect(page.locator("#picked tbody a")).to_have_text([f"example-phone-{kind}" for kind in ("gpu", "cpu", "npu")])
     page.set_viewport_size({"width": 380, "height": 700})
-    for path in ("/", "/devices/local-0", "/models", "/models/mandelbrot", "/runs", "/coverage", "/import", "/docs"):
+    for path in ("/", "/devices/local-0", "/models", "/models/cnn-int8", "/runs", "/coverage", "/import", "/docs"):
         assert page.goto(path).ok
         assert page.evaluate("document.documentElement.scrollWidth") <= 380, path
 

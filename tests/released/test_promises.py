@@ -75,6 +75,9 @@ def assert_whole(server, recorded):
     first = next(answer for path, answer in recorded["answers"].items() if path.startswith("/v1/placements/"))
     assert server.http.post("/v1/placements", **IDEMPOTENT_REQUEST).json()["id"] == first["id"]
     assert server.client.place(model="scale", devices=["gpu"]).estimated_us == OBSERVED_US
+    observed = next(server.client.measurements(model="scale", device="gpu"))
+    assert (observed.kind, observed.latency.median_us) == ("observation", OBSERVED_US)
+    assert server.token("agent")
     (relu,) = server.client.support("npu", model="scale", version=1).operations
     assert [reason.code for reason in relu.reasons] == ["KNOWN_WRONG"]
     run = server.client.run({"x": [1, 2, 3]}, model="scale", require_worker=True, encoding="data").run

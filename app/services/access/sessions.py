@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from app.errors import Unauthenticated
 from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, may
 from app.store import sessions, tokens
 from app.store.database import Connection, Database
 from app.store.tokens import digest_of
@@ -14,8 +15,11 @@ _LINK_LIFETIME = timedelta(hours=1)
 
 
 def _open(connection: Connection, token_digest: str, one_time: bool) -> str:
-    if tokens.find(connection, token_digest) is None:
+    holder = tokens.find(connection, token_digest)
+    if holder is None:
         raise Unauthenticated("That token is not known here, or was revoked.")
+    if not may(holder, Right.READ):
+        raise Unauthenticated("An agent's token cannot sign in. Use one with another role.")
     secret = secrets.token_urlsafe(32)
     sessions.add(
         connection, digest_of(secret), token_digest, _LINK_LIFETIME if one_time else SESSION_LIFETIME, one_time

@@ -20,8 +20,8 @@ from app.services.access.rights import Right, require
 from app.services.devices.inventory import Devices
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.observations import Observations
 from app.services.models.catalog import Models
-from app.services.models.observations import Observations
 
 _PREFIX_LENGTH = 60
 _SAMPLES_KEPT = 1000

@@ -13,7 +13,7 @@ from app.services.access.rights import Right, require
 from app.services.devices.uploads import Uploads, replace_with
 from app.services.fleet_cache import FleetCache
 from app.services.paging import page
-from app.store import audit, devices, observations
+from app.store import agents, audit, devices, measurements, wrong_results
 from app.store.database import Connection, Database, lock_and_bump_version
 from app.store.devices import Columns
 from app.worker.pool import WorkerPool
@@ -82,7 +82,9 @@ class Devices:
             raise Conflict(f"'{name}' has a live worker. Stop the worker first, or quarantine the device.")
         with self._database.write() as connection:
             devices.update(connection, [name], lock_and_bump_version(connection), removed=True, revision=None)
-            observations.forget(connection, name)
+            agents.remove(connection, name)
+            measurements.remove(connection, device=name)
+            wrong_results.forget(connection, name)
             audit.add(connection, actor.name, "remove device", name)
 
     def quarantine(self, actor: TokenInfo, name: str, reason: str | None) -> DeviceInfo:

@@ -14,8 +14,9 @@ from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.benchmarks import measure_again
 from app.services.paging import page
-from app.store import audit, devices
+from app.store import agents, audit, devices
 from app.store.database import Connection, Database, lock_and_bump_version
 from app.worker.messages import Identity
 from app.worker.pool import LiveWorker, WorkerPool
@@ -88,6 +89,8 @@ def _register(identity: Identity, known: Device | None, connection: Connection, 
     if identity.host_was_given or known is None or known.host is None:
         columns["host"] = identity.host[:255]
     devices.register(connection, {identity.name: columns}, version)
+    agents.remove(connection, identity.name)
+    measure_again(connection, identity.name, identity.driver_version)
 
 
 def _info(worker: LiveWorker, load: int) -> WorkerInfo:

@@ -7,12 +7,13 @@ from app.errors import NotFound, TooLarge, suggestion
 from app.graph.ir import Operand
 from app.readers.formats import format_of
 from app.schemas.common import Page
+from app.schemas.measurements import ErrorCode, Result
 from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
-from app.store import audit, models
+from app.store import audit, measurements, model_inputs, models
 from app.store.database import Database, lock_and_bump_version
 from app.store.files import Files, StagedFile
 
@@ -56,6 +57,14 @@ class Models:
                 raise NotFound(f"There is no model '{name}'.{hint or ' Store it with `muster models add`.'}")
         return found
 
+    def by_reference(self, reference: str) -> ModelInfo:
+        """NAME or NAME@VERSION."""
+        name, _, version = reference.partition("@")
+        return self.get(name, int(version) if version else None)
+
+    def file(self, name: str, version: int | None = None) -> memoryview:
+        return self._files.get(self.get(name, version).digest)
+
     def get_cached(self, name: str, version: int | None, store_version: int) -> ModelInfo:
         """As `get`, without SQL until the store's version changes."""
         return self._recent.obtain((name, version, store_version), lambda: self.get(name, version))
@@ -78,6 +87,8 @@ class Models:
         with self._database.write() as connection:
             lock_and_bump_version(connection)
             models.remove(connection, name)
+            model_inputs.put(connection, name, None)
+            measurements.finish(connection, Result.failure(ErrorCode.WITHDRAWN, "The model was removed."), model=name)
             audit.add(connection, actor.name, "remove model", name)
 
 

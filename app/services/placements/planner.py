@@ -20,11 +20,11 @@ from app.schemas.placements import PlanRequest, Ranking, SupportReport, SupportR
 from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Advice, Decision, Plan
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.evidence import EvidenceCache
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs, ResolvedModel
-from app.services.models.observations import Observations
+from app.services.models.inputs import decode_inputs
 from app.services.paging import number_in
-from app.services.placements.inputs import decode_inputs
 from app.worker.pool import WorkerPool
 
 
@@ -58,12 +58,12 @@ def _taking(file_format: str | None, fleet: Fleet, names: Iterable[str]) -> set[
 
 class Planner:
     def __init__(
-        self, fleet_cache: FleetCache, graphs: Graphs, models: Models, observations: Observations, pool: WorkerPool
+        self, fleet_cache: FleetCache, graphs: Graphs, models: Models, evidence_cache: EvidenceCache, pool: WorkerPool
     ) -> None:
         self._fleet_cache = fleet_cache
         self._graphs = graphs
         self._models = models
-        self._observations = observations
+        self._evidence_cache = evidence_cache
         self._pool = pool
 
     def context(self, request: PlanRequest | SupportRequest) -> PlanningContext:
@@ -88,7 +88,7 @@ class Planner:
         inputs = None if raw_inputs is None else decode_inputs(base.graph, raw_inputs)
         input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
         resolved = self._graphs.unresolved(base, {**request.shapes, **input_shapes})
-        evidence = self._observations.evidence(resolved, fleet, request.relaxed, self._pool.loads())
+        evidence = self._evidence_cache.evidence(resolved, fleet, request.relaxed, self._pool.loads())
         return PlanningContext(resolved, base, model, posted_graph, inputs, fleet, evidence)
 
     def _read_posted(self, text: bytes) -> ResolvedModel:

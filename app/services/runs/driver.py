@@ -12,8 +12,8 @@ from app.graph.ir import Array
 from app.schemas.placements import Run, RunError, RunResult, RunStatus
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.measurements.observations import Observations
 from app.services.metrics import Metrics
-from app.services.models.observations import Observations
 from app.services.runs.execution import Execution
 from app.services.runs.job import Job
 from app.services.runs.records import Outcome, Runs

@@ -1,0 +1,71 @@
+"""What agents call. These are the only routes that a token of the role `agent` may use."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from app.api.document_route import AgentRoute
+from app.api.problems import documented
+from app.api.requests import GIVES_FILE, AnyCaller, PathName, ServicesDep, file_reply, reply, services_of
+from app.graph import tensors
+from app.schemas.agents import (
+    LONGEST_WAIT_SECONDS,
+    AgentRegistration,
+    AgentWelcome,
+    Assignment,
+    KeptInputs,
+    ReportedResult,
+)
+
+router = APIRouter(prefix="/agents", tags=["agents"], responses=documented(403, 404), route_class=AgentRoute)
+
+
+async def _own_device(services: ServicesDep, actor: AnyCaller, name: PathName) -> str:
+    services.agents.note_call(actor, name)
+    return name
+
+
+OwnDevice = Annotated[str, Depends(_own_device)]
+
+
+@router.put("/{name}", responses=documented(400, 409, 413))
+def register_agent(services: ServicesDep, actor: AnyCaller, name: PathName, agent: AgentRegistration) -> AgentWelcome:
+    """Registers its device. Under a new driver version, the models that were measured there are wanted again."""
+    return services.agents.register(actor, name, agent)
+
+
+@router.post(
+    "/{name}/work", response_model=Assignment, responses={204: {"description": "Nothing is wanted"}, **documented(409)}
+)
+async def take_work(
+    request: Request,
+    device: OwnDevice,
+    instance: Annotated[str | None, Query(pattern=r"^[0-9a-f]{1,32}$")] = None,
+    wait_seconds: Annotated[float, Query(alias="waitSeconds", ge=0, le=LONGEST_WAIT_SECONDS)] = 0,
+) -> Response:
+    """The device's oldest unfinished measurement, as soon as there is one."""
+    agents = services_of(request).agents
+    assignment = await agents.next_assignment(device, instance, wait_seconds, request.is_disconnected)
+    return reply(assignment) if assignment else Response(status_code=204)
+
+
+@router.get("/{name}/work/{id}/file", response_class=Response, responses=GIVES_FILE)
+def get_work_file(services: ServicesDep, device: OwnDevice, id: PathName) -> Response:
+    return file_reply(services.assignments.file(device, id))
+
+
+@router.get("/{name}/work/{id}/inputs")
+def get_work_inputs(services: ServicesDep, device: OwnDevice, id: PathName) -> KeptInputs:
+    kept = services.assignments.kept_inputs(device, id)
+    return KeptInputs.model_validate({"inputs": {name: tensors.to_json(array, True) for name, array in kept.items()}})
+
+
+@router.post("/{name}/work/{id}/heartbeat", status_code=204)
+def continue_work(services: ServicesDep, device: OwnDevice, id: PathName) -> None:
+    """404 means that the measurement is no longer wanted."""
+    services.assignments.taken_up(device, id)
+
+
+@router.put("/{name}/work/{id}", status_code=204, responses=documented(400, 413))
+def report_work(services: ServicesDep, device: OwnDevice, id: PathName, result: ReportedResult) -> None:
+    services.assignments.report(device, id, result)

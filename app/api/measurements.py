@@ -1,0 +1,96 @@
+"""Benchmarks, measurements, and the list of agents."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from app.api.document_route import DocumentRoute, with_examples
+from app.api.problems import documented
+from app.api.requests import Caller, Cursor, Limit, Number, PathName, QueryName, ServicesDep, reply
+from app.schemas.agents import AgentInfo
+from app.schemas.common import Page
+from app.schemas.measurements import (
+    Benchmark,
+    BenchmarkInfo,
+    BenchmarkRequest,
+    Measurement,
+    MeasurementStatus,
+    ModelInputs,
+)
+
+router = APIRouter(tags=["measurements"], responses=documented(404), route_class=DocumentRoute)
+
+
+@router.post("/benchmarks", status_code=202, response_model=Benchmark, responses=documented(400, 403, 413))
+def start_benchmark(
+    services: ServicesDep,
+    actor: Caller,
+    request: Annotated[BenchmarkRequest, with_examples(two={"models": ["kws", "vww@2"], "selector": "lab=east"})],
+) -> Response:
+    """Measures each model on each device, in the device's own runtime."""
+    benchmark = services.benchmarks.start(actor, request)
+    return reply(benchmark, 202, {"Location": f"/v1/benchmarks/{benchmark.id}"})
+
+
+@router.get("/benchmarks")
+def list_benchmarks(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None) -> Page[BenchmarkInfo]:
+    """Newest first."""
+    return services.benchmarks.list(limit, cursor)
+
+
+@router.get("/benchmarks/{id}")
+def get_benchmark(
+    services: ServicesDep,
+    id: PathName,
+    brief: Annotated[bool, Query(description="Leave `measurements` empty, to follow the progress cheaply")] = False,
+) -> Benchmark:
+    return services.benchmarks.get(id, with_measurements=not brief)
+
+
+@router.post("/benchmarks/{id}/cancel", responses=documented(403))
+def cancel_benchmark(services: ServicesDep, actor: Caller, id: PathName) -> Benchmark:
+    """Its finished measurements stay."""
+    return services.benchmarks.cancel(actor, id)
+
+
+@router.get("/measurements")
+def list_measurements(
+    services: ServicesDep,
+    model: QueryName = None,
+    device: QueryName = None,
+    status: MeasurementStatus | None = None,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+) -> Page[Measurement]:
+    """Newest first."""
+    return services.measurements.list(limit, cursor, model=model, device=device, status=status)
+
+
+@router.get("/measurements/{id}")
+def get_measurement(services: ServicesDep, id: PathName) -> Measurement:
+    return services.measurements.get(id)
+
+
+@router.delete("/measurements/{id}", status_code=204, responses=documented(403))
+def remove_measurement(services: ServicesDep, actor: Caller, id: PathName) -> None:
+    """Placement then goes by the one before it."""
+    services.measurements.remove(actor, id)
+
+
+@router.put("/models/{name}/inputs", status_code=204, responses=documented(400, 403, 413))
+def keep_inputs(
+    services: ServicesDep, actor: Caller, name: PathName, body: ModelInputs, version: Number = None
+) -> None:
+    """Benchmarks use these instead of seeded inputs, for every version of the model that they fit."""
+    services.tasks.keep_inputs(actor, name, version, body.inputs)
+
+
+@router.delete("/models/{name}/inputs", status_code=204, responses=documented(403))
+def remove_inputs(services: ServicesDep, actor: Caller, name: PathName) -> None:
+    services.tasks.keep_inputs(actor, name, None, None)
+
+
+@router.get("/agents")
+def list_agents(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None) -> Page[AgentInfo]:
+    """By device, with when each was last seen."""
+    return services.agents.list(limit, cursor)

@@ -1,0 +1,39 @@
+"""Tables as CSV and Markdown, in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+from app.base.text import printable
+
+Rows = Iterable[Sequence[object]]
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA_START = re.compile(r"\s*[=+\-@]")
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|&#~@:$!]")
+
+
+def csv_text(headers: Sequence[str], rows: Rows) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerows([_csv_cell(cell) for cell in row] for row in (headers, *rows))
+    return output.getvalue()
+
+
+def _csv_cell(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = printable(cell)
+    return f"'{text}" if _FORMULA_START.match(text) else text
+
+
+def escape_markdown(text: str) -> str:
+    """Entities keep text from becoming markup, a link or a mention."""
+    return _MARKDOWN_SIGNS.sub(lambda match: f"&#{ord(match[0])};", printable(text))
+
+
+def markdown_table(headers: Sequence[str], rows: Rows) -> str:
+    """A header that ends in > aligns its column to the right."""
+    lines = [[header.rstrip(">") for header in headers], ["--:" if x.endswith(">") else "---" for x in headers]]
+    lines += [["" if cell is None else escape_markdown(str(cell)) for cell in row] for row in rows]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)

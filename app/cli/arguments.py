@@ -1,0 +1,44 @@
+"""Arguments that several commands share: a model, devices and shapes."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.files import parse_pairs, store_model
+from app.errors import Invalid
+
+if TYPE_CHECKING:
+    from app.client import Client
+    from app.schemas.models import ModelInfo
+
+Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
+Selector = Annotated[str | None, typer.Option("--selector", "-l", help="A label selector, such as lab=east.")]
+Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
+_VERSIONED_NAME = re.compile(r"(.+)@([0-9]{1,9})")
+
+
+def find_or_upload(client: "Client", model: str) -> "ModelInfo":
+    path = Path(model)
+    if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
+        return store_model(client, model)
+    return find_stored(client, model)
+
+
+def find_stored(client: "Client", reference: str) -> "ModelInfo":
+    """NAME or NAME@VERSION."""
+    versioned = _VERSIONED_NAME.fullmatch(reference)
+    return client.model(versioned[1], int(versioned[2])) if versioned else client.model(reference)
+
+
+def parse_shapes(values: Iterable[str] | None) -> dict[str, list[int]]:
+    return {name: _parse_shape(text) for name, text in parse_pairs(values, "--shape", "x=1,3,224,224").items()}
+
+
+def _parse_shape(text: str) -> list[int]:
+    sizes = re.findall(r"[^\s,xX×]+", text.strip("[]() "))  # noqa: RUF001
+    if not all(size.isascii() and size.isdigit() for size in sizes):
+        raise Invalid(f"'{text}' is not a shape. Write it as 1,3,224,224.")
+    return [int(size) for size in sizes]

@@ -1,0 +1,106 @@
+"""Measurements as rows: rounded for people, or exact for a spreadsheet."""
+
+from collections.abc import Iterator, Sequence
+
+from app.base.units import duration, size
+from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus
+
+HEADERS = ("Model", "Device", "Median>", "Min>", "p90>", "Load>", "First>", "Memory>", "Accelerated>", "Outputs")
+CSV_HEADERS = (
+    *("id", "model", "version", "device", "driver", "shapes", "status", "source", "median_us", "min_us", "p90_us"),
+    *("runs", "load_us", "first_us", "peak_bytes", "accelerated", "operations", "outputs_agree", "error"),
+)
+
+
+def model_of(measurement: Measurement) -> str:
+    return f"{measurement.model}@{measurement.model_version}" if measurement.model else "(posted graph)"
+
+
+def shapes_of(measurement: Measurement) -> str:
+    return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in (measurement.shapes or {}).items())
+
+
+def median_of(measurement: Measurement) -> str:
+    """Or else why there is none."""
+    if measurement.status is not MeasurementStatus.SUCCEEDED:
+        return measurement.status
+    median = duration(measurement.latency.median_us if measurement.latency else None)
+    return f"~{median}" if _is_unsettled(measurement) else median
+
+
+def _is_unsettled(measurement: Measurement) -> bool:
+    return measurement.latency is not None and measurement.latency.settled is False
+
+
+def row(measurement: Measurement) -> tuple[str | None, ...]:
+    latency = measurement.latency
+    spread_us = (latency.min_us, latency.p90_us) if latency else (None, None)
+    times_us = (*spread_us, measurement.load_us, measurement.first_us)
+    return (
+        model_of(measurement),
+        measurement.device,
+        median_of(measurement),
+        *(None if us is None else duration(us) for us in times_us),
+        None if measurement.peak_bytes is None else size(measurement.peak_bytes),
+        _accelerated(measurement),
+        _agreement(measurement),
+    )
+
+
+def _accelerated(measurement: Measurement) -> str | None:
+    if measurement.accelerated_count is None:
+        return "unknown" if measurement.status is MeasurementStatus.SUCCEEDED else None
+    return f"{measurement.accelerated_count} of {len(measurement.operations)}"
+
+
+def _agreement(measurement: Measurement) -> str | None:
+    if measurement.accuracy is None:
+        return "not compared" if measurement.status is MeasurementStatus.SUCCEEDED else None
+    return "agree" if measurement.accuracy.passed else "DIFFER"
+
+
+def csv_row(measurement: Measurement) -> tuple[object, ...]:
+    latency = measurement.latency
+    return (
+        measurement.id,
+        measurement.model,
+        measurement.model_version,
+        measurement.device,
+        measurement.driver_version,
+        shapes_of(measurement),
+        measurement.status,
+        measurement.source,
+        *((latency.median_us, latency.min_us, latency.p90_us, latency.runs) if latency else (None,) * 4),
+        measurement.load_us,
+        measurement.first_us,
+        measurement.peak_bytes,
+        measurement.accelerated_count,
+        len(measurement.operations) or None,
+        measurement.accuracy and measurement.accuracy.passed,
+        measurement.error and measurement.error.detail,
+    )
+
+
+def footnotes(measurements: Sequence[Measurement]) -> Iterator[str]:
+    for measurement in measurements:
+        for remark in _remarks(measurement):
+            yield f"{model_of(measurement)} on {measurement.device}: {remark}"
+    if any(map(_is_unsettled, measurements)):
+        yield "~ The median was still moving when time ran out. Give more --seconds."
+
+
+def _remarks(measurement: Measurement) -> Iterator[str]:
+    """All that a reader must know before trusting its row."""
+    if measurement.error:
+        yield measurement.error.detail
+    if measurement.details.get("software"):
+        yield "The GPU is a program on the CPU, so this says nothing of any real GPU."
+    if measurement.kind is MeasurementKind.RUNS:
+        yield "These are the times of warm runs, which include moving inputs and outputs."
+    if measurement.accuracy and not measurement.accuracy.passed:
+        worst = max(measurement.accuracy.outputs, key=lambda output: output.mismatched)
+        yield (
+            f"{worst.mismatched} of {worst.elements} values of '{worst.name}' are more than {worst.atol:.3g} "
+            f"from those of {measurement.accuracy.reference}."
+        )
+    yield from measurement.notes

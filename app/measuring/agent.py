@@ -1,0 +1,161 @@
+"""An agent: it asks the server what is wanted of its device, measures that and reports. It only dials out."""
+
+import contextlib
+import logging
+import random
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from app import __version__
+from app.errors import (
+    Conflict,
+    Invalid,
+    Malformed,
+    MusterError,
+    NotFound,
+    NotRunnable,
+    RateLimited,
+    TooLarge,
+    Unavailable,
+    Unreachable,
+)
+from app.measuring.http_source import HttpSource
+from app.measuring.isolation import run_isolated
+from app.measuring.measure import OpenBackend
+from app.measuring.measurer import Measurer
+from app.probe.description import description_of
+from app.schemas.agents import LONGEST_WAIT_SECONDS, AgentRegistration, Assignment
+from app.schemas.measurements import ErrorCode, Result
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_LONGEST_PAUSE_SECONDS = 15
+# An idle agent looks this often whether its runtime or driver was upgraded under it.
+_DRIVER_CHECK_SECONDS = 3600
+# With `once`, nobody is there to stop an agent whose server never comes back.
+_ONCE_PATIENCE_SECONDS = 60
+
+
+@dataclass
+class Agent:
+    source: HttpSource
+    measurer: Measurer
+    host: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Ends when nothing is left to measure.
+    once: bool = False
+    # A worker takes measurements through an agent too, but its device is registered already.
+    registers: bool = True
+    on_result: Callable[[Assignment, Result], None] = lambda *_: None
+    on_registered: Callable[[AgentRegistration], None] = lambda _: None
+    _registration: AgentRegistration | None = None
+    _described_at: float = 0
+
+    def run(self) -> None:
+        """Rides out outages. A refusal that waiting cannot cure, such as a bad token, is raised."""
+        self._register_if_changed()
+        while True:
+            try:
+                assignment = self._patiently(self.source.next_assignment, 0 if self.once else LONGEST_WAIT_SECONDS)
+            except NotFound:
+                self._register_again()
+                continue
+            if assignment:
+                self._take(assignment)
+            elif self.once:
+                return
+            elif time.monotonic() - self._described_at > _DRIVER_CHECK_SECONDS:
+                self._register_if_changed()
+
+    def run_beside_worker(self) -> None:
+        """The worker itself reports a refusal such as a bad token, and ends the process."""
+        with contextlib.suppress(MusterError):
+            self.run()
+
+    def _register_if_changed(self) -> bool:
+        if not self.registers:
+            return False
+        self._described_at = time.monotonic()
+        registration = self._describe()
+        if registration == self._registration:
+            return False
+        self._patiently(self.source.register, registration)
+        self._registration = registration
+        self.on_registered(registration)
+        return True
+
+    def _register_again(self) -> None:
+        """The device was removed, or the store was restored from before it."""
+        self._registration = None
+        if not self._register_if_changed():
+            time.sleep(_LONGEST_PAUSE_SECONDS)
+
+    def _describe(self) -> AgentRegistration:
+        outcome = run_isolated(partial(_description, self.measurer.opener), self.measurer.limits, threading.Event())
+        if outcome.last_value is None:
+            assert outcome.failure and outcome.failure.error
+            raise NotRunnable(f"The back end cannot start. {outcome.failure.error.detail}")
+        return outcome.last_value.model_copy(update={"host": self.host, "labels": dict(self.labels)})
+
+    def _take(self, assignment: Assignment) -> None:
+        # NotFound and Conflict from the server mean that the measurement was withdrawn.
+        with contextlib.suppress(NotFound, Conflict):
+            if result := self._measure(assignment):
+                self._report(assignment, result)
+
+    def _measure(self, assignment: Assignment) -> Result | None:
+        try:
+            return self._patiently(self.measurer.take, assignment, self.source)
+        except Conflict as error:
+            # If the driver has changed, the server hands the measurement out again for the new one.
+            return None if self._register_if_changed() else Result.failure(ErrorCode.RUNTIME_ERROR, error.detail)
+        except Invalid as error:
+            return Result.failure(ErrorCode.RUNTIME_ERROR, f"The back end cannot start. {error.detail}")
+
+    def _report(self, assignment: Assignment, result: Result) -> None:
+        try:
+            self._patiently(self.source.report, assignment, result)
+        except (Invalid, Malformed, TooLarge) as refusal:
+            result = Result.failure(ErrorCode.RUNTIME_ERROR, f"The server refused the result. {refusal.detail}")
+            self._patiently(self.source.report, assignment, result)
+        self.on_result(assignment, result)
+
+    def _patiently(self, call: Callable[..., T], *arguments: object) -> T:
+        started = time.monotonic()
+        pause = 0.5
+        while True:
+            try:
+                return call(*arguments)
+            except MusterError as error:
+                out_of_patience = self.once and time.monotonic() - started > _ONCE_PATIENCE_SECONDS
+                if not _is_transient(error) or out_of_patience:
+                    raise
+                log.warning("%s Trying again.", error.detail)
+            # At random, so that a fleet of agents does not come back all at once.
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+def _is_transient(error: MusterError) -> bool:
+    return isinstance(error, Unreachable | Unavailable | RateLimited) or error.code == MusterError.code
+
+
+def _description(opener: OpenBackend) -> Iterator[AgentRegistration]:
+    backend = opener()
+    document = description_of(backend)
+    yield AgentRegistration(
+        version=__version__,
+        backend=backend.name,
+        type=backend.hardware.type,
+        product=backend.hardware.product,
+        driver_version=backend.hardware.driver_version,
+        formats=document.runtime.formats if document.runtime else None,
+        details=document.details or {},
+        machine=socket.gethostname(),
+    )

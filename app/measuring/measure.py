@@ -1,0 +1,131 @@
+"""One measurement, in the process that holds the runtime."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from app.backends.interface import Backend, BackendConfig
+from app.backends.runtime import OpenModel, Runtime
+from app.backends.table import open_backend
+from app.errors import Conflict, MusterError, NotRunnable, TooLarge
+from app.graph.ir import Array
+from app.graph.samples import random_tensor
+from app.measuring.agreement import compare_outputs
+from app.measuring.engine_model import EngineModel
+from app.measuring.memory import PeakMemory
+from app.measuring.timing import warm_latency
+from app.schemas.agents import Assignment, Task
+from app.schemas.measurements import ErrorCode, MeasurementStatus, ReferenceComparison, Result
+
+OpenBackend = Callable[[], Backend]
+_SEED = 0
+_SIXTEEN_BIT_FLOATS = ("float16", "bfloat16", "f16", "bf16")
+
+
+def measure(opener: OpenBackend, assignment: Assignment, path: Path, given: Mapping[str, Array]) -> Iterator[Result]:
+    """Yields the result twice: before the outputs are compared, and after. A crash in between then loses little.
+
+    Raises Conflict if the back end's driver is no longer the one that the assignment is for.
+    """
+    backend = opener()
+    if backend.hardware.driver_version != assignment.driver_version:
+        raise Conflict(
+            f"The driver changed from '{assignment.driver_version}' to '{backend.hardware.driver_version}'. "
+            "Restart the worker or the agent."
+        )
+    task = assignment.task
+    try:
+        inputs = _inputs(task, given)
+        result, outputs = _run(backend, task, path, inputs)
+    except (MusterError, MemoryError) as error:
+        yield _failure(error)
+        return
+    yield _noting(result, "The outputs were not compared: the reference did not finish.")
+    try:
+        accuracy = _compare_with_reference(backend, task, path, inputs, outputs, result)
+    except (MusterError, MemoryError) as error:
+        yield _noting(result, f"The outputs were not compared: the reference failed. {error}")
+    else:
+        yield result.model_copy(update={"accuracy": accuracy})
+
+
+def _inputs(task: Task, given: Mapping[str, Array]) -> list[Array]:
+    rng = np.random.default_rng(_SEED)
+    return [given[x.name] if x.name in given else random_tensor(x.dtype, x.shape, rng) for x in task.inputs]
+
+
+def _open(backend: Backend, path: Path, file_format: str) -> OpenModel:
+    if not isinstance(backend, Runtime) or _needs_export(backend, file_format):
+        return EngineModel(backend, path)
+    if file_format not in backend.formats:
+        raise NotRunnable(
+            f"{backend.name} takes only {' and '.join(backend.formats)} files, and this is {file_format}."
+        )
+    return backend.open(path)
+
+
+def _needs_export(backend: Backend, file_format: str) -> bool:
+    """Only a JSON graph does. A converted ONNX or TFLite file is not what ships, and its time would mislead."""
+    return isinstance(backend, Runtime) and backend.takes_graphs and file_format == "json"
+
+
+def _run(backend: Backend, task: Task, path: Path, inputs: Sequence[Array]) -> tuple[Result, list[Array]]:
+    """The figures, and the first inference's outputs. Later ones differ for a model that has state."""
+    memory = PeakMemory()
+    start = time.perf_counter()
+    model = _open(backend, path, task.format)
+    model.bind(inputs)
+    loaded = time.perf_counter()
+    model.invoke()
+    first_ended = time.perf_counter()
+    outputs = model.outputs()
+    # The samples of a quick model take megabytes themselves, so the peak is read before they are taken.
+    model.invoke()
+    peak_bytes = memory.added_bytes()
+    latency = warm_latency(model.invoke, task.seconds)
+
+    details = dict(model.details())
+    if backend.hardware.is_software:
+        details["software"] = "true"
+    result = Result(
+        status=MeasurementStatus.SUCCEEDED,
+        latency=latency,
+        load_us=round((loaded - start) * 1e6, 1),
+        first_us=round((first_ended - loaded) * 1e6, 1),
+        peak_bytes=peak_bytes,
+        operations=model.operations(),
+        details=details,
+        notes=["The runtime was given Muster's export of the graph."] if _needs_export(backend, task.format) else [],
+    )
+    if backend.hardware.type != "CPU" and result.accelerated_count == 0:
+        raise NotRunnable(f"{backend.name} took none of the model's operations, so any time would be the CPU's.")
+    return result, outputs
+
+
+def _compare_with_reference(
+    backend: Backend, task: Task, path: Path, inputs: Sequence[Array], outputs: Sequence[Array], result: Result
+) -> ReferenceComparison | None:
+    """None if the back end is its own reference, which would prove nothing."""
+    reference = backend.reference() if isinstance(backend, Runtime) else open_backend(BackendConfig("numpy"))
+    if backend.name == "numpy" or reference.hardware == backend.hardware:
+        return None
+    model = _open(reference, path, task.format)
+    model.bind(inputs)
+    model.invoke()
+    precision = result.details.get("precision", "")
+    reduced = task.reduced_precision or any(name in precision for name in _SIXTEEN_BIT_FLOATS)
+    return compare_outputs(task.outputs, outputs, model.outputs(), reference.hardware.driver_version, reduced)
+
+
+def _noting(result: Result, note: str) -> Result:
+    return result.model_copy(update={"notes": [*result.notes, note[:2000]]})
+
+
+def _failure(error: MusterError | MemoryError) -> Result:
+    if isinstance(error, MemoryError | TooLarge):
+        return Result.failure(ErrorCode.OUT_OF_MEMORY, str(error) or "The runtime ran out of memory.")
+    return Result.failure(
+        ErrorCode.REFUSED if isinstance(error, NotRunnable) else ErrorCode.RUNTIME_ERROR, error.detail
+    )

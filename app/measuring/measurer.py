@@ -1,0 +1,78 @@
+"""Takes one assignment from its download to its result. Agents and workers share this."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from app.backends.interface import BackendConfig
+from app.backends.table import open_backend
+from app.errors import Malformed
+from app.graph.ir import Array
+from app.measuring.file_cache import FileCache
+from app.measuring.isolation import Limits, run_isolated
+from app.measuring.machine_lock import machine_lock
+from app.measuring.measure import OpenBackend, measure
+from app.schemas.agents import Assignment
+from app.schemas.measurements import ErrorCode, Result
+from app.settings import Settings
+
+_HEARTBEAT_SECONDS = 2
+
+
+class WorkSource(Protocol):
+    """The server, as one device's measurer sees it."""
+
+    def download(self, assignment: Assignment) -> Iterable[bytes]: ...
+
+    def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]: ...
+
+    def still_wanted(self, assignment: Assignment) -> bool:
+        """It also tells the server that the device is alive. True while the server cannot be asked."""
+
+
+@dataclass(frozen=True)
+class Measurer:
+    opener: OpenBackend
+    cache: FileCache
+    limits: Limits
+
+    @classmethod
+    def of(cls, settings: Settings, backend: BackendConfig) -> "Measurer":
+        cache = FileCache(settings.data_dir / "downloads", settings.download_cache_bytes)
+        return cls(partial(open_backend, backend), cache, Limits(settings.max_run_seconds, settings.max_run_bytes))
+
+    def take(self, assignment: Assignment, source: WorkSource) -> Result | None:
+        """None if the measurement was withdrawn meanwhile. Raises as `measure` and the source do."""
+        task = assignment.task
+        with _withdrawal_watch(assignment, source) as withdrawn:
+            try:
+                path = self.cache.fetch(task.digest, task.format, partial(source.download, assignment))
+            except (Malformed, OSError) as error:
+                return Result.failure(ErrorCode.NOT_DOWNLOADED, str(error))
+            given = source.kept_inputs(assignment) if task.own_inputs else {}
+            limits = Limits(self.limits.seconds + task.seconds, self.limits.memory_bytes)
+            with machine_lock(withdrawn):
+                outcome = run_isolated(partial(measure, self.opener, assignment, path, given), limits, withdrawn)
+            return None if withdrawn.is_set() else outcome.last_value or outcome.failure
+
+
+@contextlib.contextmanager
+def _withdrawal_watch(assignment: Assignment, source: WorkSource) -> Iterator[threading.Event]:
+    """Yields an event that is set once the server no longer wants the measurement."""
+    withdrawn = threading.Event()
+    finished = threading.Event()
+
+    def keep_asking() -> None:
+        while not finished.wait(_HEARTBEAT_SECONDS):
+            if not source.still_wanted(assignment):
+                withdrawn.set()
+                return
+
+    threading.Thread(target=keep_asking, daemon=True).start()
+    try:
+        yield withdrawn
+    finally:
+        finished.set()

@@ -1,0 +1,91 @@
+"""What agents and the server say to each other. Their versions may differ, so unknown keys are ignored both ways."""
+
+import math
+from datetime import datetime
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field, model_validator
+
+from app.base.documents import Document, ResponseModel, Text
+from app.fleet.device import DeviceType
+from app.schemas.devices import Labels
+from app.schemas.measurements import MeasurementStatus, Result
+from app.schemas.placements import TensorJson
+
+# How long a request for work is held open. Proxies commonly cut a silent connection at 60 s.
+LONGEST_WAIT_SECONDS = 50
+
+
+class AgentRegistration(Document):
+    model_config = ConfigDict(extra="ignore")
+
+    version: Text = Field(description="Of Muster, on the agent")
+    backend: Text
+    type: DeviceType
+    product: Text
+    driver_version: Text
+    formats: list[Text] | None = Field(None, max_length=20, description="Those that its runtime takes; null for any")
+    details: dict[Text, Text] = Field({}, max_length=50)
+    machine: Text = Field(description="The machine's own name, which becomes the host of a device that has none")
+    host: Text | None = None
+    labels: Labels = Field({}, max_length=64, description="Added to those that the device has")
+
+
+class AgentWelcome(ResponseModel):
+    instance: str = Field(description="Pass it when asking for work. A later agent of the same name replaces this one")
+
+
+class AgentInfo(ResponseModel):
+    device: str
+    backend: str
+    version: str
+    online: bool
+    last_seen_at: datetime
+
+
+class TaskInput(ResponseModel):
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+class Task(ResponseModel):
+    """What to measure. It never holds a command or a path."""
+
+    # An agent makes a file's name of these two.
+    digest: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    format: Annotated[str, Field(pattern=r"^[a-z0-9]{1,16}$")]
+    inputs: list[TaskInput] = Field(description="In the file's order")
+    outputs: list[str]
+    own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")
+    reduced_precision: bool = Field(description="The model computes in 16 bits or fewer")
+    seconds: float
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(math.prod(x.shape) * np.dtype(x.dtype).itemsize for x in self.inputs)
+
+
+class Assignment(ResponseModel):
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}$", description="Of the measurement")]
+    model: str
+    model_version: int
+    driver_version: str | None = Field(description="What the result will be recorded under")
+    task: Task
+
+
+class KeptInputs(ResponseModel):
+    inputs: dict[str, TensorJson]
+
+
+class ReportedResult(Result, Document):
+    model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="after")
+    def _is_an_ending(self) -> Self:
+        if self.status is MeasurementStatus.SUCCEEDED and self.error is None:
+            return self
+        if self.status in (MeasurementStatus.UNSUPPORTED, MeasurementStatus.FAILED) and self.error and not self.latency:
+            return self
+        raise ValueError("Report SUCCEEDED without an 'error', or UNSUPPORTED or FAILED with one and no 'latency'")

@@ -1,0 +1,169 @@
+"""Registers agents as devices, and keeps those devices' status true."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+from app.capability.document import Capabilities, RuntimeSupport
+from app.capability.merge import remeasured
+from app.errors import Conflict, Unavailable
+from app.fleet.device import Device, DeviceStatus
+from app.schemas.agents import AgentInfo, AgentRegistration, AgentWelcome, Assignment
+from app.schemas.common import Page
+from app.schemas.measurements import ErrorCode, Result
+from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
+from app.services.devices.uploads import Uploads
+from app.services.fleet_cache import FleetCache
+from app.services.measurements.assignments import Assignments
+from app.services.measurements.benchmarks import measure_again
+from app.services.measurements.waiting_room import WaitingRoom
+from app.services.paging import page
+from app.store import agents, audit, devices, measurements
+from app.store.database import Connection, Database, lock_and_bump_version, new_id, now
+from app.worker.pool import WorkerPool
+
+# An idle agent calls every 50 s. With two checks' delay, one that has gone is OFFLINE within 90 s.
+SILENCE_SECONDS = 75
+CHECK_SECONDS = 3
+
+
+class Agents:
+    def __init__(
+        self,
+        database: Database,
+        fleet_cache: FleetCache,
+        uploads: Uploads,
+        assignments: Assignments,
+        waiting_room: WaitingRoom,
+        pool: WorkerPool,
+    ) -> None:
+        self._database = database
+        self._fleet_cache = fleet_cache
+        self._uploads = uploads
+        self._assignments = assignments
+        self._waiting_room = waiting_room
+        self._pool = pool
+        # Those that have called since the last check. One write then notes them all.
+        self._seen: set[str] = set()
+        self._listening_since = time.monotonic()
+
+    def register(self, actor: TokenInfo, name: str, agent: AgentRegistration) -> AgentWelcome:
+        require(actor, Right.MEASURE, name)
+        if self._pool.has_worker(name):
+            raise Conflict(f"'{name}' has a live worker, which takes its measurements. Give the agent another --name.")
+        known = self._fleet_cache.fleet().find(name)
+        instance = new_id()
+
+        def record(connection: Connection, version: int) -> None:
+            devices.register(connection, {name: _columns(agent, known)}, version)
+            agents.register(connection, name, instance, agent.backend, agent.version)
+            measure_again(connection, name, agent.driver_version)
+            audit.add(connection, actor.name, "start agent", name, detail=agent.driver_version)
+
+        edits = {name: partial(_with_agent, agent=agent)}
+        self._uploads.store(actor.name, edits, register=record)
+        self._waiting_room.work_was_added()
+        return AgentWelcome(instance=instance)
+
+    def note_call(self, actor: TokenInfo, name: str) -> None:
+        """Checks the right to do this device's work, and takes the call as a sign of life. For the event loop."""
+        require(actor, Right.MEASURE, name)
+        self._seen.add(name)
+
+    async def next_assignment(
+        self, name: str, instance: str | None, wait_seconds: float, has_left: Callable[[], Awaitable[bool]]
+    ) -> Assignment | None:
+        """Waits for one. `has_left` says whether the agent's connection has closed meanwhile."""
+        deadline = time.monotonic() + wait_seconds
+        must_look = wait_seconds == 0
+        while must_look or await self._waiting_room.wait(name, deadline - time.monotonic()):
+            if self._waiting_room.is_closed or await has_left():
+                break
+            if assignment := await asyncio.to_thread(self._assignments.next_for, name, instance):
+                return assignment
+            self._waiting_room.found_none(name)
+            must_look = False
+        if self._waiting_room.is_closed:
+            raise Unavailable("The server is stopping.")
+        return None
+
+    def list(self, limit: int, cursor: str | None) -> Page[AgentInfo]:
+        with self._database.read() as connection:
+            return page(agents.listed(connection, limit + 1, cursor or ""), limit, lambda agent: agent.device)
+
+    async def check(self) -> None:
+        """Records who has called and who has gone silent, and ends the measurements that have waited too long."""
+        seen = self._seen
+        self._seen = set()
+        try:
+            unregistered = await asyncio.to_thread(self._update, seen)
+        except Unavailable:
+            # No call could be recorded during the outage, so nobody's silence counts.
+            self._listening_since = time.monotonic()
+            raise
+        for name in unregistered:
+            self._waiting_room.wake(name)  # Its look for work then tells it to register again.
+
+    def _update(self, seen: set[str]) -> set[str]:
+        """Returns those of `seen` that have neither an agent nor a worker on record."""
+        with self._database.write(durable=False) as connection:
+            was_online = agents.note_seen(connection, seen) if seen else {}
+            has_listened_long_enough = time.monotonic() - self._listening_since > SILENCE_SECONDS
+            silence_began = now() - timedelta(seconds=SILENCE_SECONDS)
+            gone = agents.silent_since(connection, silence_began) if has_listened_long_enough else set()
+            with_workers = devices.with_workers(connection)
+        back = {name for name, online in was_online.items() if not online}
+        if gone or back:
+            with self._database.write() as connection:
+                version = lock_and_bump_version(connection)
+                for names, status in ((gone, DeviceStatus.OFFLINE), (back, DeviceStatus.AVAILABLE)):
+                    agents.set_online(connection, names, status is DeviceStatus.AVAILABLE)
+                    devices.update(connection, names - with_workers, version, status=status)
+        self._end_long_waits(with_workers)
+        return seen - was_online.keys() - with_workers
+
+    def _end_long_waits(self, with_workers: set[str]) -> None:
+        with self._database.read() as connection:
+            with_work = measurements.devices_with_work(connection)
+            if not with_work:
+                return
+            online = agents.online_by_device(connection)
+        absent = {name for name in with_work - with_workers if not online.get(name)}
+        with self._database.write(durable=False) as connection:
+            measurements.note_absent(connection, absent)
+            for device, benchmark_id, wait_seconds in measurements.waited_too_long(connection):
+                result = _offline(device, wait_seconds, agents.last_seen(connection, device))
+                measurements.finish(connection, result, device=device, benchmark_id=benchmark_id)
+
+
+def _columns(agent: AgentRegistration, known: Device | None) -> dict[str, object]:
+    return {
+        "type": agent.type,
+        "product": agent.product,
+        # The machine's own name never replaces a host that the user set.
+        "host": agent.host or (known.host if known else None) or agent.machine,
+        "labels": {**((known.labels or {}) if known else {}), **agent.labels},
+        "status": DeviceStatus.AVAILABLE,
+    }
+
+
+def _with_agent(current: Capabilities | None, agent: AgentRegistration) -> Capabilities:
+    """An agent measures whole files and runs no step, so no plan may give it a part of a model."""
+    runtime = RuntimeSupport(formats=agent.formats, whole_models_only=True) if agent.formats else None
+    stated = Capabilities(
+        driver_version=agent.driver_version, operand_performance=[], runtime=runtime, details=agent.details
+    )
+    if current and (current.driver_version, current.runtime) == (stated.driver_version, stated.runtime):
+        return current
+    return remeasured(current, stated)
+
+
+def _offline(device: str, wait_seconds: int, last_seen: datetime | None) -> Result:
+    state = f"Its agent was last seen at {last_seen:%Y-%m-%d %H:%M} UTC." if last_seen else "It has no agent or worker."
+    detail = (
+        f"{device} did not come online within {wait_seconds} s. {state} Start `muster agent --name {device}` there."
+    )
+    return Result.failure(ErrorCode.DEVICE_OFFLINE, detail)

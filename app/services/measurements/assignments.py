@@ -1,0 +1,66 @@
+"""Hands each device its wanted measurements one at a time, and takes the results. The caller has checked the rights."""
+
+from app.errors import Conflict, NotFound
+from app.graph.ir import Array
+from app.schemas.agents import Assignment
+from app.schemas.measurements import ErrorCode, Result
+from app.services.fleet_cache import FleetCache
+from app.services.measurements.tasks import Tasks
+from app.store import agents, measurements
+from app.store.database import Database, lock_and_bump_version
+from app.store.files import Files
+from app.store.measurements import Pending
+
+# A model that takes its whole machine down must not do so for ever.
+_MAX_ATTEMPTS = 4
+
+
+class Assignments:
+    def __init__(self, database: Database, files: Files, fleet_cache: FleetCache, tasks: Tasks) -> None:
+        self._database = database
+        self._files = files
+        self._fleet_cache = fleet_cache
+        self._tasks = tasks
+
+    def next_for(self, device: str, instance: str | None) -> Assignment | None:
+        """The oldest unfinished one, so that an agent which restarts takes up what it left."""
+        driver = self._fleet_cache.fleet().get(device).driver_version
+        with self._database.write(durable=False) as connection:
+            if instance and (current := agents.instance_of(connection, device)) != instance:
+                if current is None:
+                    raise NotFound(f"'{device}' has no agent. Register it again.")
+                raise Conflict(f"Another agent has started as '{device}'. Give each agent a --name of its own.")
+            while (pending := measurements.pending(connection, device)) and pending.attempts >= _MAX_ATTEMPTS:
+                detail = f"The device took it up {pending.attempts} times and never answered. See its own log."
+                measurements.finish(connection, Result.failure(ErrorCode.CRASHED, detail), id=pending.id)
+            if pending is None:
+                return None
+            measurements.mark_running(connection, pending.id, driver)
+        subject = pending.wanted.subject
+        return Assignment(
+            id=pending.id,
+            model=subject.model,
+            model_version=subject.model_version,
+            driver_version=driver,
+            task=pending.wanted.task,
+        )
+
+    def taken_up(self, device: str, measurement_id: str) -> Pending:
+        with self._database.read() as connection:
+            pending = measurements.pending(connection, device, measurement_id)
+        if pending is None or not pending.attempts:
+            raise NotFound(f"No measurement '{measurement_id}' is under way on '{device}'. It may have been cancelled.")
+        return pending
+
+    def file(self, device: str, measurement_id: str) -> memoryview:
+        return self._files.get(self.taken_up(device, measurement_id).wanted.task.digest)
+
+    def kept_inputs(self, device: str, measurement_id: str) -> dict[str, Array]:
+        digest = self.taken_up(device, measurement_id).wanted.inputs_digest
+        return self._tasks.inputs_in(digest) if digest else {}
+
+    def report(self, device: str, measurement_id: str, result: Result) -> None:
+        self.taken_up(device, measurement_id)
+        with self._database.write() as connection:
+            lock_and_bump_version(connection)
+            measurements.finish(connection, result, id=measurement_id)

@@ -1,0 +1,70 @@
+"""Gathers what has been measured of one graph, for the planner. It holds for one driver version of each device."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from app.base.cache import Cache
+from app.fleet.snapshot import Fleet
+from app.planning.evidence import FleetEvidence, KnownWrong, MeasuredTime
+from app.schemas.measurements import MeasurementKind
+from app.services.measurements.subjects import conditions_of
+from app.services.models.graphs import ResolvedModel
+from app.store import measurements, wrong_results
+from app.store.database import Database
+from app.store.measurements import Finding
+from app.store.wrong_results import WrongResult
+
+
+class EvidenceCache:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        # By graph digest and store version.
+        self._recent: Cache[tuple[str, int], tuple[list[Finding], list[WrongResult]]] = Cache(64)
+
+    def evidence(self, model: ResolvedModel, fleet: Fleet, relaxed: bool, loads: Mapping[str, int]) -> FleetEvidence:
+        findings, reports = self._recent.obtain((model.digest, fleet.version), lambda: self._load(model.digest))
+        measured = {}
+        refused = {}
+        for device, finding in _deciding_findings(findings, model, relaxed).items():
+            if fleet.find(device) is None:
+                continue
+            if finding.times_us:
+                measured[device] = MeasuredTime(*finding.times_us)
+            else:
+                refused[device] = finding.refusal or ""
+        return FleetEvidence(live=loads, measured=measured, wrong=_known_wrong(reports, fleet), refused=refused)
+
+    def _load(self, digest: str) -> tuple[list[Finding], list[WrongResult]]:
+        with self._database.read() as connection:
+            return measurements.findings(connection, digest), wrong_results.for_graph(connection, digest)
+
+
+def _deciding_findings(oldest_first: Sequence[Finding], model: ResolvedModel, relaxed: bool) -> dict[str, Finding]:
+    """For each device, the newest under these conditions. Times from different measurements are never blended."""
+    if not oldest_first:
+        return {}
+    conditions = conditions_of(model, relaxed)
+    # A benchmark runs with the device's own options, whatever a request allows.
+    benchmark_conditions = conditions_of(model, relaxed=False)
+    # A refusal at other shapes counts too, unless the device has run the model at some shape.
+    has_run = {finding.device for finding in oldest_first if finding.times_us}
+    deciding = {finding.device: finding for finding in oldest_first if finding.device not in has_run}
+    for finding in oldest_first:
+        is_benchmark = finding.kind is MeasurementKind.BENCHMARK
+        if finding.conditions != (benchmark_conditions if is_benchmark else conditions):
+            continue
+        earlier = deciding.get(finding.device)
+        was_benchmarked = earlier is not None and earlier.kind is MeasurementKind.BENCHMARK and earlier.times_us
+        # A run's time includes moving its inputs and outputs, so a benchmark's is the better figure.
+        if not (finding.kind is MeasurementKind.RUNS and was_benchmarked):
+            deciding[finding.device] = finding
+    return deciding
+
+
+def _known_wrong(reports: Sequence[WrongResult], fleet: Fleet) -> dict[str, list[KnownWrong]]:
+    wrong = defaultdict(list)
+    for report in reports:
+        device = fleet.find(report.device)
+        if device and (device.driver_version or "") == report.driver_version and report.detail:
+            wrong[report.device].append(KnownWrong(report.op or None, report.detail))
+    return dict(wrong)

@@ -1,0 +1,67 @@
+"""Records what was seen outside a benchmark: posted times, wrong results, and the times of warm runs."""
+
+import threading
+from dataclasses import dataclass, field
+
+from app.fleet.device import Device
+from app.schemas.devices import ObservationRequest
+from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
+from app.services.fleet_cache import FleetCache
+from app.services.measurements.subjects import subject_of
+from app.services.models.catalog import Models
+from app.services.models.graphs import ResolvedModel
+from app.store import audit, measurements, models, wrong_results
+from app.store.database import Database, lock_and_bump_version
+from app.store.wrong_results import WrongResult
+
+
+@dataclass
+class _UnsavedRuns:
+    resolved: ResolvedModel
+    device: Device
+    relaxed: bool
+    samples_us: list[float] = field(default_factory=list)
+
+
+class Observations:
+    def __init__(self, database: Database, fleet_cache: FleetCache, models: Models) -> None:
+        self._database = database
+        self._fleet_cache = fleet_cache
+        self._models = models
+        self._unsaved: dict[tuple[str, str, str | None, bool], _UnsavedRuns] = {}
+        self._lock = threading.Lock()
+
+    def observe(self, actor: TokenInfo, name: str, request: ObservationRequest) -> None:
+        require(actor, Right.UPLOAD, name)
+        driver = self._fleet_cache.fleet().get(name).driver_version
+        model = self._models.get(request.model, request.version) if request.model else None
+        resolved = self._models.resolved(model, request.shapes) if model else None
+        digest = model.digest if model else ""
+        with self._database.write() as connection:
+            lock_and_bump_version(connection)
+            if "wrong" in request.model_fields_set:
+                wrong_results.put(connection, WrongResult(name, driver or "", digest, request.op or "", request.wrong))
+            if resolved and request.samples_us:
+                subject = subject_of(name, model, resolved, request.relaxed)
+                measurements.add_observation(connection, subject, driver, request.samples_us)
+            audit.add(connection, actor.name, "observe", name, detail=request.wrong or request.op or digest)
+
+    def note_run(self, resolved: ResolvedModel, device: Device, relaxed: bool, us: float) -> None:
+        """Kept until the next `flush`, so that a run costs no extra write."""
+        key = resolved.key, device.name, device.driver_version, relaxed
+        with self._lock:
+            self._unsaved.setdefault(key, _UnsavedRuns(resolved, device, relaxed)).samples_us.append(us)
+
+    def flush(self) -> None:
+        with self._lock:
+            unsaved = self._unsaved
+            self._unsaved = {}
+        if not unsaved:
+            return
+        with self._database.write(durable=False) as connection:
+            lock_and_bump_version(connection)
+            for runs in unsaved.values():
+                model = models.with_digest(connection, runs.resolved.digest)
+                subject = subject_of(runs.device.name, model, runs.resolved, runs.relaxed)
+                measurements.add_runs(connection, subject, runs.device.driver_version, runs.samples_us)

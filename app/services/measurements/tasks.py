@@ -1,0 +1,110 @@
+"""Turns a stored model into what a device needs in order to measure it, and keeps the user's inputs for that."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from app.errors import Invalid, NotRunnable, TooLarge
+from app.graph import tensors
+from app.graph.ir import Array, Graph, Operand
+from app.graph.resolve import fits
+from app.schemas.agents import Task, TaskInput
+from app.schemas.models import ModelInfo
+from app.schemas.tokens import TokenInfo
+from app.services.access.rights import Right, require
+from app.services.measurements.subjects import subject_of
+from app.services.models.catalog import Models
+from app.services.models.graphs import Graphs, ResolvedModel, Shapes
+from app.services.models.inputs import decode_inputs
+from app.store import audit, model_inputs
+from app.store.database import Database
+from app.store.files import Files
+from app.store.measurements import Wanted
+from app.store.packing import pack, unpack
+
+
+@dataclass(frozen=True)
+class ModelTask:
+    """The same for every device."""
+
+    model: ModelInfo
+    resolved: ResolvedModel
+    task: Task
+    inputs_digest: str | None
+
+    def on(self, device: str) -> Wanted:
+        return Wanted(subject_of(device, self.model, self.resolved), self.task, self.inputs_digest)
+
+
+class Tasks:
+    def __init__(self, database: Database, files: Files, graphs: Graphs, models: Models, max_input_bytes: int) -> None:
+        self._database = database
+        self._files = files
+        self._graphs = graphs
+        self._models = models
+        self._max_input_bytes = max_input_bytes
+
+    def keep_inputs(self, actor: TokenInfo, name: str, version: int | None, given: Mapping[str, Any] | None) -> None:
+        """They are checked against that version, and serve every version that they fit. None removes them."""
+        require(actor, Right.STORE_MODELS)
+        graph = self._graphs.load(self._models.get(name, version).digest).graph
+        digest = self._files.put(pack(decode_inputs(graph, given, partial=True))) if given else None
+        with self._database.write() as connection:
+            model_inputs.put(connection, name, digest)
+            audit.add(connection, actor.name, "keep inputs" if digest else "remove inputs", name, detail=digest)
+
+    def inputs_in(self, digest: str) -> dict[str, Array]:
+        return unpack(bytes(self._files.get(digest)))
+
+    def task_for(self, model: ModelInfo, shapes: Shapes, seconds: float) -> ModelTask:
+        """An input's shape is the one in `shapes`, else the kept input's, else the file's with 1 for open sizes."""
+        base = self._graphs.load(model.digest)
+        operands = {name: base.graph.operands[name] for name in base.graph.inputs}
+        kept = self._kept_inputs(model, operands, shapes)
+        chosen = {name: operand.usual_shape or operand.sizes for name, operand in operands.items()}
+        chosen |= {name: array.shape for name, array in kept.items()}
+        chosen |= {name: tuple(shape) for name, shape in shapes.items() if name in operands}
+        try:
+            resolved = self._graphs.unresolved(base, chosen)
+        except Invalid as error:
+            raise Invalid(f"{model.name}: {error.detail}", error.faults) from None
+        task = Task(
+            digest=model.digest,
+            format=model.format,
+            inputs=[_task_input(model, operand, chosen[name]) for name, operand in operands.items()],
+            outputs=list(base.graph.outputs),
+            own_inputs=bool(kept),
+            reduced_precision=_has_reduced_precision(base.graph),
+            seconds=seconds,
+        )
+        if task.input_bytes > self._max_input_bytes:
+            raise TooLarge(
+                f"The inputs of {model.name} would take {task.input_bytes} bytes. "
+                "Give smaller shapes, or raise MUSTER_MAX_RUN_BYTES."
+            )
+        return ModelTask(model, resolved, task, self._files.put(pack(kept)) if kept else None)
+
+    def _kept_inputs(self, model: ModelInfo, operands: Mapping[str, Operand], shapes: Shapes) -> dict[str, Array]:
+        """None of them, unless all fit this version and these shapes."""
+        with self._database.read() as connection:
+            digest = model_inputs.digest_of(connection, model.name)
+        kept = self.inputs_in(digest) if digest else {}
+
+        def is_usable(name: str, array: Array) -> bool:
+            if name not in operands or operands[name].dtype != array.dtype:
+                return False
+            return fits(operands[name].shape, array.shape) and tuple(shapes.get(name, array.shape)) == array.shape
+
+        return kept if all(is_usable(name, array) for name, array in kept.items()) else {}
+
+
+def _task_input(model: ModelInfo, operand: Operand, shape: tuple[int, ...]) -> TaskInput:
+    if operand.container or operand.dtype is None or operand.dtype.name not in tensors.DTYPES:
+        raise NotRunnable(f"{model.name} cannot be measured: '{operand.name}' is not a tensor of numbers or booleans.")
+    return TaskInput(name=operand.name, dtype=operand.dtype.name, shape=list(shape))
+
+
+def _has_reduced_precision(graph: Graph) -> bool:
+    """True if it holds 16-bit floats, or integers of up to 16 bits, which stand for quantized values."""
+    dtypes = {operand.dtype for operand in graph.operands.values() if operand.dtype is not None}
+    return any(dtype.itemsize <= 2 and dtype.kind != "b" for dtype in dtypes)

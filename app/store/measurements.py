@@ -1,0 +1,249 @@
+"""Measurements. Only an unfinished one is ever changed."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.schemas.agents import Task
+from app.schemas.measurements import UNFINISHED, Latency, Measurement, MeasurementKind, MeasurementStatus, Result
+from app.store.database import Connection, new_id, now
+from app.store.tables import IS_CURRENT_REVISION, benchmarks, devices, measurements, revisions
+
+_IS_UNFINISHED = measurements.c.status.in_(UNFINISHED)
+_RESULT_FIELDS = set(Result.model_fields) - {"status"}
+_RUN_SAMPLES_KEPT = 32
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is measured: a graph at some shapes, on a device."""
+
+    device: str
+    graph_digest: str
+    # A hash of the graph, its shapes and whether it ran relaxed. Times count only for the same conditions.
+    conditions: str
+    shapes: Mapping[str, Sequence[int]] | None
+    model: str | None
+    model_version: int | None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A measurement that a benchmark asks for."""
+
+    subject: Subject
+    task: Task
+    # The file with the user's inputs.
+    inputs_digest: str | None
+
+
+@dataclass(frozen=True)
+class Pending:
+    """An unfinished measurement."""
+
+    id: str
+    wanted: Wanted
+    status: MeasurementStatus
+    # How often it was handed out.
+    attempts: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """As much of a finished measurement as placement needs."""
+
+    device: str
+    kind: MeasurementKind
+    conditions: str
+    # The median, the 10th and the 90th percentile; None for a refusal.
+    times_us: tuple[float, float, float] | None
+    refusal: str | None
+
+
+def _result_columns(result: Result) -> dict[str, Any]:
+    latency = result.latency
+    return {
+        "status": result.status,
+        "finished_at": now(),
+        "median_us": latency.median_us if latency else None,
+        "p10_us": (latency.p10_us or latency.min_us) if latency else None,
+        "p90_us": latency.p90_us if latency else None,
+        "error": result.error.detail if result.error else None,
+        "result": result.model_dump(mode="json", include=_RESULT_FIELDS),
+    }
+
+
+def _new_row(subject: Subject, kind: MeasurementKind) -> dict[str, Any]:
+    return {"id": new_id(), "kind": kind, "created_at": now(), "attempts": 0, **vars(subject)}
+
+
+def add_wanted(connection: Connection, benchmark_id: str, wanted: Sequence[Wanted]) -> None:
+    rows = [
+        {
+            **_new_row(each.subject, MeasurementKind.BENCHMARK),
+            "benchmark_id": benchmark_id,
+            "status": MeasurementStatus.QUEUED,
+            "task": each.task.model_dump(mode="json"),
+            "inputs_digest": each.inputs_digest,
+        }
+        for each in wanted
+    ]
+    connection.execute(measurements.insert(), rows)
+
+
+def add_observation(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> None:
+    _add_samples(connection, subject, MeasurementKind.OBSERVATION, driver, samples_us)
+
+
+def add_runs(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> None:
+    """A worker may run a model all day, so one measurement of its latest runs replaces the one before."""
+    same = (
+        measurements.c.graph_digest == subject.graph_digest,
+        measurements.c.device == subject.device,
+        measurements.c.conditions == subject.conditions,
+        measurements.c.kind == MeasurementKind.RUNS,
+        measurements.c.driver_version.is_not_distinct_from(driver),
+    )
+    earlier = connection.scalar(measurements.delete().where(*same).returning(measurements.c.samples_us)) or []
+    _add_samples(connection, subject, MeasurementKind.RUNS, driver, [*earlier, *samples_us][-_RUN_SAMPLES_KEPT:])
+
+
+def _add_samples(
+    connection: Connection, subject: Subject, kind: MeasurementKind, driver: str | None, samples_us: Sequence[float]
+) -> None:
+    result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(samples_us))
+    row = {
+        **_new_row(subject, kind),
+        **_result_columns(result),
+        "driver_version": driver,
+        "samples_us": list(samples_us),
+    }
+    connection.execute(measurements.insert(), row)
+
+
+def _measurement(row: sa.Row[*tuple[Any, ...]]) -> Measurement:
+    return Measurement(
+        id=row.id,
+        kind=row.kind,
+        benchmark=row.benchmark_id,
+        model=row.model,
+        model_version=row.model_version,
+        device=row.device,
+        driver_version=row.driver_version,
+        shapes=row.shapes,
+        own_inputs=row.inputs_digest is not None,
+        status=row.status,
+        created_at=row.created_at,
+        finished_at=row.finished_at,
+        **(row.result or {}),
+    )
+
+
+def recent(connection: Connection, limit: int, before: str | None = None, **equal: str | None) -> list[Measurement]:
+    """Newest first. `equal` narrows by any column."""
+    query = sa.select(measurements).filter_by(**{key: value for key, value in equal.items() if value})
+    if before:
+        query = query.where(measurements.c.id < before)
+    return [_measurement(row) for row in connection.execute(query.order_by(measurements.c.id.desc()).limit(limit))]
+
+
+def remove(connection: Connection, **equal: str) -> None:
+    """By id, or by device."""
+    connection.execute(measurements.delete().filter_by(**equal))
+
+
+def _wanted(row: sa.Row[*tuple[Any, ...]]) -> Wanted:
+    subject = Subject(row.device, row.graph_digest, row.conditions, row.shapes, row.model, row.model_version)
+    return Wanted(subject, Task.model_validate(row.task), row.inputs_digest)
+
+
+def pending(connection: Connection, device: str, measurement_id: str | None = None) -> Pending | None:
+    """That one if it is unfinished, or else the oldest that is."""
+    query = sa.select(measurements).where(measurements.c.device == device, _IS_UNFINISHED)
+    if measurement_id:
+        query = query.where(measurements.c.id == measurement_id)
+    row = connection.execute(query.order_by(measurements.c.id).limit(1)).first()
+    return Pending(row.id, _wanted(row), MeasurementStatus(row.status), row.attempts) if row else None
+
+
+def devices_with_work(connection: Connection) -> set[str]:
+    return set(connection.scalars(sa.select(measurements.c.device).where(_IS_UNFINISHED).distinct()))
+
+
+def mark_running(connection: Connection, measurement_id: str, driver: str | None) -> None:
+    unfinished = measurements.update().where(measurements.c.id == measurement_id, _IS_UNFINISHED)
+    attempts = measurements.c.attempts + 1
+    connection.execute(unfinished.values(status=MeasurementStatus.RUNNING, driver_version=driver, attempts=attempts))
+
+
+def finish(connection: Connection, result: Result, **equal: str) -> int:
+    """Ends the unfinished measurements with these columns, and returns how many there were."""
+    unfinished = measurements.update().filter_by(**equal).where(_IS_UNFINISHED)
+    return connection.execute(unfinished.values(_result_columns(result))).rowcount
+
+
+def note_absent(connection: Connection, absent: Collection[str]) -> None:
+    """Starts the wait of these devices' unfinished measurements, and ends that of all others."""
+    unfinished = measurements.update().where(_IS_UNFINISHED)
+    since = measurements.c.waiting_since
+    is_absent = measurements.c.device.in_(absent)
+    connection.execute(unfinished.where(~is_absent, since.is_not(None)).values(waiting_since=None))
+    connection.execute(unfinished.where(is_absent, since.is_(None)).values(waiting_since=now()))
+
+
+def waited_too_long(connection: Connection) -> list[tuple[str, str, int]]:
+    """Each such device and benchmark, with the seconds that the benchmark would wait."""
+    since = measurements.c.waiting_since
+    query = sa.select(measurements.c.device, benchmarks.c.id, benchmarks.c.wait_seconds, since).join(benchmarks)
+    return [
+        (row.device, row.id, row.wait_seconds)
+        for row in connection.execute(query.where(_IS_UNFINISHED, since.is_not(None)).distinct())
+        if (now() - row.waiting_since).total_seconds() >= row.wait_seconds
+    ]
+
+
+def outdated(connection: Connection, device: str, driver: str) -> list[Wanted]:
+    """For each model and set of shapes whose last benchmark on this device was under another driver, that benchmark."""
+    columns = [column for column in measurements.c if column.name != "result"]
+    query = sa.select(*columns).where(
+        measurements.c.device == device,
+        measurements.c.kind == MeasurementKind.BENCHMARK,
+        # One that was never taken up says nothing about any driver.
+        sa.or_(_IS_UNFINISHED, measurements.c.driver_version.is_not(None)),
+        measurements.c.status != MeasurementStatus.CANCELLED,
+    )
+    rows = connection.execute(query.order_by(measurements.c.id))
+    latest = {(row.model, str(row.shapes)): row for row in rows}
+    return [_wanted(row) for row in latest.values() if row.status not in UNFINISHED and row.driver_version != driver]
+
+
+def findings(connection: Connection, graph_digest: str) -> list[Finding]:
+    """The newest time or refusal of each kind and conditions, under each device's present driver. Oldest first."""
+    under_present_driver = measurements.join(devices, devices.c.name == measurements.c.device).outerjoin(
+        revisions, IS_CURRENT_REVISION
+    )
+    newest = (
+        sa.select(sa.func.max(measurements.c.id))
+        .select_from(under_present_driver)
+        .where(
+            measurements.c.graph_digest == graph_digest,
+            measurements.c.driver_version.is_not_distinct_from(revisions.c.driver_version),
+            sa.or_(measurements.c.median_us.is_not(None), measurements.c.status == MeasurementStatus.UNSUPPORTED),
+        )
+        .group_by(measurements.c.device, measurements.c.kind, measurements.c.conditions)
+        .correlate(None)
+    )
+    names = ("device", "kind", "conditions", "median_us", "p10_us", "p90_us", "error")
+    query = sa.select(*(measurements.c[name] for name in names)).where(measurements.c.id.in_(newest))
+    return [
+        Finding(
+            device=row.device,
+            kind=MeasurementKind(row.kind),
+            conditions=row.conditions,
+            times_us=None if row.median_us is None else (row.median_us, row.p10_us, row.p90_us),
+            refusal=row.error,
+        )
+        for row in connection.execute(query.order_by(measurements.c.id))
+    ]

@@ -1,0 +1,182 @@
+"""One measurement on a device, whatever its runtime does."""
+
+import hashlib
+import threading
+from functools import partial
+
+import numpy as np
+import pytest
+
+from app.errors import Conflict
+from app.measuring.agreement import compare_outputs
+from app.measuring.file_cache import FileCache
+from app.measuring.isolation import Limits
+from app.measuring.machine_lock import machine_lock
+from app.measuring.measurer import Measurer
+from app.measuring.timing import warm_latency
+from app.schemas.agents import Assignment, Task, TaskInput
+from tests.support.agents import relu_graph
+from tests.support.scripted_runtime import ScriptedRuntime
+
+CONTENT = relu_graph()
+
+
+class Source:
+    def __init__(self, content=CONTENT, wanted=True):
+        self.content, self.wanted = content, wanted
+
+    def download(self, assignment):
+        return [self.content[:10], self.content[10:]]
+
+    def kept_inputs(self, assignment):
+        return {"x": np.full((1, 4), 5, np.float32)}
+
+    def still_wanted(self, assignment):
+        return self.wanted
+
+
+@pytest.fixture
+def take(tmp_path, monkeypatch):
+    # A machine lock of its own, so that these tests do not wait for others.
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+
+    def take(behaviour="fine", source=None, driver="1", limit_seconds=60, **changes):
+        fields = {
+            "digest": hashlib.sha256(CONTENT).hexdigest(),
+            "format": "json",
+            "inputs": [TaskInput(name="x", dtype="float32", shape=[1, 4])],
+            "outputs": ["y"],
+            "own_inputs": False,
+            "reduced_precision": False,
+            "seconds": 0.1,
+        }
+        assignment = Assignment(id="1", model="m", model_version=1, driver_version="1", task=Task(**fields | changes))
+        cache = FileCache(tmp_path / "cache", 2**20)
+        measurer = Measurer(partial(ScriptedRuntime, behaviour, driver), cache, Limits(limit_seconds, 400 * 2**20))
+        return measurer.take(assignment, source or Source())
+
+    return take
+
+
+def test_a_model_is_measured_on_the_users_inputs_and_without_our_token(take, monkeypatch):
+    monkeypatch.setenv("MUSTER_TOKEN", "secret")
+    result = take(own_inputs=True)
+    assert 1000 <= result.latency.min_us <= result.latency.median_us <= result.latency.p90_us
+    assert (result.accuracy.passed, result.accuracy.reference) == (True, "reference")
+    assert result.details == {"sum": "20.0", "token": "none"}
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "status", "code", "words"),
+    [
+        ("refuses", "UNSUPPORTED", "REFUSED", "No kernel for Relu"),
+        ("falls back", "UNSUPPORTED", "REFUSED", "would be the CPU's"),
+        ("fails", "FAILED", "RUNTIME_ERROR", "The queue was lost"),
+        ("crashes", "FAILED", "CRASHED", "assertion failed in the driver"),
+        ("leaks", "FAILED", "OUT_OF_MEMORY", "MUSTER_MAX_RUN_BYTES"),
+        ("hangs", "FAILED", "TIMED_OUT", "MUSTER_MAX_RUN_SECONDS"),
+    ],
+)
+def test_a_runtimes_trouble_is_a_result_without_a_time(take, behaviour, status, code, words):
+    result = take(behaviour, limit_seconds=2 if behaviour == "hangs" else 60)
+    assert (result.status, result.error.code, result.latency) == (status, code, None)
+    assert words in result.error.detail
+
+
+def test_wrong_outputs_are_reported_beside_the_time(take):
+    result = take("is wrong")
+    assert result.latency and not result.accuracy.passed
+
+
+def test_a_crash_of_the_reference_loses_only_the_comparison(take):
+    result = take("reference crashes")
+    assert result.latency and result.accuracy is None
+    assert "not compared" in result.notes[0]
+
+
+def test_another_format_is_refused_in_plain_words(take):
+    assert take(format="onnx").error.detail == "scripted takes only json files, and this is onnx."
+
+
+def test_nothing_is_recorded_under_a_driver_that_has_changed(take):
+    with pytest.raises(Conflict, match="from '1' to '2'"):
+        take(driver="2")
+
+
+def test_a_withdrawn_measurement_is_stopped(take):
+    assert take("hangs", Source(wanted=False)) is None
+
+
+def test_a_damaged_download_is_never_run(take):
+    assert take(source=Source(b"something else")).error.code == "NOT_DOWNLOADED"
+
+
+def test_files_are_downloaded_once_and_the_oldest_make_room(tmp_path):
+    cache, downloads = FileCache(tmp_path, 250), []
+
+    def fetch(letter):
+        content = letter.encode() * 100
+        return cache.fetch(hashlib.sha256(content).hexdigest(), "onnx", lambda: downloads.append(letter) or [content])
+
+    fetch("a")
+    fetch("a").write_bytes(b"damaged")
+    assert fetch("a").read_bytes() == b"a" * 100
+    fetch("b")
+    fetch("c")
+    assert (downloads, len(list(tmp_path.iterdir()))) == (["a", "a", "b", "c"], 2)
+
+
+def test_one_measurement_runs_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    entered = threading.Event()
+
+    def second():
+        with machine_lock(threading.Event()):
+            entered.set()
+
+    with machine_lock(threading.Event()):
+        threading.Thread(target=second).start()
+        assert not entered.wait(0.3)
+    assert entered.wait(10)
+
+
+def latency_of(seconds_of_call, max_seconds):
+    """On a clock that only the call advances."""
+    now = [0.0]
+
+    def call():
+        now[0] += seconds_of_call(now[0])
+
+    return warm_latency(call, max_seconds, lambda: now[0]), now[0]
+
+
+def test_timing_stops_when_the_median_settles_and_says_when_it_does_not():
+    steady, ended = latency_of(lambda _: 0.001, 10)
+    assert (round(steady.median_us), steady.settled, ended < 1.5) == (1000, True, True)
+    drifting, ended = latency_of(lambda now: 0.001 * (1 + now), 3)
+    assert (drifting.settled, 3 <= ended < 3.5) == (False, True)
+    slow, _ = latency_of(lambda _: 10, 3)
+    assert slow.runs == 5
+
+
+def test_warm_up_is_left_out():
+    latency, _ = latency_of(lambda now: 0.05 if now < 0.1 else 0.001, 3)
+    assert round(latency.p90_us) == 1000
+
+
+@pytest.mark.parametrize(
+    ("expected", "error", "reduced", "passes"),
+    [
+        (np.float32([100, 0]), 0.05, False, True),
+        (np.float32([100, 0]), 0.5, False, False),
+        (np.float32([100, 0]), 0.5, True, True),
+        (np.float32([0, 0]), 1e-6, False, True),
+        (np.float32([1, 0]), np.nan, True, False),
+        (np.int8([100, 0]), 2, True, True),
+        (np.int8([100, 0]), 20, True, False),
+        (np.int64([100, 0]), 1, True, False),
+    ],
+)
+def test_the_tolerance_follows_the_outputs_range(expected, error, reduced, passes):
+    actual = (expected + error).astype(expected.dtype)
+    assert compare_outputs(["y"], [actual], [expected], "reference", reduced).passed is passes
