@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from app.backends.interface import STRICT, Backend, Numerics
+from app.errors import NotRunnable
 from app.graph.ir import Array
 from app.schemas.measurements import OperationResult
 
@@ -44,3 +45,8 @@ class Runtime(Backend, Protocol):
 
     def reference(self) -> "Runtime":
         """The same runtime's plain CPU path, in full precision, which outputs are compared with."""
+
+
+def refuse_imitation(numerics: Numerics, runtime: str) -> None:
+    if any(arithmetic != type(arithmetic)() for arithmetic in numerics.imitated.values()):
+        raise NotRunnable(f"{runtime} cannot imitate another device's arithmetic. Use a numpy worker.")

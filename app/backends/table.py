@@ -39,6 +39,9 @@ BACKENDS = {
         "PROVIDER",
         has_options=True,
     ),
+    "openvino": Family(
+        "app.backends.openvino.backend:OpenVinoBackend", "openvino", ("openvino",), "DEVICE", has_options=True
+    ),
 }
 
 

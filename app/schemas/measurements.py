@@ -10,6 +10,7 @@ from pydantic import Field
 from app.base.documents import Amount, Choice, Count, Document, Name, ResponseModel
 from app.base.names import NAME_PATTERN
 from app.capability.document import Source
+from app.graph.ir import Origin
 from app.schemas.accuracy import OutputAccuracy
 from app.schemas.placements import Shapes
 
@@ -85,6 +86,14 @@ class OperationResult(ResponseModel):
     accelerated: bool | None = Field(None, description="False if it fell back; null if the runtime does not tell")
     us: Microseconds | None = None
     reason: Line | None = Field(None, description="Why it fell back")
+
+    @classmethod
+    def of(
+        cls, origin: Origin, accelerated: bool | None, us: float | None = None, reason: str | None = None
+    ) -> "OperationResult":
+        """Cuts the texts to what a result may hold."""
+        name, op, reason = origin.name[:2000], origin.op[:2000], reason and reason[:2000]
+        return cls(index=origin.index, name=name, op=op, accelerated=accelerated, us=us, reason=reason)
 
 
 class ReferenceComparison(ResponseModel):

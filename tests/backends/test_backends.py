@@ -31,18 +31,20 @@ def gpu():
         pytest.skip(error.detail)
 
 
-@pytest.fixture(params=["onnxruntime:CPU", "cupy"])
+@pytest.fixture(params=["onnxruntime:CPU", "openvino:CPU", "cupy"])
 def backend(request):
     return request.getfixturevalue("gpu") if request.param == "cupy" else open_backend(BackendConfig(request.param))
 
 
 def agree(backend, model, *feeds, steps=0):
     ours, theirs = Executable(resolved(model)), backend.load(resolved(model))
+    # OpenVINO computes some integer products in float32, which rounds those beyond 2**24.
+    rounding = 1e-5 if backend.name.startswith("openvino") else 0
     for inputs in feeds:
         found = theirs.run(inputs)
         for name, expected in ours.run(inputs).items():
             limit = 1e-4 * max(abs(expected).max(initial=0), 1) if expected.dtype.kind == "f" else steps
-            np.testing.assert_allclose(found[name], expected, 0, limit, err_msg=name, strict=True)
+            np.testing.assert_allclose(found[name], expected, rounding, limit, err_msg=name, strict=True)
 
 
 def agree_on_family(backend, family, count):
@@ -131,6 +133,7 @@ def test_each_shape_of_a_dynamic_input_runs(backend):
     agree(backend, graph("y=Relu(x)", shape=(None, 3)), *({"x": np.ones((n, 3), np.float32)} for n in (1, 5, 1)))
 
 
+@pytest.mark.parametrize("backend", ["onnxruntime:CPU", "cupy"], indirect=True)  # OpenVINO gathers a zero.
 def test_a_bad_index_fails_that_run_only(backend):
     model = graph("y=Gather(x,i)", x=tensor(3), i=tensor(1, type="TENSOR_INT32"))
     prepared, x = backend.load(resolved(model)), np.float32([4, 5, 6])

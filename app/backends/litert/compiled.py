@@ -12,9 +12,10 @@ from ai_edge_litert import compiled_model as litert
 
 from app.backends.litert.gpu_log import Delegation
 from app.backends.litert.interpreted import InterpretedModel
-from app.backends.litert.native_log import captured, failing_as, own_words
+from app.backends.litert.native_log import failing_as, own_words
 from app.backends.litert.options import Options, Variant
 from app.backends.litert.outline import Outline
+from app.backends.native_stderr import captured
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array
 from app.schemas.measurements import OperationResult

@@ -9,10 +9,10 @@ from app.backends.interface import Hardware
 from app.backends.litert.compiled import CompiledModel
 from app.backends.litert.external import delegate_hardware
 from app.backends.litert.gpu_log import Adapter
-from app.backends.litert.native_log import captured
 from app.backends.litert.options import Options, Variant
 from app.backends.litert.outline import Outline
 from app.backends.machine import cpu_name
+from app.backends.native_stderr import captured
 from app.backends.vulkan import vulkan_drivers
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array

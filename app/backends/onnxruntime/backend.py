@@ -1,6 +1,7 @@
 """The back end `onnxruntime:PROVIDER`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from app.backends.interface import STRICT, BackendConfig, LoadedGraph, Numerics
@@ -8,8 +9,7 @@ from app.backends.onnxruntime.hardware import hardware_of
 from app.backends.onnxruntime.model import OnnxRuntimeModel
 from app.backends.onnxruntime.providers import find_provider
 from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions
-from app.backends.runtime import OpenModel, Runtime
-from app.errors import NotRunnable
+from app.backends.runtime import OpenModel, Runtime, refuse_imitation
 from app.graph.ir import Graph
 
 
@@ -26,7 +26,7 @@ class OnnxRuntimeBackend:
         self.hardware = hardware_of(provider, {"threads": str(config.threads), **dict(sorted(config.options.items()))})
 
     def open(self, path: Path, numerics: Numerics = STRICT) -> OpenModel:
-        _refuse_imitation(numerics)
+        refuse_imitation(numerics, "ONNX Runtime")
         return OnnxRuntimeModel(path, self._sessions)
 
     def reference(self) -> Runtime:
@@ -35,18 +35,14 @@ class OnnxRuntimeBackend:
 
     def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
         # This imports onnx and Muster's operators, which running a file does not need.
-        from app.backends.onnxruntime.exported import ExportedGraph
+        from app.backends.exported import ExportedGraph
+        from app.backends.onnxruntime.exported import ExportSession
 
-        _refuse_imitation(numerics)
-        return ExportedGraph(graph, self._sessions)
+        refuse_imitation(numerics, "ONNX Runtime")
+        return ExportedGraph(graph, partial(ExportSession, self._sessions))
 
     def operators(self) -> None:
         return None
 
     def joules(self) -> None:
         return None
-
-
-def _refuse_imitation(numerics: Numerics) -> None:
-    if any(arithmetic != type(arithmetic)() for arithmetic in numerics.imitated.values()):
-        raise NotRunnable("ONNX Runtime cannot imitate another device's arithmetic. Use a numpy worker.")

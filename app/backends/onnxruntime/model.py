@@ -5,12 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from app.backends.failures import quoting
 from app.backends.onnx_guard import require_self_contained
-from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions, providers_by_node
+from app.backends.onnxruntime.assignment import assignments, takes_any
+from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array
 from app.schemas.measurements import OperationResult
+
+_REASONS_SHOWN = 5
 
 
 class OnnxRuntimeModel:
@@ -20,8 +25,8 @@ class OnnxRuntimeModel:
         self._sessions = sessions
         self._session = sessions.start(path, sessions.options())
         provider = sessions.provider
-        if not provider.is_plain_cpu and provider.name not in providers_by_node(self._session).values():
-            raise NotRunnable(f"{provider.name} takes none of the model's nodes, so the CPU would run them all.")
+        if not provider.is_plain_cpu and not takes_any(self._session, provider.name):
+            raise _nothing_taken(path, sessions)
         self._input_names = [x.name for x in self._session.get_inputs()]
         self._output_names = [x.name for x in self._session.get_outputs()]
         self._feed: dict[str, Array] = {}
@@ -30,7 +35,9 @@ class OnnxRuntimeModel:
     def bind(self, inputs: Sequence[Array]) -> None:
         if len(inputs) != len(self._input_names):
             raise RunFailed(f"The model takes {len(self._input_names)} inputs, not {len(inputs)}.")
-        self._feed = dict(zip(self._input_names, inputs, strict=True))
+        # ONNX Runtime would copy any other layout again in every run.
+        contiguous = (np.require(x, requirements="C") if isinstance(x, np.ndarray) else x for x in inputs)
+        self._feed = dict(zip(self._input_names, contiguous, strict=True))
 
     def invoke(self) -> None:
         # A context manager would add a microsecond to what is timed.
@@ -52,3 +59,11 @@ class OnnxRuntimeModel:
 
     def details(self) -> Mapping[str, str]:
         return {"providers": ", ".join(self._session.get_providers()), OPTIMIZATION: self._sessions.optimization}
+
+
+def _nothing_taken(path: Path, sessions: Sessions) -> NotRunnable:
+    reasons = dict.fromkeys(x.reason for x in assignments(path, sessions).values() if x.reason)
+    said = "".join(f" {reason}." for reason in list(reasons)[:_REASONS_SHOWN])
+    return NotRunnable(
+        f"{sessions.provider.name} takes none of the model's nodes, so the CPU would run them all.{said}"
+    )

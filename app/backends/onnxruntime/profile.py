@@ -1,43 +1,50 @@
-"""Times the kernels of one warm run with ONNX Runtime's profiler."""
+"""Times the kernels of a warm run with ONNX Runtime's profiler."""
 
 import json
 import tempfile
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from app.backends.onnxruntime.providers import CPU
+from app.backends.profiles import Kernel
+
 _KERNEL_SUFFIX = "_kernel_time"
+_MAX_WARM_RUNS = 5
 
 
-@dataclass(frozen=True)
-class Kernel:
-    # Of the node, after every optimization.
-    name: str
-    op: str
-    provider: str
-    # How long the host waited. A GPU's kernel is only queued in this time.
-    us: float
+def profile(start: Callable[[Any], Any], options: Any, feed: Mapping[str, Any], seconds: float = 0) -> list[Kernel]:
+    """Of the fastest warm run within `seconds`. A session gives its profile only once, so this starts its own.
 
-
-def profile(start: Callable[[Any], Any], options: Any, feed: Mapping[str, Any]) -> tuple[Any, list[Kernel]]:
-    """The outputs and the kernels. A session gives its profile only once, so this starts one with `options`."""
+    Only the CPU's kernels are listed. For another provider's, the profile may have just the time taken to queue them.
+    """
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder) / "profile")
         session = start(options)
         try:
-            session.run(None, feed)
-            outputs = session.run(None, feed)
+            _repeat(session, feed, seconds)
         finally:
             path = Path(session.end_profiling())
         events = json.loads(path.read_text(errors="replace"), strict=False)
-    warm_start = max(event["ts"] for event in events if event["name"] == "model_run")
-    warm = [event for event in events if event["ts"] >= warm_start and event["name"].endswith(_KERNEL_SUFFIX)]
-    return outputs, [_kernel(event) for event in warm]
+    runs = [event for event in events if event["name"] == "model_run"]
+    # The profiler stops at a million events, which a long loop can reach before any warm run ends.
+    if len(runs) < 2:
+        return []
+    fastest = min(runs[1:], key=lambda run: run["dur"])
+    during = (event for event in events if 0 <= event["ts"] - fastest["ts"] <= fastest["dur"])
+    return [
+        Kernel(event["name"].removesuffix(_KERNEL_SUFFIX), event["args"]["op_name"], event["dur"])
+        for event in during
+        if event["name"].endswith(_KERNEL_SUFFIX) and event["args"]["provider"] == CPU
+    ]
 
 
-def _kernel(event: Mapping[str, Any]) -> Kernel:
-    arguments = event.get("args", {})
-    name = event["name"].removesuffix(_KERNEL_SUFFIX)
-    return Kernel(name, arguments.get("op_name", ""), arguments.get("provider", ""), event["dur"])
+def _repeat(session: Any, feed: Mapping[str, Any], seconds: float) -> None:
+    session.run(None, feed)
+    deadline = time.monotonic() + seconds
+    for _ in range(_MAX_WARM_RUNS):
+        session.run(None, feed)
+        if time.monotonic() >= deadline:
+            return

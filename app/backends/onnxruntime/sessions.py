@@ -27,7 +27,7 @@ class Sessions:
         self.provider = provider
         self.threads = threads
         others = dict(options)
-        self.optimization = others.pop(OPTIMIZATION, "all")
+        self.optimization = others.pop(OPTIMIZATION, "all").lower()
         self._settings = {key: value for key, value in others.items() if key.startswith(_SETTING_PREFIXES)}
         self._provider_options = {key: value for key, value in others.items() if key not in self._settings}
         if self.optimization not in _LEVELS:
@@ -64,9 +64,3 @@ class Sessions:
         if name not in session.get_providers():
             raise NotRunnable(f"{name} did not start. Check its libraries, its driver and its options.")
         return session
-
-
-def providers_by_node(session: Any) -> dict[str, str]:
-    """Which provider took each node. These are the nodes that are left after the basic optimizations."""
-    parts = session.get_provider_graph_assignment_info()
-    return {node.name: part.ep_name for part in parts for node in part.get_nodes()}

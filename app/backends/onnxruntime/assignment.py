@@ -1,0 +1,43 @@
+"""Which nodes a provider took and, as far as its log tells, why not the others."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.backends.native_stderr import captured
+from app.backends.onnxruntime.providers import CPU
+from app.backends.onnxruntime.sessions import Sessions
+
+_INFO = 1
+_REFUSALS = (
+    re.compile(r"\] (?P<reason>\w+ kernel not found in registries for Op type: \S+) node name: (?P<node>.*)"),
+    re.compile(r"fallback to CPU execution for node:? (?P<node>.*) because (?P<reason>the CPU execution path[^.\n]*)"),
+    re.compile(r"\] (?P<reason>Force CPU execution) for node: (?P<node>.*)"),
+)
+
+
+class Assignment(NamedTuple):
+    accelerated: bool
+    reason: str | None = None
+
+
+def takes_any(session: Any, provider: str) -> bool:
+    return any(part.ep_name == provider for part in session.get_provider_graph_assignment_info())
+
+
+def assignments(model: Path | bytes, sessions: Sessions) -> dict[str, Assignment]:
+    """By name, for the nodes that are left after the basic optimizations. It starts a session that logs."""
+    options = sessions.options()
+    options.log_severity_level = _INFO
+    with captured() as log:
+        providers = _providers_by_node(sessions.start(model, options))
+    reasons = {found["node"]: found["reason"] for refusal in _REFUSALS for found in refusal.finditer(log.text)}
+    return {
+        name: Assignment(False, reasons.get(name)) if provider == CPU else Assignment(True)
+        for name, provider in providers.items()
+    }
+
+
+def _providers_by_node(session: Any) -> dict[str, str]:
+    parts = session.get_provider_graph_assignment_info()
+    return {node.name: part.ep_name for part in parts for node in part.get_nodes()}

@@ -1,0 +1,105 @@
+"""Reads and compiles models for one of OpenVINO's devices, with the user's options."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import openvino
+from openvino import opset13
+
+from app.backends.openvino.failures import failing_as
+from app.errors import Invalid, NotRunnable, suggestion
+
+CPU = "CPU"
+_THREADS = "INFERENCE_NUM_THREADS"
+_AUTO = "AUTO"
+# AUTO starts on the CPU while it compiles, and moves back to it after an error, unless it is told not to.
+_NO_FALLBACK = {"ENABLE_STARTUP_FALLBACK": "NO", "ENABLE_RUNTIME_FALLBACK": "NO"}
+# The core takes these itself, so no device lists them.
+_CORE_PROPERTIES = ("CACHE_DIR", "CACHE_MODE", "ENABLE_MMAP", "DEVICE_PROPERTIES")
+
+
+class Compiler:
+    def __init__(self, target: str, threads: int, properties: Mapping[str, str]) -> None:
+        """`target` is as OpenVINO spells it: a device such as GPU.1, or a list such as HETERO:NPU,CPU."""
+        self.core = openvino.Core()
+        self.target = target
+        self._properties = dict(properties)
+        if _THREADS in properties:
+            raise Invalid(f"Use the option 'threads' in place of {_THREADS}.")
+        self._require_devices()
+        self.core.set_property(CPU, {_THREADS: threads})
+        if target.partition(":")[0] == _AUTO:
+            self._refuse_unknown_properties()
+            if self._may_choose_an_accelerator():
+                self._properties = _NO_FALLBACK | self._properties
+        # The hardware that this back end stands for. Only compiling tells which that is.
+        self.device = self._main_device()
+
+    def read_file(self, path: Path, file_format: str) -> Any:
+        """OpenVINO picks its reader by a file's suffix, which a stored file lacks."""
+        with tempfile.TemporaryDirectory() as folder:
+            link = Path(folder) / f"model.{file_format}"
+            link.symlink_to(path.resolve())
+            with failing_as(NotRunnable, "OpenVINO cannot read the model"):
+                return self.core.read_model(link)
+
+    def read_onnx(self, content: bytes) -> Any:
+        with failing_as(NotRunnable, "OpenVINO cannot read the model"):
+            return self.core.read_model(content)
+
+    def compile(self, model: Any, defaults: Mapping[str, str] | None = None, profiled: bool = False) -> Any:
+        """The user's options outrank `defaults`."""
+        properties = {**(defaults or {}), **self._properties, **({"PERF_COUNT": "YES"} if profiled else {})}
+        with failing_as(NotRunnable, f"OpenVINO cannot compile the model for {self.target}"):
+            compiled = self.core.compile_model(model, self.target, properties)
+        used = execution_devices(compiled)
+        if self.device not in used:
+            raise NotRunnable(f"OpenVINO would run the model on {', '.join(used)}, and none of it on {self.device}.")
+        return compiled
+
+    def devices_by_node(self, model: Any) -> dict[str, str]:
+        """How HETERO shares the model out."""
+        with failing_as(NotRunnable, f"OpenVINO cannot compile the model for {self.target}"):
+            return dict(self.core.query_model(model, self.target, self._properties))
+
+    def _require_devices(self) -> None:
+        """A plain device that is missing would fail only when compiling, in words that do not say so."""
+        available = self.core.available_devices
+        is_plain = ":" not in self.target and self.target != _AUTO
+        if is_plain and self.target.partition(".")[0] not in {name.partition(".")[0] for name in available}:
+            raise NotRunnable(
+                f"OpenVINO has no device '{self.target}'. It has: {', '.join(available)}. "
+                "A GPU or an NPU needs Intel's driver."
+            )
+
+    def _may_choose_an_accelerator(self) -> bool:
+        """If not, AUTO's fallback is all that it has, and the device is a CPU."""
+        named = self.target.partition(":")[2]
+        kinds = {name.partition(".")[0] for name in self.core.available_devices} - {CPU}
+        return any(not named or kind in named for kind in kinds)
+
+    def _refuse_unknown_properties(self) -> None:
+        """A device does this itself, but AUTO drops what none of its devices knows."""
+        known = set(_CORE_PROPERTIES)
+        for device in (_AUTO, *self.core.available_devices):
+            known.update(self.core.get_property(device, "SUPPORTED_PROPERTIES"))
+        for key in self._properties:
+            if key not in known:
+                raise Invalid(f"None of OpenVINO's devices here has the option '{key}'.{suggestion(key, known)}")
+
+    def _main_device(self) -> str:
+        x = opset13.parameter([1, 8], openvino.Type.f32)
+        trial = openvino.Model([opset13.relu(x)], [x])
+        with failing_as(Invalid, f"OpenVINO cannot use {self.target} with these options"):
+            used = execution_devices(self.core.compile_model(trial, self.target, self._properties))
+        if len(used) > 1 and not self.target.startswith("HETERO"):
+            raise Invalid(f"{self.target} would give each run to any of {', '.join(used)}. Name one of them.")
+        return next((device for device in used if device != CPU), CPU)
+
+
+def execution_devices(compiled: Any) -> list[str]:
+    found = compiled.get_property("EXECUTION_DEVICES")
+    # The NPU gives one name and not a list. AUTO puts a device that only stands in for another in brackets.
+    return [name.strip("()") for name in ([found] if isinstance(found, str) else found)]

@@ -1,0 +1,31 @@
+"""A graph that Muster exported, compiled by OpenVINO."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from app.backends.openvino.compiler import Compiler, execution_devices
+from app.backends.openvino.layers import profile
+from app.backends.openvino.request import Request
+from app.backends.profiles import Kernel
+from app.errors import NotRunnable
+
+# A graph's float32 is float32. Left alone, OpenVINO takes bfloat16 or float16 wherever the hardware has it.
+_FULL_PRECISION = {"EXECUTION_MODE_HINT": "ACCURACY"}
+
+
+class CompiledExport:
+    def __init__(self, compiler: Compiler, content: bytes) -> None:
+        self._compiler = compiler
+        self._model = compiler.read_onnx(content)
+        self._request = Request(compiler.compile(self._model, _FULL_PRECISION))
+        if others := set(execution_devices(self._request.compiled)) - {compiler.device}:
+            # Otherwise their abilities and times would pass for this device's.
+            raise NotRunnable(f"OpenVINO would run part of the graph on {', '.join(sorted(others))}.")
+
+    def run(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        self._request.bind(inputs)
+        self._request.invoke()
+        return self._request.outputs()
+
+    def kernels(self, inputs: Sequence[Any]) -> Sequence[Kernel]:
+        return profile(self._model, self._compiler.compile(self._model, _FULL_PRECISION, profiled=True), inputs)
