@@ -51,7 +51,9 @@ def _adapter() -> Adapter:
     try:
         log, _ = _trial(Options(Variant.GPU))
     except (NotRunnable, RunFailed) as error:
-        raise NotRunnable(f"There is no GPU for LiteRT. Install libvulkan1 and a Vulkan driver. {error}") from None
+        raise NotRunnable(
+            f"There is no GPU for LiteRT. Install libvulkan1, libegl1 and a Vulkan driver. {error}"
+        ) from None
     if adapter := Adapter.named_in(log):
         return adapter
     raise NotRunnable("LiteRT does not say which GPU it uses. Muster knows only its WebGPU accelerator.")
