@@ -15,16 +15,13 @@ _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|&#~@:$!]")
 
 def csv_text(headers: Sequence[str], rows: Rows) -> str:
     output = io.StringIO()
-    writer = csv.writer(output, lineterminator="\n")
+    writer = csv.writer(output)
     writer.writerows([_csv_cell(cell) for cell in row] for row in (headers, *rows))
     return output.getvalue()
 
 
 def _csv_cell(cell: object) -> object:
-    if not isinstance(cell, str):
-        return cell
-    text = printable(cell)
-    return f"'{text}" if _FORMULA_START.match(text) else text
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA_START.match(cell) else cell
 
 
 def escape_markdown(text: str) -> str:

@@ -135,4 +135,4 @@ def _write_report(path: Path, benchmark: "Benchmark") -> None:
             notes = "".join(f"\n- {escape_markdown(footnote)}" for footnote in footnotes(measurements))
             text = markdown_table(HEADERS, map(row, measurements)) + notes + "\n"
     with file_errors(path):
-        path.write_text(text, "utf-8")
+        path.write_text(text, "utf-8", newline="")

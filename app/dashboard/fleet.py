@@ -1,7 +1,5 @@
 """The fleet page, its CSV export, and coverage."""
 
-import csv
-import io
 import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
@@ -11,6 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from app.api.requests import ServicesDep
+from app.base.exports import csv_text
 from app.dashboard.pages import render
 from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
@@ -96,11 +95,6 @@ def fleet_page(request: Request, services: ServicesDep, view: Annotated[FleetQue
     )
 
 
-def _escape_formula(value: object) -> object:
-    """Prefixes a quote to text that a spreadsheet would run as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
 @router.get("/fleet.csv")
 def fleet_csv(services: ServicesDep, view: Annotated[FleetQuery, Query()]) -> Response:
     fleet = services.fleet_cache.fleet()
@@ -117,15 +111,14 @@ def fleet_csv(services: ServicesDep, view: Annotated[FleetQuery, Query()]) -> Re
         "driver_version",
         "uploaded_at",
     )
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*keys, "labels", *(f"exec_time_{key}" for key in HEAT_COLUMNS)])
+    rows = []
     for device, info in zip(devices, services.devices.describe(devices), strict=True):
         labels = ",".join(f"{key}={value}" for key, value in info.labels.items())
         ratios = (device.capabilities and device.capabilities.exec_time(row) for row in HEAT_COLUMNS.values())
-        writer.writerow(map(_escape_formula, [*(getattr(info, key) for key in keys), labels, *ratios]))
+        rows.append([*(getattr(info, key) for key in keys), labels, *ratios])
+    text = csv_text([*keys, "labels", *(f"exec_time_{key}" for key in HEAT_COLUMNS)], rows)
     headers = {"Content-Disposition": 'attachment; filename="fleet.csv"'}
-    return Response(text.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
+    return Response(text.encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
 @router.get("/coverage")
