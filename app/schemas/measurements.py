@@ -131,9 +131,11 @@ class Result(ResponseModel):
 
     @property
     def accelerated_count(self) -> int | None:
-        """Of the operations. None unless the runtime told of at least one."""
-        told = [operation.accelerated for operation in self.operations if operation.accelerated is not None]
-        return sum(told) if told else None
+        """Of the operations that are known to be. It is 0 only if every one is known to have fallen back."""
+        verdicts = [operation.accelerated for operation in self.operations]
+        if not verdicts or (None in verdicts and True not in verdicts):
+            return None
+        return verdicts.count(True)
 
 
 class Measurement(Result):

@@ -19,6 +19,7 @@ from app.errors import Invalid, NotRunnable, RunFailed
 from app.graph.samples import random_inputs
 from app.probe.performance import quick_capabilities
 from app.readers.formats import read
+from app.schemas.measurements import Result
 from app.tflite_writer import Table
 from tests.support.processes import MUSTER, TOKEN, Process, Server, environment, eventually, needs
 from tests.support.tflite_models import Model
@@ -269,6 +270,7 @@ def test_what_the_gpu_s_log_leaves_open_is_unknown(opened):
     run(model, X)
     assert verdicts(model) == [("ADD", None), ("ABS", None), ("ZEROS_LIKE", False), ("ADD", None)]
     assert model.details()["operationsOnGpu"] == "2"
+    assert Result(status="SUCCEEDED", operations=model.operations()).accelerated_count is None
 
 
 def test_an_accelerator_that_takes_nothing_is_not_timed(opened, library):
