@@ -99,5 +99,9 @@ class Settings(ClientSettings):
         return self.cluster_dir or self.data_dir / "cluster"
 
     @property
+    def downloads_dir(self) -> Path:
+        return self.data_dir / "downloads"
+
+    @property
     def scratch_dir(self) -> Path:
         return self.data_dir / "scratch"

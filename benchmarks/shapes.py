@@ -1,9 +1,10 @@
 """MiniLM at 20 lengths that its worker has never seen, against ONNX Runtime called directly plus a round trip.
 
-The round trip is a run, through the same server, worker and route, of a model that only hands its input back.
+The target is a ratio of 1.5. The round trip is a run, through the same server, worker and route, of a model that only
+hands its input back. With a second device the planner must choose, which takes a resolved graph for each power of two.
 """
 
-import argparse
+import itertools
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -17,11 +18,10 @@ from onnx.helper import make_node
 from app.api.inference_codec import LENGTH_HEADER
 from app.client import outputs_of
 from benchmarks.support import milliseconds, table
-from tests.support.documents import onnx_model
+from tests.support.documents import capabilities, onnx_model
 from tests.support.processes import TOKEN, Process, Server, eventually
 
 LENGTHS = range(8, 128, 6)
-TARGET = 1.5
 ONE = {"x": np.ones(1, np.int64)}
 ECHO = onnx_model([make_node("Identity", ["x"], ["y"])], ONE, ["y"]).SerializeToString()
 
@@ -63,9 +63,6 @@ def megabytes(processes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=0, help="numpy workers that the planner may choose too")
-    workers = parser.parse_args().workers
     path = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
@@ -74,7 +71,7 @@ def main():
     flags = "--name", "ort", "--backend", "onnxruntime:CPU", "--option", "threads=1", "--quick"
     with (
         tempfile.TemporaryDirectory() as folder,
-        Server(folder, workers=workers) as server,
+        Server(folder, workers=0) as server,
         Process(Path(folder, "worker"), "worker", *flags, url=server.url, token=TOKEN),
     ):
         server.client.add_model("minilm", path.read_bytes())
@@ -82,15 +79,18 @@ def main():
         pid = eventually(lambda: next((x.pid for x in server.client.workers() if x.name == "ort"), None), 90)
         processes = server.process, psutil.Process(pid)
         rows = []
-        for offset, (route, through) in enumerate({"/v1": through_v1, "/v2": through_v2}.items()):
-            call = partial(through, server)
+        routes = {"/v1": through_v1, "/v2": through_v2}
+        for offset, (devices, route) in enumerate(itertools.product((1, 2), routes)):
+            if devices == 2:
+                server.add("slower", capabilities(1000, launchUs=1000))
+            call = partial(routes[route], server)
             call("minilm", tokens(4))
             call("echo", ONE)
             before = megabytes(processes)
             times = [times_ms(call, session, tokens(length + offset)) for length in LENGTHS]
             ours, theirs, trip = np.mean(times, axis=0)
-            rows.append((route, ours, theirs, trip, ours / (theirs + trip), megabytes(processes) - before))
-    table(("Route", "Muster, ms", "ONNX Runtime, ms", "Round trip, ms", f"Ratio (target {TARGET})", "MB grown"), rows)
+            rows.append((devices, route, ours, theirs, trip, ours / (theirs + trip), megabytes(processes) - before))
+    table(("Devices", "Route", "Muster, ms", "ONNX Runtime, ms", "Round trip, ms", "Ratio", "MB grown"), rows)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
+from app.base.file_cache import FileCache
 from app.errors import Malformed
 from app.graph.ir import Array
-from app.measuring.file_cache import FileCache
 from app.measuring.isolation import Limits, run_isolated
 from app.measuring.machine_lock import machine_lock
 from app.measuring.measure import OpenBackend, measure
@@ -41,7 +41,7 @@ class Measurer:
 
     @classmethod
     def of(cls, settings: Settings, backend: BackendConfig) -> "Measurer":
-        cache = FileCache(settings.data_dir / "downloads", settings.download_cache_bytes)
+        cache = FileCache(settings.downloads_dir, settings.download_cache_bytes)
         return cls(partial(open_backend, backend), cache, Limits(settings.max_run_seconds, settings.max_run_bytes))
 
     def take(self, assignment: Assignment, source: WorkSource) -> Result | None:

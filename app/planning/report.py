@@ -63,7 +63,7 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
         device=used[0].name,
         host=used[0].host,
         steps=steps,
-        movements=_movements(costs, priced, has_estimate),
+        movements=[] if costs.workload.is_stand_in else _movements(costs, priced, has_estimate),
         shares={costs.devices[at].name: share for at, share in shares.items()},
         revisions={device.name: device.revision for device in used + helpers},
         search=search,

@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from app.backends.interface import STRICT, BackendConfig, Numerics
+from app.base.file_cache import FileCache
 from app.graph.ir import Array, Graph
 from app.schemas.accuracy import Accuracy
 from app.settings import Settings
@@ -23,7 +23,7 @@ class WorkerConfig:
     # Whether it also runs the steps of devices that have no worker.
     shared: bool
     # Where it keeps the model files that it is sent.
-    files_dir: Path
+    files: FileCache
     # As in `--host`.
     host: str | None = None
 
@@ -33,7 +33,8 @@ class WorkerConfig:
     ) -> "WorkerConfig":
         """Only numpy can imitate other devices, so no other back end is shared."""
         shared = shared and backend.family == "numpy"
-        return cls(name, backend, settings.prepared_bytes, shared, settings.scratch_dir / "models", host)
+        files = FileCache(settings.downloads_dir, settings.download_cache_bytes)
+        return cls(name, backend, settings.prepared_bytes, shared, files, host)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooL
 from app.probe.performance import quick_capabilities
 from app.worker.loaded import LoadedFile, LoadedStep
 from app.worker.messages import Identity, ModelFile, StepCall, StepReply, WorkerConfig
-from app.worker.model_files import ModelFiles
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ class StepRunner:
         self._on_stuck = on_stuck
         self._memory_limit_bytes = config.backend.memory_limit_bytes
         self._loaded: Cache[str, LoadedStep | LoadedFile] = Cache(config.prepared_bytes, lambda step: step.nbytes)
-        self._files = ModelFiles(config.files_dir)
+        self._files = config.files
         self._formats = backend.formats if isinstance(backend, Runtime) else ()
         self._compute_thread = ThreadPoolExecutor(1, "compute")
         self._computing = asyncio.Lock()
@@ -154,12 +153,11 @@ class StepRunner:
             return self._loaded.obtain(key, lambda: LoadedStep(self._backend, call)).run(call)
         loaded = self._loaded.get(key)
         if loaded is None:
-            path = (
-                self._files.find(file.digest)
-                if file.content is None
-                else self._files.keep(file.digest, file.content.data)
-            )
-            if path is None:
+            if file.content is not None:
+                path = self._files.keep(file.digest, file.format, [file.content.data])
+            elif (kept := self._files.find(file.digest, file.format)) is not None:
+                path = kept
+            else:
                 return StepReply("needs_file")
             assert isinstance(self._backend, Runtime)
             loaded = self._loaded.put(key, LoadedFile(self._backend, path, call))

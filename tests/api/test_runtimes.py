@@ -1,5 +1,8 @@
 """Serving a model's own file on a worker whose back end is a vendor's runtime."""
 
+import re
+
+import httpx
 import numpy as np
 import onnxruntime
 import pytest
@@ -12,7 +15,7 @@ from app.errors import NotRunnable
 from app.services.models import graphs
 from tests.support.documents import capabilities, graph, onnx_model
 from tests.support.in_process import InProcessServer
-from tests.support.processes import eventually
+from tests.support.processes import TOKEN, eventually
 from tests.support.tflite_models import Model
 
 RNG = np.random.default_rng(0)
@@ -27,6 +30,12 @@ def with_open_rows(nodes, weights):
 def dense():
     nodes = [make_node("MatMul", ["x", "w"], ["t"]), make_node("Tanh", ["t"], ["y"])]
     return with_open_rows(nodes, {"w": RNG.standard_normal((16, 16), "f")})
+
+
+def normalization():
+    """ONNX Runtime has this operator, and ONNX does not. The gain makes each file a new one."""
+    nodes = [make_node("SimplifiedLayerNormalization", ["x", "gain"], ["y"])]
+    return with_open_rows(nodes, {"gain": RNG.standard_normal(16, "f")})
 
 
 def rows(count):
@@ -63,7 +72,7 @@ def test_one_loaded_file_serves_every_shape_with_no_graph_resolved_for_it(lab, n
         assert placement.options["shapes"] == {"x": [count, 16]}
         steps += placement.run.steps
     assert [x.caveats for x in steps] == [["cold"], ["cold"], [], ["cold"]]
-    assert [path.read_bytes() for path in lab.opened if path.name == digest] == [content]
+    assert [path.read_bytes() for path in lab.opened if path.stem == digest] == [content]
     assert placement.estimated_us is None
 
 
@@ -91,9 +100,7 @@ def test_litert_gives_its_own_bits_through_v1_and_v2(lab, name):
 
 
 def test_a_model_that_muster_cannot_work_out_is_served_by_a_runtime_alone(lab, sqlite_server, name):
-    content = with_open_rows(
-        [make_node("SimplifiedLayerNormalization", ["x", "gain"], ["y"])], {"gain": np.ones(16, "f")}
-    )
+    content = normalization()
     inputs = rows(3)
     for server, status in ((lab, 200), (sqlite_server, 400)):
         assert server.client.add_model(name, content).unrunnable == ["opaque.SimplifiedLayerNormalization"]
@@ -133,3 +140,25 @@ def test_only_a_warm_run_of_the_file_becomes_the_devices_time(lab, name):
     assert lab.client.place(**own_file, shapes={"x": [2, 16]}).estimated_us == pytest.approx(warm.us, abs=0.1)
     assert lab.client.place(**own_file, shapes={"x": [3, 16]}).evidence != "measured"
     assert lab.client.place(**exported).evidence != "measured"
+
+
+def test_the_dashboard_shows_and_runs_what_only_a_runtime_can(lab, name):
+    lab.client.add_model(name, normalization())
+    placement = lab.client.run(rows(3), model=name)
+    with httpx.Client(base_url=lab.url, trust_env=False, follow_redirects=True) as browser:
+
+        def submit(path, **form):
+            csrf = re.search(r'name="csrf" content="(\w+)"', browser.get(path).text)
+            return browser.post(path, data=form | {"csrf": csrf[1] if csrf else ""})
+
+        submit("/sign-in", token=TOKEN)
+        for path, words in {
+            "/models": "unknown",
+            f"/models/{name}": "opaque.SimplifiedLayerNormalization",
+            f"/placements/{placement.id}": "support unknown",
+            f"/runs/{placement.run.id}": "a first run",
+            "/runs": ">cold<",
+        }.items():
+            assert words in browser.get(path).raise_for_status().text, path
+        again = submit(f"/placements/{placement.id}", run="1").raise_for_status()
+    assert lab.client.wait(again.url.path.removeprefix("/runs/")).status == "SUCCEEDED"

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pytest
 
+from app.base.file_cache import FileCache
 from app.errors import Conflict
 from app.measuring.agreement import compare_outputs
-from app.measuring.file_cache import FileCache
 from app.measuring.isolation import Limits
 from app.measuring.machine_lock import machine_lock
 from app.measuring.measurer import Measurer

@@ -59,7 +59,7 @@ def test_a_worker_that_was_started_quickly_probes_later_and_only_once(sqlite_ser
     with sqlite_server.worker(name, backend):
         assert "timings" not in sqlite_server.client.capabilities(name).capabilities
     probes = [capabilities(driverVersion="1", ops="Mul", timings=TIMINGS, sources={"operations": "measured"})]
-    config = WorkerConfig(name, BackendConfig(), prepared_bytes=1, shared=False, files_dir=tmp_path)
+    config = WorkerConfig(name, BackendConfig(), prepared_bytes=1, shared=False, files=None)
     remote = RemoteWorker(
         sqlite_server.client, config, backend.hardware, tmp_path, None, 0, lambda: Capabilities.parse(probes.pop())
     )

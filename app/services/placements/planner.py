@@ -119,7 +119,11 @@ class Planner:
         if needs_true_sizes or not context.resolved.shapes or not context.serving_runtimes:
             return None
         planned = context.base
-        if len(EligibleDevices(planned.workload, context.fleet, options, context.evidence).usable) > 1:
+        can_be_estimated = not planned.operators_without_kernel
+        if (
+            can_be_estimated
+            and len(EligibleDevices(planned.workload, context.fleet, options, context.evidence).usable) > 1
+        ):
             # Which device is best depends on the sizes, but only roughly.
             planned = self._graphs.of_similar_size(context.base, context.resolved.shapes)
         workload = planned.workload if planned.key == context.resolved.key else planned.workload.stand_in

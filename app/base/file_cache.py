@@ -1,4 +1,4 @@
-"""The model files that this machine has downloaded, by digest."""
+"""The model files that this machine has downloaded or was sent, by digest."""
 
 import contextlib
 import hashlib
@@ -10,31 +10,41 @@ from app.errors import Malformed
 
 
 class FileCache:
-    """Keeps the most recently used files up to a total size. Several agents may share the folder."""
+    """Keeps the most recently used files up to a total size. Agents and workers may share the folder."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         self._folder = folder
         self._max_bytes = max_bytes
 
-    def fetch(self, digest: str, file_format: str, download: Callable[[], Iterable[bytes]]) -> Path:
-        """The file's suffix is its format, since some runtimes go by that."""
-        path = self._folder / f"{digest}.{file_format}"
-        if _digest_of(path) == digest:
-            path.touch()
-            return path
+    def find(self, digest: str, file_format: str) -> Path | None:
+        path = self._path(digest, file_format)
+        if _digest_of(path) != digest:
+            return None
+        path.touch()
+        return path
+
+    def fetch(self, digest: str, file_format: str, download: Callable[[], Iterable[bytes | memoryview]]) -> Path:
+        return self.find(digest, file_format) or self.keep(digest, file_format, download())
+
+    def keep(self, digest: str, file_format: str, chunks: Iterable[bytes | memoryview]) -> Path:
+        path = self._path(digest, file_format)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             unfinished = Path(scratch) / path.name
             with unfinished.open("wb") as file:
-                file.writelines(download())
+                file.writelines(chunks)
             if _digest_of(unfinished) != digest:
                 raise Malformed("The file that the server sent does not match its digest. Store the model again.")
             unfinished.replace(path)
         self._evict(keep=path)
         return path
 
+    def _path(self, digest: str, file_format: str) -> Path:
+        """The file's suffix is its format, since some runtimes go by that."""
+        return self._folder / f"{digest}.{file_format}"
+
     def _evict(self, keep: Path) -> None:
-        # Another agent may remove a file at the same time.
+        # Another process may remove a file at the same time.
         with contextlib.suppress(FileNotFoundError):
             others = [path for path in self._folder.iterdir() if path.is_file() and path != keep]
             total_bytes = keep.stat().st_size
