@@ -13,7 +13,7 @@ from app.backends.litert.options import Options, Variant
 from app.backends.litert.outline import Outline
 from app.backends.machine import cpu_name
 from app.backends.native_stderr import captured
-from app.backends.vulkan import vulkan_drivers
+from app.backends.vulkan import vulkan_adapters
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array
 from app.tflite_writer import Table, TfliteWriter
@@ -40,7 +40,8 @@ def _cpu(options: Options) -> Hardware:
 def _gpu(options: Options) -> Hardware:
     adapter = _adapter()
     with captured():
-        driver = vulkan_drivers().get(adapter.name) if adapter.interface == "Vulkan" else None
+        offered = vulkan_adapters() if adapter.interface == "Vulkan" else []
+    driver = next((x.driver for x in offered if x.name == adapter.name), None)
     versions = [_RUNTIME_VERSION, f"{adapter.interface} {driver or '(driver version unknown)'}"]
     return Hardware("GPU", adapter.name, ", ".join(versions + options.stated()), adapter.is_software)
 

@@ -9,7 +9,7 @@ import onnxruntime
 from app.backends.interface import Hardware
 from app.backends.machine import cpu_name
 from app.backends.onnxruntime.providers import Provider
-from app.backends.vulkan_adapters import Adapter, AdapterType, vulkan_adapters
+from app.backends.vulkan import Adapter, AdapterType, vulkan_adapters
 from app.errors import NotRunnable
 
 _DEVICE_TYPES = {"CPU": "CPU", "GPU": "GPU", "NPU": "ACCELERATOR"}
