@@ -185,3 +185,18 @@ def test_equal_options_give_one_driver_version():
 def test_telemetry_is_never_imported():
     script = "import sys, app.backends.openvino.backend; print([x for x in sys.modules if 'openvino_telemetry.' in x])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_gemm_and_a_last_operation_get_their_own_time(cpu, tmp_path):
+    x, w = np.ones((256, 256), np.float32), np.random.default_rng(0).standard_normal((256, 256), np.float32)
+    nodes = [
+        helper.make_node("Softmax", ["x"], ["s"]),
+        helper.make_node("Gemm", ["s", "w", "b"], ["g"]),
+        helper.make_node("Softmax", ["g"], ["y"]),
+    ]
+    proto, times_us = onnx_model(nodes, {"x": x}, ["y"], {"w": w, "b": w[0]}), {}
+    cpu.load(resolved(proto)).run({"x": x}, times_us)
+    assert [us > 0 for us in times_us.values()] == [True] * 3
+    model = cpu.open(saved(tmp_path, proto))
+    outputs_of(model, x)
+    assert [operation.us > 0 for operation in model.operations()] == [True] * 3

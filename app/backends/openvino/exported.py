@@ -1,8 +1,10 @@
 """A graph that Muster exported, compiled by OpenVINO."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from app.backends.onnx_nodes import outline
 from app.backends.openvino.compiler import Compiler, execution_devices
 from app.backends.openvino.layers import profile
 from app.backends.openvino.request import Request
@@ -17,6 +19,8 @@ class CompiledExport:
     def __init__(self, compiler: Compiler, content: bytes) -> None:
         self._compiler = compiler
         self._model = compiler.read_onnx(content)
+        # OpenVINO drops the copy that makes an output, and with it the name that tells of the operation.
+        self._copied_from = {x.output[0]: x.input[0] for x in outline(content).graph.node if x.op_type == "Identity"}
         self._request = Request(compiler.compile(self._model, _FULL_PRECISION))
         if others := set(execution_devices(self._request.compiled)) - {compiler.device}:
             # Otherwise their abilities and times would pass for this device's.
@@ -28,4 +32,5 @@ class CompiledExport:
         return self._request.outputs()
 
     def kernels(self, inputs: Sequence[Any]) -> Sequence[Kernel]:
-        return profile(self._model, self._compiler.compile(self._model, _FULL_PRECISION, profiled=True), inputs)
+        kernels = profile(self._model, self._compiler.compile(self._model, _FULL_PRECISION, profiled=True), inputs)
+        return [replace(kernel, name=self._copied_from.get(kernel.name, kernel.name)) for kernel in kernels]

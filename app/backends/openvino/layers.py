@@ -27,9 +27,18 @@ _MAX_WARM_RUNS = 20
 
 
 def tensors_by_node(model: Any) -> dict[str, list[str]]:
-    """OpenVINO renames a file's nodes, and splits them. It keeps the names of their results."""
-    nodes = (node for node in model.get_ordered_ops() if node.get_type_name() not in ("Parameter", "Result"))
-    return {node.friendly_name: sorted(name for x in node.outputs() for name in x.get_names()) for node in nodes}
+    """The file's tensors that each node computes, or helps to.
+
+    OpenVINO renames a file's nodes and splits them, as a Gemm into a product and a sum. Only the last part's result
+    keeps its name, so the other parts take it from there.
+    """
+    tensors: dict[str, list[str]] = {}
+    for node in reversed(model.get_ordered_ops()):
+        if node.get_type_name() not in ("Parameter", "Result"):
+            own = {name for x in node.outputs() for name in x.get_names()}
+            readers = (port.get_node().friendly_name for x in node.outputs() for port in x.get_target_inputs())
+            tensors[node.friendly_name] = sorted(own or {name for x in readers for name in tensors.get(x, ())})
+    return tensors
 
 
 def profile(model: Any, compiled: Any, inputs: Sequence[Array], seconds: float = 0) -> list[Kernel]:
