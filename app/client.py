@@ -277,7 +277,7 @@ class Client:
         return self._all(BenchmarkInfo, "/v1/benchmarks")
 
     def measurements(self, **filters: Any) -> Iterator[Measurement]:
-        """Newest first. Narrow by `model`, `device` or `status`."""
+        """Newest first. Narrow by `model`, `device`, `status` or `open`."""
         return self._all(Measurement, "/v1/measurements", **filters)
 
     def measurement(self, measurement_id: str) -> Measurement:
@@ -285,6 +285,16 @@ class Client:
 
     def remove_measurement(self, measurement_id: str) -> None:
         self.request("DELETE", f"/v1/measurements/{_segment(measurement_id)}")
+
+    def accept_measurement(self, measurement_id: str) -> Measurement:
+        return self._call(Measurement, "POST", f"/v1/measurements/{_segment(measurement_id)}/accept")
+
+    def pin_measurement(self, measurement_id: str, pinned: bool = True) -> None:
+        self.request("PUT" if pinned else "DELETE", f"/v1/measurements/{_segment(measurement_id)}/pin")
+
+    def regressed_revisions(self) -> Iterator[RevisionInfo]:
+        """The open ones. `measurements(open=True)` gives the other kind of regression."""
+        return self._all(RevisionInfo, "/v1/regressions")
 
     def agents(self) -> Iterator[AgentInfo]:
         return self._all(AgentInfo, "/v1/agents")

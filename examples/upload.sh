@@ -8,4 +8,4 @@ cat > "$report"
 answer=$(curl --silent --show-error --fail-with-body --retry 3 --data-binary "@$report" \
     --header "Authorization: Bearer $MUSTER_TOKEN" "$MUSTER_URL/v1/imports?device=$1") || { echo "$answer"; exit 2; }
 echo "$answer"
-case $answer in *'"comparedWith":'[0-9]*',"regression":true'*) exit 1 ;; esac
+case $answer in '{"regression":true'*) exit 1 ;; esac

@@ -59,11 +59,12 @@ def list_measurements(
     model: QueryName = None,
     device: QueryName = None,
     status: MeasurementStatus | None = None,
+    open: Annotated[bool, Query(description="Only open regressions")] = False,
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[Measurement]:
     """Newest first."""
-    return services.measurements.list(limit, cursor, model=model, device=device, status=status)
+    return services.measurements.list(limit, cursor, model=model, device=device, status=status, open=open)
 
 
 @router.get("/measurements/{id}")
@@ -75,6 +76,23 @@ def get_measurement(services: ServicesDep, id: PathName) -> Measurement:
 def remove_measurement(services: ServicesDep, actor: Caller, id: PathName) -> None:
     """Placement then goes by the one before it."""
     services.measurements.remove(actor, id)
+
+
+@router.post("/measurements/{id}/accept", responses=documented(403))
+def accept_measurement(services: ServicesDep, actor: Caller, id: PathName) -> Measurement:
+    """It stops counting as a regression and becomes the baseline, even a pinned one."""
+    return services.measurements.accept(actor, id)
+
+
+@router.put("/measurements/{id}/pin", status_code=204, responses=documented(403))
+def pin_measurement(services: ServicesDep, actor: Caller, id: PathName) -> None:
+    """Later measurements of this file, device and shapes are compared with it, so that slow drift is caught."""
+    services.measurements.pin(actor, id, pinned=True)
+
+
+@router.delete("/measurements/{id}/pin", status_code=204, responses=documented(403))
+def unpin_measurement(services: ServicesDep, actor: Caller, id: PathName) -> None:
+    services.measurements.pin(actor, id, pinned=False)
 
 
 @router.put("/models/{name}/inputs", status_code=204, responses=documented(400, 403, 413))

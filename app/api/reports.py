@@ -6,7 +6,8 @@ from fastapi import APIRouter, Path, Query
 
 from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Caller, PathName, RawBody, ServicesDep
+from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, PathName, RawBody, ServicesDep
+from app.schemas.common import Page
 from app.schemas.devices import Baseline, Comparison, Import, ImportOptions, ObservationRequest, RevisionInfo
 
 router = APIRouter(tags=["reports"], responses=documented(400, 403, 404, 413), route_class=DocumentRoute)
@@ -51,7 +52,7 @@ def pin_baseline(
 
 @router.delete("/devices/{name}/baseline", status_code=204)
 def unpin_baseline(services: ServicesDep, actor: Caller, name: PathName) -> None:
-    """Each upload is compared with the revision before it."""
+    """Each upload is compared with the last revision that was good or accepted."""
     services.revisions.pin(actor, name, None)
 
 
@@ -61,6 +62,12 @@ def accept_revision(
 ) -> RevisionInfo:
     """Its regressions stop counting, and a pinned baseline moves to it."""
     return services.revisions.accept(actor, name, revision)
+
+
+@router.get("/regressions")
+def list_regressed_revisions(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None) -> Page[RevisionInfo]:
+    """The current revisions that failed the gate and were not accepted. See also `/measurements?open=true`."""
+    return services.revisions.open_regressions(limit, cursor)
 
 
 @router.get("/comparisons")

@@ -3,10 +3,11 @@
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from app.base.documents import ResponseModel
+from app.capability.curves import Curve
 from app.capability.document import (
     FLT_MAX,
     Capabilities,
@@ -21,6 +22,9 @@ from app.graph.types import OperandType, Precision
 
 # Below this, a timer's own noise is as large as the figure.
 _LEAST_COMPARED_US = 5.0
+# A time is compared with earlier ones of up to this many times its size, with some more allowance.
+_NEAR_FACTOR = 2
+_INTERPOLATION_SPREAD = 0.5
 # A memory limit that falls below this share of what it was is a regression.
 _MEMORY_KEPT = 0.9
 
@@ -38,6 +42,12 @@ def changes(old: Capabilities, new: Capabilities, threshold: float) -> list[Chan
     found = [*_driver(old, new), *_settings(old, new), *_operators(old, new), *_precisions(old, new)]
     found += [*_performance(old, new, threshold), *_times(old, new, threshold)]
     return sorted(found, key=lambda change: not change.regression)
+
+
+def plans_may_differ(old: Capabilities, new: Capabilities) -> bool:
+    """True for any change in what a device takes or what that costs, however small each figure's change is."""
+    descriptive = {"driver_version", "details", "sources"}
+    return old.model_dump(exclude=descriptive) != new.model_dump(exclude=descriptive)
 
 
 def _lost(kind: str, subject: str, detail: str) -> Change:
@@ -80,35 +90,56 @@ def _performance(old: Capabilities, new: Capabilities, threshold: float) -> Iter
 
 
 class _Point(NamedTuple):
+    variant: str | None
+    bytes: int
+    flops: int | None
     us: float
     spread: float
 
 
-def _series(document: Capabilities) -> dict[tuple[str, str], dict[object, _Point]]:
-    """Every time in the document, by (kind of change, subject) and then by size."""
-    series: dict[tuple[str, str], dict[object, _Point]] = defaultdict(dict)
+def _series(document: Capabilities) -> dict[tuple[str, str], list[_Point]]:
+    """Every time in the document, by kind of change and subject."""
+    series: dict[tuple[str, str], list[_Point]] = defaultdict(list)
     for row in document.timings or ():
-        size = row.variant, row.bytes, row.flops
-        series["timing", f"{row.op} on {row.type.name}"][size] = _Point(row.us, row.spread or 0)
+        point = _Point(row.variant, row.bytes, row.flops, row.us, row.spread or 0)
+        series["timing", f"{row.op} on {row.type.name}"].append(point)
     for link in document.transfers or ():
-        series["transfer", f"A transfer to {link.to or 'host memory'}"][link.bytes] = _Point(link.us, link.spread or 0)
-    series["launch", "A launch"][None] = _Point(document.launch_us or 0, document.launch_spread or 0)
+        point = _Point(None, link.bytes, None, link.us, link.spread or 0)
+        series["transfer", f"A transfer to {link.to or 'host memory'}"].append(point)
+    series["launch", "A launch"].append(_Point(None, 0, None, document.launch_us or 0, document.launch_spread or 0))
     return series
 
 
 def _times(old: Capabilities, new: Capabilities, threshold: float) -> Iterator[Change]:
-    """At most one change per series, from all the sizes that both have, since a single point is too noisy."""
-    after = _series(new)
-    for (kind, subject), points in _series(old).items():
+    """At most one change per series, from all its sizes, since a single point is too noisy."""
+    before = _series(old)
+    for (kind, subject), points in _series(new).items():
         pairs = [
             (was, now)
-            for size, was in points.items()
-            if (now := after[kind, subject].get(size)) and max(was.us, now.us) >= _LEAST_COMPARED_US
+            for now in points
+            if (was := _counterpart(now, before[kind, subject])) and max(was.us, now.us) >= _LEAST_COMPARED_US
         ]
         if pairs:
             ratio = statistics.geometric_mean(max(now.us, 1) / max(was.us, 1) for was, now in pairs)
             spread = statistics.mean(was.spread + now.spread for was, now in pairs)
             yield from _if_moved(kind, subject, ratio, threshold + spread)
+
+
+def _counterpart(point: _Point, earlier: Sequence[_Point]) -> _Point | None:
+    """What the earlier points say of this one's size. None if they are all too far from it to say anything."""
+    near = [other for other in earlier if other.variant == point.variant and _is_near(other, point)]
+    if not near:
+        return None
+    same_size = [other for other in near if (other.bytes, other.flops) == (point.bytes, point.flops)]
+    if same_size:
+        return same_size[-1]
+    us = Curve((other.bytes, other.us) for other in near).at(point.bytes)
+    return point._replace(us=us, spread=max(other.spread for other in near) + _INTERPOLATION_SPREAD)
+
+
+def _is_near(one: _Point, other: _Point) -> bool:
+    sizes = [(one.bytes, other.bytes), (one.flops or 0, other.flops or 0) if one.flops and other.flops else (0, 0)]
+    return all(max(pair) <= _NEAR_FACTOR * min(pair) for pair in sizes)
 
 
 def _precisions(old: Capabilities, new: Capabilities) -> Iterator[Change]:

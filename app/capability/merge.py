@@ -8,6 +8,8 @@ from app.graph.types import Precision
 
 # The lists that hold series of points, and the keys that tell one series from another.
 _SERIES_KEYS = {"timings": ("op", "type"), "transfers": ("to",)}
+# A key of `details`: the flags that a Vulkan shader can ask for, as in "half DENORM,single DENORM".
+REQUESTABLE_FLAGS = "requestableFlags"
 Json = dict[str, Any]
 
 
@@ -30,7 +32,21 @@ def merged(current: Capabilities | None, stated: Mapping[str, Any]) -> Capabilit
         new[key] = old.get(key, {}) | new[key]
     if incoming.floating_point:
         new["floatingPoint"] = _floating_point(current.floating_point or FloatingPoint(), incoming.floating_point)
+        _forget_withdrawn_flags(new["floatingPoint"], current, incoming)
     return Capabilities.parse(old | new)
+
+
+def _forget_withdrawn_flags(floating_point: Json, current: Capabilities, incoming: Capabilities) -> None:
+    """A flag that could be asked for, and no longer can, is unknown again unless it was measured."""
+    before, after = ((document.details or {}).get(REQUESTABLE_FLAGS) for document in (current, incoming))
+    if before is None or after is None:
+        return
+    for withdrawn in set(before.split(",")) - set(after.split(",")):
+        precision, _, flag = withdrawn.partition(" ")
+        entry = floating_point.get(precision, {})
+        if flag in entry.get("flags", ()) and flag not in entry.get("measured", ()):
+            entry["flags"].remove(flag)
+            entry["unknown"] = sorted([*entry.get("unknown", ()), flag])
 
 
 def remeasured(current: Capabilities | None, fresh: Capabilities) -> Capabilities:

@@ -91,7 +91,7 @@ def fleet_page(request: Request, services: ServicesDep, view: Annotated[FleetQue
         pages=math.ceil(len(slots) / _ROWS),
         columns=HEAT_COLUMNS,
         precisions=Precision,
-        regressions=services.revisions.open_regressions(5),
+        regressions=services.revisions.open_regressions(5).items,
     )
 
 

@@ -43,17 +43,20 @@ def _device(entry: Mapping[str, Any]) -> ReportedDevice:
     # clinfo leaves out a key that does not apply, so absence means "no" only if the report is not cut off before it.
     is_complete = {"CL_DEVICE_EXTENSIONS", "CL_DEVICE_SINGLE_FP_CONFIG"} <= entry.keys()
     for precision, bits in PRECISION_BITS.items():
-        flags = _flags(entry.get(f"CL_DEVICE_{precision.upper()}_FP_CONFIG"))
+        flags = _flags(entry.get(f"CL_DEVICE_{precision.upper()}_FP_CONFIG"), precision)
         has_extension = re.search(rf"\bcl_(khr|amd)_fp{bits}\b", str(entry.get("CL_DEVICE_EXTENSIONS"))) is not None
         if flags or (precision != "single" and is_complete):
             device.set_precision(precision, any(flags.values()) or has_extension, flags)
     return device
 
 
-def _flags(config: Any) -> dict[FloatFlag, bool]:
+def _flags(config: Any, precision: str) -> dict[FloatFlag, bool]:
     """From a bit mask or from the flags' names. Empty if the query failed or is missing."""
     if isinstance(config, dict) and "raw" in config:
         return flags_of("opencl", int(config["raw"]))
     if config is None or "error" in str(config).lower():
         return {}
-    return {flag: f"CL_FP_{flag}" in str(config) for flag in FloatFlag}
+    flags = {flag: f"CL_FP_{flag}" in str(config) for flag in FloatFlag}
+    if precision != "single" and not flags[FloatFlag.CORRECTLY_ROUNDED_DIVIDE_SQRT]:
+        del flags[FloatFlag.CORRECTLY_ROUNDED_DIVIDE_SQRT]  # clinfo names this one only for single precision.
+    return flags

@@ -9,7 +9,8 @@ import numpy as np
 from app.fleet.device import DeviceType
 from app.graph.ir import Operand
 from app.graph.names import canonical_operator
-from app.importers.report import Latency, Report, ReportedDevice
+from app.importers.report import ModelRun, Report, ReportedDevice
+from app.schemas.measurements import Latency, MeasurementStatus, Result
 
 _DTYPES = {"float": "float32", "double": "float64", "mlfloat16": "float16"}
 _DEVICE_TYPES = {"CPU": "CPU", **dict.fromkeys(("CUDA", "Tensorrt", "ROCM", "MIGraphX", "Dml", "WebGpu"), "GPU")}
@@ -29,11 +30,22 @@ def read(document: Any) -> Report | None:
         device = _device(provider, times)
         # A run that several providers shared is the latency of none of them.
         if runs_us and len(by_provider) == 1:
-            device.latency = Latency(None, _without_warm_up(runs_us))
+            device.run = _model_run(runs_us)
         if device.type is DeviceType.GPU:
             report.warnings.append(f"{provider}: a node's time is that of launching its kernel, which may end later.")
         report.devices.append(device)
     return report
+
+
+def _model_run(runs_us: list[float]) -> ModelRun:
+    warm_us = _without_warm_up(runs_us)
+    notes = ["Profiling slows a run down."]
+    if len(runs_us) == 1:
+        notes.append("The profile has only one run, which was cold.")
+    latency = Latency.of(warm_us) if min(warm_us) > 0 else None
+    return ModelRun(
+        Result(status=MeasurementStatus.SUCCEEDED, latency=latency, first_us=runs_us[0], notes=notes), warm_us
+    )
 
 
 def _is_onnxruntime_event(event: Any) -> bool:

@@ -7,16 +7,23 @@ from typing import Any
 
 from app.capability.document import FloatFlag
 from app.fleet.device import DeviceType
+from app.schemas.measurements import Result
 
 PRECISION_BITS = {"half": 16, "single": 32, "double": 64}
 
 
 @dataclass
-class Latency:
-    """A whole model's time, as a benchmark tool reported it."""
+class ModelRun:
+    """What a benchmark tool reported of one whole model."""
 
-    model: str | None
+    result: Result
+    # The times as the report gives them: each run's, or just their mean.
     samples_us: list[float]
+    # These three identify the file and its conditions, where the report tells them.
+    model: str | None = None
+    file_bytes: float | None = None
+    # In the order of the model's inputs.
+    shapes: list[list[int]] | None = None
     # By the name of each operation's output tensor. They become timings once the model gives their sizes.
     operation_us: dict[str, float] = field(default_factory=dict)
 
@@ -29,7 +36,7 @@ class ReportedDevice:
     type: DeviceType | None = None
     vendor: str | None = None
     stated: dict[str, Any] = field(default_factory=dict)
-    latency: Latency | None = None
+    run: ModelRun | None = None
 
     def set_driver_and_memory(
         self, driver: object = None, total_bytes: object = None, max_allocation_bytes: object = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from app.capability.document import FloatFlag
+from app.capability.merge import REQUESTABLE_FLAGS
 from app.fleet.device import DeviceType
 from app.importers.report import Report, ReportedDevice, device_type, is_true
 
@@ -76,6 +77,11 @@ def _set_precisions(device: ReportedDevice, values: dict[str, Any]) -> None:
     double = is_true(values.get("shaderFloat64"))
     # A feature list that is there and lacks shaderFloat16 comes from a device without that extension.
     half = is_true(values.get("shaderFloat16", None if double is None else False))
+    requestable = []
     for precision, bits, supported in (("half", 16, half), ("single", 32, True), ("double", 64, double)):
-        stated = {flag: is_true(values.get(f"shader{name}Float{bits}")) for flag, name in _CONTROLS.items()}
-        device.set_precision(precision, supported, {flag: value for flag, value in stated.items() if value is not None})
+        # False only means that a shader cannot ask for the behaviour. The device may still have it.
+        flags = [flag for flag, name in _CONTROLS.items() if is_true(values.get(f"shader{name}Float{bits}"))]
+        device.set_precision(precision, supported, dict.fromkeys(flags, True))
+        requestable += [f"{precision} {flag}" for flag in flags if supported]
+    if any(key.startswith("shaderDenormPreserve") for key in values):
+        device.stated["details"] = {REQUESTABLE_FLAGS: ",".join(requestable) or "none"}

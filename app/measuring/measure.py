@@ -38,7 +38,7 @@ def measure(opener: OpenBackend, assignment: Assignment, path: Path, given: Mapp
     task = assignment.task
     try:
         inputs = _inputs(task, given)
-        result, outputs = _run(backend, task, path, inputs)
+        result, outputs = _run(backend, assignment, path, inputs)
     except (MusterError, MemoryError) as error:
         yield _failure(error)
         return
@@ -71,8 +71,9 @@ def _needs_export(backend: Backend, file_format: str) -> bool:
     return isinstance(backend, Runtime) and backend.takes_graphs and file_format == "json"
 
 
-def _run(backend: Backend, task: Task, path: Path, inputs: Sequence[Array]) -> tuple[Result, list[Array]]:
+def _run(backend: Backend, assignment: Assignment, path: Path, inputs: Sequence[Array]) -> tuple[Result, list[Array]]:
     """The figures, and the first inference's outputs. Later ones differ for a model that has state."""
+    task = assignment.task
     memory = PeakMemory()
     start = time.perf_counter()
     model = _open(backend, path, task.format)
@@ -84,7 +85,7 @@ def _run(backend: Backend, task: Task, path: Path, inputs: Sequence[Array]) -> t
     # The samples of a quick model take megabytes themselves, so the peak is read before they are taken.
     model.invoke()
     peak_bytes = memory.added_bytes()
-    latency = warm_latency(model.invoke, task.seconds)
+    latency = warm_latency(model.invoke, task.seconds, assignment.baseline)
 
     details = dict(model.details())
     if backend.hardware.is_software:

@@ -15,6 +15,7 @@ from app.graph.ir import Array
 from app.measuring.isolation import Limits, run_isolated
 from app.measuring.machine_lock import machine_lock
 from app.measuring.measure import OpenBackend, measure
+from app.measuring.timing import PATIENCE
 from app.schemas.agents import Assignment
 from app.schemas.measurements import ErrorCode, Result
 from app.settings import Settings
@@ -53,7 +54,7 @@ class Measurer:
             except (Malformed, OSError) as error:
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, str(error))
             given = source.kept_inputs(assignment) if task.own_inputs else {}
-            limits = Limits(self.limits.seconds + task.seconds, self.limits.memory_bytes)
+            limits = Limits(self.limits.seconds + PATIENCE * task.seconds, self.limits.memory_bytes)
             with machine_lock(withdrawn):
                 outcome = run_isolated(partial(measure, self.opener, assignment, path, given), limits, withdrawn)
             return None if withdrawn.is_set() else outcome.last_value or outcome.failure

@@ -1,39 +1,102 @@
-"""Times a call until its median settles."""
+"""Times a call until its median settles, and for longer while it seems slower than before."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable
+
+import numpy as np
 
 from app.schemas.measurements import Latency
 
+Clock = Callable[[], float]
+
 _MIN_RUNS = 5
 _WARM_UP_SECONDS = 0.1
-# Samples are taken in rounds of this length, and the median is looked at after each.
-_ROUND_SECONDS = 0.25
+# Short, so that even a busy machine leaves some rounds undisturbed.
+_ROUND_SECONDS = 0.025
 # A machine's speed drifts, so a median that holds for less long says little.
 _MIN_SECONDS = 1.0
-# The median has settled when the first and the second half of the samples agree this well.
+# The median has settled when the first and the second half of the rounds agree this well.
 _SETTLED_SHARE = 0.02
+# How many times its seconds a measurement may take while it waits for a quiet moment.
+PATIENCE = 5
+# Noise only ever adds time. So a slowdown between these ratios may be noise, and is worth waiting out.
+_AS_BEFORE = 1.04
+_BEYOND_NOISE = 2.0
+
+_PACE_MATRIX = np.ones((48, 48), np.float32)
+_PACE_REPEATS = 20
+
+
+def pace_call() -> None:
+    """A fixed piece of arithmetic. When its time grows, the machine is slower, whatever the runtime does."""
+    for _ in range(_PACE_REPEATS):
+        _PACE_MATRIX @ _PACE_MATRIX
 
 
 def warm_latency(
-    call: Callable[[], object], max_seconds: float, clock: Callable[[], float] = time.perf_counter
+    call: Callable[[], object],
+    seconds: float,
+    baseline: Latency | None = None,
+    pace: Callable[[], object] = pace_call,
+    clock: Clock = time.perf_counter,
 ) -> Latency:
-    """The call has been made once already. A slow one goes past `max_seconds`, as it still gets five runs."""
+    """The call has been made once already. A slow one goes past `seconds`, as it still gets five runs."""
     _samples_for(call, _WARM_UP_SECONDS, clock)
-    start = clock()
-    samples_us: list[float] = []
-    while True:
-        samples_us += _samples_for(call, min(_ROUND_SECONDS, max_seconds), clock)
-        if len(samples_us) < _MIN_RUNS:
-            continue
-        elapsed = clock() - start
-        settled = _has_settled(samples_us)
-        if elapsed >= max_seconds or (settled and elapsed >= _MIN_SECONDS):
-            return Latency.of(samples_us, settled)
+    rounds = _Rounds(call, pace, clock)
+    while len(rounds.samples_us) < _MIN_RUNS or (rounds.seconds < seconds and not rounds.has_settled()):
+        rounds.take_one()
+    while baseline and rounds.may_be_disturbed(baseline) and rounds.seconds < PATIENCE * seconds:
+        rounds.take_one()
+    return Latency.of(
+        rounds.samples_us, settled=rounds.halves_agree(), quiet_us=rounds.quiet_us, pace_us=rounds.pace_us
+    )
 
 
-def _samples_for(call: Callable[[], object], seconds: float, clock: Callable[[], float]) -> list[float]:
+class _Rounds:
+    def __init__(self, call: Callable[[], object], pace: Callable[[], object], clock: Clock) -> None:
+        self._call = call
+        self._pace = pace
+        self._clock = clock
+        self._start = clock()
+        self._medians_us: list[float] = []
+        self.samples_us = array("d")
+        self.quiet_us = math.inf
+        self.pace_us = math.inf
+
+    @property
+    def seconds(self) -> float:
+        return self._clock() - self._start
+
+    def take_one(self) -> None:
+        samples_us = _samples_for(self._call, _ROUND_SECONDS, self._clock)
+        self.samples_us.extend(samples_us)
+        self._medians_us.append(statistics.median(samples_us))
+        self.quiet_us = min(self.quiet_us, self._medians_us[-1])
+        paces_us = _samples_for(self._pace, _ROUND_SECONDS / 20, self._clock)
+        self.pace_us = min(self.pace_us, statistics.median(paces_us))
+
+    def has_settled(self) -> bool:
+        return self.seconds >= _MIN_SECONDS and self.halves_agree()
+
+    def halves_agree(self) -> bool:
+        half = len(self._medians_us) // 2
+        if half == 0:
+            return False
+        early = statistics.median(self._medians_us[:half])
+        late = statistics.median(self._medians_us[half:])
+        return abs(early - late) <= _SETTLED_SHARE * min(early, late)
+
+    def may_be_disturbed(self, baseline: Latency) -> bool:
+        if baseline.quiet_us is None or baseline.pace_us is None:
+            return False
+        slowdown = self.quiet_us / baseline.quiet_us
+        return _AS_BEFORE < slowdown < _BEYOND_NOISE * max(self.pace_us / baseline.pace_us, 1)
+
+
+def _samples_for(call: Callable[[], object], seconds: float, clock: Clock) -> list[float]:
     """At least one, in microseconds."""
     samples_us = []
     deadline = clock() + seconds
@@ -44,10 +107,3 @@ def _samples_for(call: Callable[[], object], seconds: float, clock: Callable[[],
         samples_us.append((end - start) * 1e6)
         if end >= deadline:
             return samples_us
-
-
-def _has_settled(samples_us: Sequence[float]) -> bool:
-    half = len(samples_us) // 2
-    early = statistics.median(samples_us[:half])
-    late = statistics.median(samples_us[half:])
-    return abs(early - late) <= _SETTLED_SHARE * min(early, late)

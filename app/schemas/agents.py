@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, model_validator
 from app.base.documents import Document, ResponseModel, Text
 from app.fleet.device import DeviceType
 from app.schemas.devices import Labels
-from app.schemas.measurements import MeasurementStatus, Result
+from app.schemas.measurements import Latency, MeasurementStatus, Result
 from app.schemas.placements import TensorJson
 
 # How long a request for work is held open. Proxies commonly cut a silent connection at 60 s.
@@ -73,6 +73,7 @@ class Assignment(ResponseModel):
     model_version: int
     driver_version: str | None = Field(description="What the result will be recorded under")
     task: Task
+    baseline: Latency | None = Field(None, description="While the model seems slower than this, measure for longer")
 
 
 class KeptInputs(ResponseModel):

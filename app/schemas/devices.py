@@ -13,6 +13,7 @@ from app.capability.operator_names import KnownOperatorName
 from app.fleet.device import DeviceStatus, DeviceType
 from app.fleet.selector import LABEL_KEY, LABEL_VALUE
 from app.schemas.common import Page
+from app.schemas.measurements import Verdict
 
 MAX_BATCH = 1000
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,255}$")]
@@ -78,10 +79,11 @@ class AffectedModel(ResponseModel):
 
 
 class GateResult(ResponseModel):
-    compared_with: int | None = Field(description="The pinned baseline, or else the revision before")
+    compared_with: int | None = Field(description="The pinned baseline, or else the last good or accepted revision")
     regression: bool
     changes: list[Change]
     affected_models: list[AffectedModel]
+    models_planned: int | None = Field(None, description="How many stored models were planned with both documents")
 
 
 class RevisionInfo(GateResult):
@@ -141,6 +143,15 @@ class Comparison(ResponseModel):
     changes: list[Change]
 
 
+class ModelVerdict(ResponseModel):
+    """On the time of a whole model that a log gave."""
+
+    model: str | None
+    version: int | None
+    measurement: str | None = Field(description="Its id; null for a dry run")
+    verdict: Verdict | None
+
+
 class Upload(GateResult):
     device: str
     revision: int = Field(description="For a dry run, the number that it would get")
@@ -148,6 +159,7 @@ class Upload(GateResult):
     unchanged: bool = Field(description="The document is identical to the current one")
     capabilities: CapabilitiesJson
     warnings: list[str] = []
+    measured: ModelVerdict | None = Field(None, description="For a log of a stored model; it counts in `regression`")
 
 
 class ImportedDevice(ResponseModel):
@@ -161,6 +173,7 @@ class ImportedDevice(ResponseModel):
 
 
 class Import(ResponseModel):
+    regression: bool = Field(False, description="Of any of its devices")
     format: str
     devices: list[ImportedDevice]
     warnings: list[str]

@@ -62,19 +62,27 @@ class MeasurementError(ResponseModel):
 
 
 class Latency(ResponseModel):
-    """The whole model's warm time inside the runtime."""
+    """The whole model's warm time inside the runtime. What another tool's log leaves out is null."""
 
-    min_us: Microseconds
+    min_us: Microseconds | None = None
     p10_us: Microseconds | None = None
     median_us: Microseconds = Field(gt=0)
-    p90_us: Microseconds
-    runs: int = Field(ge=1, lt=2**31)
+    p90_us: Microseconds | None = None
+    std_us: Microseconds | None = None
+    runs: int | None = Field(None, ge=1, lt=2**31)
     settled: bool | None = Field(None, description="False if time ran out before the median settled")
+    quiet_us: Microseconds | None = Field(
+        None, gt=0, description="The median of its quickest 25 ms; the gate judges it"
+    )
+    pace_us: Microseconds | None = Field(
+        None, gt=0, description="The best time of a fixed piece of arithmetic meanwhile, which shows a busy machine"
+    )
 
     @classmethod
-    def of(cls, samples_us: Sequence[float], settled: bool | None = None) -> "Latency":
+    def of(cls, samples_us: Sequence[float], **more: Any) -> "Latency":
         least, p10, median, p90 = np.quantile(samples_us, [0, 0.1, 0.5, 0.9]).tolist()
-        return cls(min_us=least, p10_us=p10, median_us=median, p90_us=p90, runs=len(samples_us), settled=settled)
+        spread = float(np.std(samples_us))
+        return cls(min_us=least, p10_us=p10, median_us=median, p90_us=p90, std_us=spread, runs=len(samples_us), **more)
 
 
 class OperationResult(ResponseModel):
@@ -94,6 +102,14 @@ class OperationResult(ResponseModel):
         """Cuts the texts to what a result may hold."""
         name, op, reason = origin.name[:2000], origin.op[:2000], reason and reason[:2000]
         return cls(index=origin.index, name=name, op=op, accelerated=accelerated, us=us, reason=reason)
+
+
+class Acceleration(ResponseModel):
+    """How much the accelerator took, from a tool that does not say which operations."""
+
+    whole: bool
+    taken: int | None = Field(None, ge=0, lt=2**31, description="Of the runtime's own nodes")
+    total: int | None = Field(None, ge=0, lt=2**31)
 
 
 class ReferenceComparison(ResponseModel):
@@ -118,6 +134,7 @@ class Result(ResponseModel):
     accelerator_us: Microseconds | None = Field(None, description="A compiler's time for the part that it took")
     memory: dict[Line, MemoryUse] | None = Field(None, max_length=16, description="From a compiler, by kind of memory")
     operations: list[OperationResult] = Field([], max_length=1_000_000)
+    acceleration: Acceleration | None = None
     accuracy: ReferenceComparison | None = None
     details: dict[Line, Line] = Field({}, max_length=100, description="Such as the precision that was really used")
     notes: list[Line] = Field([], max_length=100)
@@ -137,6 +154,34 @@ class Result(ResponseModel):
             return None
         return verdicts.count(True)
 
+    @property
+    def fallback_count(self) -> int | None:
+        """The least number of operations that fell back, or None if nothing was told."""
+        if self.accelerated_count is not None:
+            return sum(operation.accelerated is False for operation in self.operations)
+        if self.acceleration is None:
+            return None
+        if self.acceleration.taken is None or self.acceleration.total is None:
+            return 0 if self.acceleration.whole else 1
+        return self.acceleration.total - self.acceleration.taken
+
+
+class Outcome(Choice):
+    NO_BASELINE = "NO_BASELINE"
+    PASSED = "PASSED"
+    REGRESSION = "REGRESSION"
+    # It was slower than the threshold allows, but not by more than the noise.
+    TOO_NOISY = "TOO_NOISY"
+
+
+class Verdict(ResponseModel):
+    """How a measurement compares with its baseline."""
+
+    outcome: Outcome
+    compared_with: str | None = Field(None, description="The baseline's id")
+    baseline_was_pinned: bool = False
+    reasons: list[str] = Field([], description="What is worse, or why that cannot be told")
+
 
 class Measurement(Result):
     """What one source says about one model on one device. Once it has finished, it never changes."""
@@ -153,6 +198,14 @@ class Measurement(Result):
     own_inputs: bool = Field(description="It ran on the inputs that are kept with the model, not on seeded ones")
     created_at: datetime
     finished_at: datetime | None
+    verdict: Verdict | None = Field(None, description="null for what is not judged, such as a device's absence")
+    open: bool = Field(False, description="A regression that nobody accepted and no later measurement replaced")
+    accepted_by: str | None = None
+    pinned: bool = Field(False, description="Later measurements are compared with this one")
+
+    @property
+    def is_regression(self) -> bool:
+        return self.verdict is not None and self.verdict.outcome is Outcome.REGRESSION and not self.accepted_by
 
 
 class BenchmarkStatus(Choice):
@@ -169,6 +222,7 @@ class BenchmarkRequest(Document):
     shapes: Shapes = Field({}, description="Input name to shape, for each model that has such an input")
     seconds: Amount = Field(3, ge=0.1, le=600, description="The longest that one model is repeated for")
     wait_seconds: Count = Field(300, le=30 * 86_400, description="How long to wait for a device that is offline")
+    threshold: Amount | None = Field(None, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
 
 
 class BenchmarkInfo(ResponseModel):

@@ -15,6 +15,7 @@ from app.services.fleet_cache import FleetCache
 from app.services.measurements.assignments import Assignments
 from app.services.measurements.benchmarks import Benchmarks
 from app.services.measurements.evidence import EvidenceCache
+from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.observations import Observations
 from app.services.measurements.records import Measurements
 from app.services.measurements.tasks import Tasks
@@ -52,12 +53,13 @@ class Services:
         graphs = Graphs(files, settings.max_operations)
         self.models = Models(database, files, graphs, settings.max_body_bytes)
 
-        self.observations = Observations(database, self.fleet_cache, self.models)
+        measurement_gate = MeasurementGate(settings.slowdown_threshold)
+        self.observations = Observations(database, self.fleet_cache, self.models, measurement_gate)
         self.measurements = Measurements(database)
         self.waiting_room = WaitingRoom(database)
         self.tasks = Tasks(database, files, graphs, self.models, settings.max_run_bytes)
         self.benchmarks = Benchmarks(database, self.fleet_cache, self.models, self.tasks, self.waiting_room)
-        self.assignments = Assignments(database, files, self.fleet_cache, self.tasks)
+        self.assignments = Assignments(database, files, self.fleet_cache, self.tasks, measurement_gate)
 
         gate = Gate(ModelImpact(self.fleet_cache, self.models), settings.slowdown_threshold)
         self.uploads = Uploads(database, self.fleet_cache, gate)

@@ -26,10 +26,12 @@ _WITH_COUNTS = sa.select(
 )
 
 
-def add(connection: Connection, created_by: str, wait_seconds: int, wanted: Sequence[Wanted]) -> str:
+def add(
+    connection: Connection, created_by: str, wait_seconds: int, wanted: Sequence[Wanted], threshold: float | None = None
+) -> str:
     benchmark_id = new_id()
     row = {"id": benchmark_id, "created_at": now(), "created_by": created_by, "wait_seconds": wait_seconds}
-    connection.execute(benchmarks.insert().values(**row, cancelled=False))
+    connection.execute(benchmarks.insert().values(**row, threshold=threshold, cancelled=False))
     measurement_rows.add_wanted(connection, benchmark_id, wanted)
     return benchmark_id
 

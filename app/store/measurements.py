@@ -1,4 +1,4 @@
-"""Measurements. Only an unfinished one is ever changed."""
+"""Measurements. A finished one's result never changes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,16 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.schemas.agents import Task
-from app.schemas.measurements import UNFINISHED, Latency, Measurement, MeasurementKind, MeasurementStatus, Result
+from app.schemas.measurements import (
+    UNFINISHED,
+    Latency,
+    Measurement,
+    MeasurementKind,
+    MeasurementStatus,
+    Outcome,
+    Result,
+    Verdict,
+)
 from app.store.database import Connection, new_id, now
 from app.store.tables import IS_CURRENT_REVISION, benchmarks, devices, measurements, revisions
 
@@ -45,9 +54,10 @@ class Pending:
 
     id: str
     wanted: Wanted
-    status: MeasurementStatus
     # How often it was handed out.
     attempts: int
+    # Its benchmark's own, if that has one.
+    threshold: float | None
 
 
 @dataclass(frozen=True)
@@ -68,15 +78,23 @@ def _result_columns(result: Result) -> dict[str, Any]:
         "status": result.status,
         "finished_at": now(),
         "median_us": latency.median_us if latency else None,
-        "p10_us": (latency.p10_us or latency.min_us) if latency else None,
-        "p90_us": latency.p90_us if latency else None,
+        "p10_us": (latency.p10_us or latency.min_us or latency.median_us) if latency else None,
+        "p90_us": (latency.p90_us or latency.median_us) if latency else None,
         "error": result.error.detail if result.error else None,
         "result": result.model_dump(mode="json", include=_RESULT_FIELDS),
     }
 
 
 def _new_row(subject: Subject, kind: MeasurementKind) -> dict[str, Any]:
-    return {"id": new_id(), "kind": kind, "created_at": now(), "attempts": 0, **vars(subject)}
+    return {
+        "id": new_id(),
+        "kind": kind,
+        "created_at": now(),
+        "attempts": 0,
+        "open": False,
+        "pinned": False,
+        **vars(subject),
+    }
 
 
 def add_wanted(connection: Connection, benchmark_id: str, wanted: Sequence[Wanted]) -> None:
@@ -93,8 +111,10 @@ def add_wanted(connection: Connection, benchmark_id: str, wanted: Sequence[Wante
     connection.execute(measurements.insert(), rows)
 
 
-def add_observation(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> None:
-    _add_samples(connection, subject, MeasurementKind.OBSERVATION, driver, samples_us)
+def add_observation(connection: Connection, subject: Subject, driver: str | None, result: Result) -> str:
+    row = {**_new_row(subject, MeasurementKind.OBSERVATION), **_result_columns(result), "driver_version": driver}
+    connection.execute(measurements.insert(), row)
+    return row["id"]
 
 
 def add_runs(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> None:
@@ -107,20 +127,10 @@ def add_runs(connection: Connection, subject: Subject, driver: str | None, sampl
         measurements.c.driver_version.is_not_distinct_from(driver),
     )
     earlier = connection.scalar(measurements.delete().where(*same).returning(measurements.c.samples_us)) or []
-    _add_samples(connection, subject, MeasurementKind.RUNS, driver, [*earlier, *samples_us][-_RUN_SAMPLES_KEPT:])
-
-
-def _add_samples(
-    connection: Connection, subject: Subject, kind: MeasurementKind, driver: str | None, samples_us: Sequence[float]
-) -> None:
-    result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(samples_us))
-    row = {
-        **_new_row(subject, kind),
-        **_result_columns(result),
-        "driver_version": driver,
-        "samples_us": list(samples_us),
-    }
-    connection.execute(measurements.insert(), row)
+    latest_us = [*earlier, *samples_us][-_RUN_SAMPLES_KEPT:]
+    result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(latest_us))
+    row = {**_new_row(subject, MeasurementKind.RUNS), **_result_columns(result), "driver_version": driver}
+    connection.execute(measurements.insert(), row | {"samples_us": latest_us})
 
 
 def _measurement(row: sa.Row[*tuple[Any, ...]]) -> Measurement:
@@ -137,11 +147,17 @@ def _measurement(row: sa.Row[*tuple[Any, ...]]) -> Measurement:
         status=row.status,
         created_at=row.created_at,
         finished_at=row.finished_at,
+        verdict=row.verdict,
+        open=row.open,
+        accepted_by=row.accepted_by,
+        pinned=row.pinned,
         **(row.result or {}),
     )
 
 
-def recent(connection: Connection, limit: int, before: str | None = None, **equal: str | None) -> list[Measurement]:
+def recent(
+    connection: Connection, limit: int, before: str | None = None, **equal: str | bool | None
+) -> list[Measurement]:
     """Newest first. `equal` narrows by any column."""
     query = sa.select(measurements).filter_by(**{key: value for key, value in equal.items() if value})
     if before:
@@ -149,23 +165,41 @@ def recent(connection: Connection, limit: int, before: str | None = None, **equa
     return [_measurement(row) for row in connection.execute(query.order_by(measurements.c.id.desc()).limit(limit))]
 
 
+def find(connection: Connection, measurement_id: str) -> Measurement | None:
+    return next(iter(recent(connection, 1, id=measurement_id)), None)
+
+
+def set_verdict(connection: Connection, measurement_id: str, verdict: Verdict) -> None:
+    columns = {"verdict": verdict.model_dump(mode="json"), "outcome": verdict.outcome}
+    this = measurements.update().where(measurements.c.id == measurement_id)
+    connection.execute(this.values(**columns, open=verdict.outcome is Outcome.REGRESSION))
+
+
 def remove(connection: Connection, **equal: str) -> None:
     """By id, or by device."""
     connection.execute(measurements.delete().filter_by(**equal))
 
 
+def _subject(row: sa.Row[*tuple[Any, ...]]) -> Subject:
+    return Subject(row.device, row.graph_digest, row.conditions, row.shapes, row.model, row.model_version)
+
+
+def subject_of(connection: Connection, measurement_id: str) -> Subject:
+    return _subject(connection.execute(sa.select(measurements).where(measurements.c.id == measurement_id)).one())
+
+
 def _wanted(row: sa.Row[*tuple[Any, ...]]) -> Wanted:
-    subject = Subject(row.device, row.graph_digest, row.conditions, row.shapes, row.model, row.model_version)
-    return Wanted(subject, Task.model_validate(row.task), row.inputs_digest)
+    return Wanted(_subject(row), Task.model_validate(row.task), row.inputs_digest)
 
 
 def pending(connection: Connection, device: str, measurement_id: str | None = None) -> Pending | None:
     """That one if it is unfinished, or else the oldest that is."""
-    query = sa.select(measurements).where(measurements.c.device == device, _IS_UNFINISHED)
+    query = sa.select(measurements, benchmarks.c.threshold).join(benchmarks)
+    query = query.where(measurements.c.device == device, _IS_UNFINISHED)
     if measurement_id:
         query = query.where(measurements.c.id == measurement_id)
     row = connection.execute(query.order_by(measurements.c.id).limit(1)).first()
-    return Pending(row.id, _wanted(row), MeasurementStatus(row.status), row.attempts) if row else None
+    return Pending(row.id, _wanted(row), row.attempts, row.threshold) if row else None
 
 
 def devices_with_work(connection: Connection) -> set[str]:

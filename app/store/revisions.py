@@ -33,7 +33,9 @@ class Head:
     device_id: int
     current: int | None = None
     current_digest: str | None = None
+    # The pinned revision, or else the last that was good or accepted.
     baseline: int | None = None
+    is_pinned: bool = False
     # It counts the revisions from before a removal too.
     highest: int | None = None
 
@@ -73,11 +75,18 @@ def digest_of(content: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
+def _is_good(table: sa.FromClause) -> sa.ColumnElement[bool]:
+    return sa.or_(table.c.regression == sa.false(), table.c.accepted_by.is_not(None))
+
+
 def heads(connection: Connection, names: Collection[str]) -> dict[str, Head]:
     """Of those devices that exist."""
     history = revisions.alias()
-    highest = sa.select(sa.func.max(history.c.number)).where(history.c.device_id == devices.c.id).scalar_subquery()
-    query = sa.select(devices.c.name, devices.c.id, devices.c.revision, revisions.c.digest, devices.c.baseline, highest)
+    highest = sa.select(sa.func.max(history.c.number)).where(history.c.device_id == devices.c.id)
+    last_good = highest.where(_is_good(history), history.c.number <= devices.c.revision).scalar_subquery()
+    baseline = sa.func.coalesce(devices.c.baseline, last_good), devices.c.baseline.is_not(None)
+    current = devices.c.revision, revisions.c.digest
+    query = sa.select(devices.c.name, devices.c.id, *current, *baseline, highest.scalar_subquery())
     query = query.outerjoin(revisions, IS_CURRENT_REVISION).where(devices.c.name.in_(names), ~devices.c.removed)
     return {name: Head(*columns) for name, *columns in connection.execute(query)}
 
@@ -155,10 +164,10 @@ def history(connection: Connection, name: str, limit: int, before: int | None = 
     return [RevisionInfo(**row) for row in rows]
 
 
-def open_regressions(connection: Connection, limit: int) -> list[RevisionInfo]:
-    query = _INFO.where(revisions.c.regression == sa.true(), revisions.c.accepted_by.is_(None), ~devices.c.removed)
-    rows = connection.execute(query.order_by(revisions.c.uploaded_at.desc()).limit(limit)).mappings()
-    return [RevisionInfo(**row) for row in rows]
+def open_regressions(connection: Connection, limit: int, after: str = "") -> list[RevisionInfo]:
+    """By device. Only a current revision's counts: a later one has either repaired it or repeats it."""
+    query = _INFO.where(IS_CURRENT_REVISION, ~_is_good(revisions), devices.c.name > after)
+    return [RevisionInfo(**row) for row in connection.execute(query.order_by(devices.c.name).limit(limit)).mappings()]
 
 
 def accept(connection: Connection, name: str, number: int, actor: str) -> None:

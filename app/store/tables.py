@@ -96,6 +96,7 @@ revisions = Table(
     _required("regression", sa.Boolean),
     _required("changes", _JSON),
     _required("affected_models", _JSON),
+    Column("models_planned", sa.Integer),
     Column("accepted_by", _NAME),
     Index(None, "regression", "uploaded_at"),
     CheckConstraint("number > 0", name="number"),
@@ -161,6 +162,7 @@ benchmarks = Table(
     _required("created_at", Moment),
     _required("created_by", _NAME),
     _required("wait_seconds", sa.Integer),
+    Column("threshold", sa.Double),
     _required("cancelled", sa.Boolean),
 )
 
@@ -192,6 +194,11 @@ measurements = Table(
     Column("error", sa.Text),
     Column("samples_us", _JSON),
     Column("result", _JSON),
+    Column("verdict", _JSON),
+    Column("outcome", _WORD),
+    _required("open", sa.Boolean, index=True),
+    Column("accepted_by", _NAME),
+    _required("pinned", sa.Boolean),
     _one_of("status", MeasurementStatus),
     CheckConstraint("median_us > 0", name="median_us"),
     Index(None, "graph_digest", "device"),

@@ -22,6 +22,7 @@ _JSON = sa.JSON(none_as_null=True)
 
 def upgrade() -> None:
     _allow_agent_tokens()
+    op.add_column("revisions", sa.Column("models_planned", sa.Integer()))
     _create_small_tables()
     measurements = _create_measurements()
     observations = sa.Table("observations", sa.MetaData(), autoload_with=op.get_bind())
@@ -66,6 +67,7 @@ def _create_small_tables() -> None:
         _required("created_at", _MOMENT),
         _required("created_by", _NAME),
         _required("wait_seconds", sa.Integer()),
+        sa.Column("threshold", sa.Double()),
         _required("cancelled", sa.Boolean()),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_benchmarks")),
     )
@@ -103,6 +105,11 @@ def _create_measurements() -> sa.Table:
         sa.Column("error", sa.Text()),
         sa.Column("samples_us", _JSON),
         sa.Column("result", _JSON),
+        sa.Column("verdict", _JSON),
+        sa.Column("outcome", _WORD),
+        _required("open", sa.Boolean()),
+        sa.Column("accepted_by", _NAME),
+        _required("pinned", sa.Boolean()),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_measurements")),
         sa.ForeignKeyConstraint(["benchmark_id"], ["benchmarks.id"], name=op.f("fk_measurements_benchmark_id")),
         sa.CheckConstraint(
@@ -154,6 +161,10 @@ def _measurement(seen: Any, models: dict[str, tuple[str, int]]) -> dict[str, Any
         "p90_us": p90,
         "samples_us": seen.samples_us,
         "result": {"latency": latency},
+        "verdict": {"outcome": "NO_BASELINE"},
+        "outcome": "NO_BASELINE",
+        "open": False,
+        "pinned": False,
     }
 
 

@@ -34,26 +34,33 @@ class _Plans(NamedTuple):
     after: Decision | str
 
 
+class Impact(NamedTuple):
+    affected: list[AffectedModel]
+    # How many models were looked at; None if there was no need.
+    planned: int | None
+
+
 class ModelImpact:
     def __init__(self, fleet_cache: FleetCache, models: Models) -> None:
         self._fleet_cache = fleet_cache
         self._models = models
 
-    def affected_models(self, name: str, old: Capabilities, new: Capabilities, threshold: float) -> list[AffectedModel]:
+    def of(self, name: str, old: Capabilities, new: Capabilities, threshold: float) -> Impact:
         """Each is planned on the device alone and on its host, with the old document and with the new."""
         fleet = self._fleet_cache.fleet()
         before = _host_with(fleet, name, old)
         after = _host_with(fleet, name, new)
         allowance = 1 + threshold + _largest_spread(old) + _largest_spread(new)
         found = []
-        for model in self._models.list(_MAX_MODELS).items:
+        models = self._models.list(_MAX_MODELS).items
+        for model in models:
             with contextlib.suppress(Invalid, TooLarge):
                 workload = self._models.resolved(model).workload
                 if effect := _effect(workload, name, before, after, allowance):
                     found.append(
                         AffectedModel(model=model.name, version=model.version, effect=effect.kind, detail=effect.detail)
                     )
-        return found
+        return Impact(found, len(models))
 
 
 def _host_with(fleet: Fleet, name: str, document: Capabilities) -> Fleet:

@@ -7,24 +7,23 @@ from typing import Any
 
 from app.base.names import as_name
 from app.capability.merge import merged
-from app.errors import Invalid, NotFound
+from app.errors import Invalid
 from app.fleet.device import Device, DeviceType
-from app.graph.ir import Graph
-from app.graph.work import work_of
 from app.importers.detect import read_report
-from app.importers.report import Latency, Report, ReportedDevice, unique_names
-from app.schemas.devices import DeviceUpdate, Import, ImportedDevice, ImportOptions, ObservationRequest, Upload
-from app.schemas.models import ModelInfo
+from app.importers.report import Report, ReportedDevice, unique_names
+from app.schemas.devices import DeviceUpdate, Import, ImportedDevice, ImportOptions, Upload
+from app.schemas.measurements import Outcome
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.devices.inventory import Devices
+from app.services.devices.logged_models import LoggedModel, find_logged_model
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.observations import Observations
+from app.services.measurements.subjects import subject_of
 from app.services.models.catalog import Models
 
 _PREFIX_LENGTH = 60
-_SAMPLES_KEPT = 1000
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class _Entry:
     # The part of a capability document that the report gives.
     stated: Mapping[str, Any]
     # The stored model that the report's times are of.
-    model: ModelInfo | None
+    model: LoggedModel | None
 
 
 class Imports:
@@ -71,12 +70,13 @@ class Imports:
                 type=entry.reported.type or DeviceType.OTHER,
                 vendor=entry.reported.vendor,
                 capabilities=document.to_json(),
-                samples_us=entry.reported.latency.samples_us if entry.reported.latency else None,
+                samples_us=entry.reported.run.samples_us if entry.reported.run else None,
                 upload=self._store(actor, entry, options) if storing else None,
             )
             for entry, document in zip(entries, documents, strict=True)
         ]
-        return Import(format=report.format, devices=imported, warnings=report.warnings)
+        regression = any(device.upload.regression for device in imported if device.upload)
+        return Import(regression=regression, format=report.format, devices=imported, warnings=report.warnings)
 
     def _entry(
         self, name: str, reported: ReportedDevice, names: Mapping[str, str], options: ImportOptions, warnings: list[str]
@@ -84,35 +84,31 @@ class Imports:
         stated = dict(reported.stated)
         if "transfers" in stated:
             stated["transfers"] = [row | {"to": names.get(row["to"], row["to"])} for row in stated["transfers"]]
-        if reported.latency is None:
+        run = reported.run
+        if run is None:
             return _Entry(name, reported, stated, None)
-        model = self._model_of(reported.latency, options, warnings)
-        if model and (timings := _timings(reported.latency, self._models.resolved(model).graph)):
+        model = find_logged_model(self._models, run, options.model)
+        if run.result.error:
+            warnings.append(run.result.error.detail)
+        if model is None:
+            which = f"the model '{run.model}'" if run.model else "its model, and name it with `model` or --model"
+            warnings.append(f"The whole run is neither kept nor judged. For that, first store {which}.")
+        elif timings := model.timings(run):
             stated |= {"timings": timings, "sources": {"timings": "measured"}}
         return _Entry(name, reported, stated, model)
-
-    def _model_of(self, latency: Latency, options: ImportOptions, warnings: list[str]) -> ModelInfo | None:
-        if options.model:
-            return self._models.get(options.model)
-        try:
-            return self._models.get(latency.model or "")
-        except NotFound:
-            which = (
-                f"the model '{latency.model}'" if latency.model else "its model, and name it with `model` or --model"
-            )
-            warnings.append(f"The time of the whole run is not kept. To keep it, first store {which}.")
-            return None
 
     def _store(self, actor: TokenInfo, entry: _Entry, options: ImportOptions) -> Upload:
         if not options.dry_run:
             known = self._fleet_cache.fleet().find(entry.name)
             self._devices.put(actor, entry.name, _device_update(known, entry.reported, options.host))
         upload = self._uploads.upload(actor, entry.name, partial(merged, stated=entry.stated), options)
-        latency = entry.reported.latency
-        if entry.model and latency and latency.samples_us and not options.dry_run:
-            times = {"model": entry.model.name, "samplesUs": latency.samples_us[-_SAMPLES_KEPT:]}
-            self._observations.observe(actor, entry.name, ObservationRequest.parse(times))
-        return upload
+        if entry.model is None or entry.reported.run is None:
+            return upload
+        subject = subject_of(entry.name, entry.model.info, entry.model.resolved)
+        driver = upload.capabilities.get("driverVersion")
+        measured = self._observations.add_logged(actor, subject, driver, entry.reported.run.result, options)
+        is_worse = measured.verdict is not None and measured.verdict.outcome is Outcome.REGRESSION
+        return upload.model_copy(update={"measured": measured, "regression": upload.regression or is_worse})
 
 
 def _chosen_devices(report: Report, index: int | None) -> list[ReportedDevice]:
@@ -130,17 +126,6 @@ def _device_names(reported: list[ReportedDevice], options: ImportOptions) -> dic
         return dict.fromkeys(own_names, options.device)
     prefix = as_name(options.device or options.host or "", _PREFIX_LENGTH)
     return {name: f"{prefix}-{name}".lstrip("-") for name in own_names}
-
-
-def _timings(latency: Latency, graph: Graph) -> list[dict[str, Any]]:
-    """The report's times are by output tensor, and only the graph knows each operation's size."""
-    rows = []
-    for tensor, us in latency.operation_us.items():
-        work = work_of(graph.producers[tensor], graph) if tensor in graph.producers else None
-        if work and work.type is not None:
-            size = {"bytes": work.bytes, "flops": work.flops}
-            rows.append({"op": work.op, "type": work.type, "variant": work.variant, **size, "us": us})
-    return rows
 
 
 def _device_update(known: Device | None, reported: ReportedDevice, host: str | None) -> DeviceUpdate:

@@ -44,10 +44,9 @@ class Revisions:
         with self._database.read() as connection:
             return page(revisions.history(connection, name, limit + 1, number_in(cursor)), limit, lambda x: x.revision)
 
-    def open_regressions(self, limit: int) -> list[RevisionInfo]:
-        """The latest that nobody has accepted."""
+    def open_regressions(self, limit: int, cursor: str | None = None) -> Page[RevisionInfo]:
         with self._database.read() as connection:
-            return revisions.open_regressions(connection, limit)
+            return page(revisions.open_regressions(connection, limit + 1, cursor or ""), limit, lambda x: x.device)
 
     def exec_times(self, name: str, count: int) -> dict[OperandType, dict[int, float]]:
         """Each tensor type's ratio in the latest `count` revisions."""
@@ -66,7 +65,7 @@ class Revisions:
         return Comparison(from_=f"{old.device}@{old.revision}", to=f"{new.device}@{new.revision}", changes=found)
 
     def pin(self, actor: TokenInfo, name: str, number: int | None) -> None:
-        """Uploads are compared with this revision from now on, or, with None, each with the one before it."""
+        """Uploads are compared with this revision from now on, or, with None, each with the last good one."""
         require(actor, Right.OVERRULE, name)
         self._fleet_cache.fleet().get(name)
         if number is not None:

@@ -38,6 +38,8 @@ class _History:
     @classmethod
     def read(cls, connection: Connection, name: str, head: Head) -> "_History":
         current = revisions.document(connection, name, head.current) if head.current else None
+        if head.baseline in (None, head.current):
+            return cls(current, current)
         baseline = revisions.document(connection, name, head.baseline) if head.baseline else None
         return cls(current, baseline)
 
@@ -119,12 +121,13 @@ class Uploads:
         document = edit(current.document if current else None)
         content = document.to_json()
         is_new = revisions.digest_of(content) != head.current_digest
-        if not is_new and current and not history.baseline:
+        if not is_new and current and not head.is_pinned:
             # A job that is retried sends the same document again, and must get the same answer.
             gate = GateResult(**{key: getattr(current.info, key) for key in GateResult.model_fields})
         else:
-            known_models = earlier.gate.affected_models if earlier else None
-            gate = self._gate.judge(history.baseline or current, document, options.threshold, known_models)
+            gate = self._gate.judge(
+                history.baseline or current, document, options.threshold, earlier.gate if earlier else None
+            )
         if not is_new and current and current.info.accepted_by:
             gate = gate.model_copy(update={"regression": False})
         return _Judged(head, document, content, is_new, gate)

@@ -5,9 +5,10 @@ from app.graph.ir import Array
 from app.schemas.agents import Assignment
 from app.schemas.measurements import ErrorCode, Result
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.tasks import Tasks
-from app.store import agents, measurements
-from app.store.database import Database, lock_and_bump_version
+from app.store import agents, baselines, measurements
+from app.store.database import Connection, Database, lock_and_bump_version
 from app.store.files import Files
 from app.store.measurements import Pending
 
@@ -16,11 +17,14 @@ _MAX_ATTEMPTS = 4
 
 
 class Assignments:
-    def __init__(self, database: Database, files: Files, fleet_cache: FleetCache, tasks: Tasks) -> None:
+    def __init__(
+        self, database: Database, files: Files, fleet_cache: FleetCache, tasks: Tasks, gate: MeasurementGate
+    ) -> None:
         self._database = database
         self._files = files
         self._fleet_cache = fleet_cache
         self._tasks = tasks
+        self._gate = gate
 
     def next_for(self, device: str, instance: str | None) -> Assignment | None:
         """The oldest unfinished one, so that an agent which restarts takes up what it left."""
@@ -32,17 +36,19 @@ class Assignments:
                 raise Conflict(f"Another agent has started as '{device}'. Give each agent a --name of its own.")
             while (pending := measurements.pending(connection, device)) and pending.attempts >= _MAX_ATTEMPTS:
                 detail = f"The device took it up {pending.attempts} times and never answered. See its own log."
-                measurements.finish(connection, Result.failure(ErrorCode.CRASHED, detail), id=pending.id)
+                self._finish(connection, pending, Result.failure(ErrorCode.CRASHED, detail))
             if pending is None:
                 return None
             measurements.mark_running(connection, pending.id, driver)
-        subject = pending.wanted.subject
+            subject = pending.wanted.subject
+            baseline = baselines.baseline_for(connection, subject)
         return Assignment(
             id=pending.id,
             model=subject.model,
             model_version=subject.model_version,
             driver_version=driver,
             task=pending.wanted.task,
+            baseline=baseline.latency if baseline else None,
         )
 
     def taken_up(self, device: str, measurement_id: str) -> Pending:
@@ -60,7 +66,11 @@ class Assignments:
         return self._tasks.inputs_in(digest) if digest else {}
 
     def report(self, device: str, measurement_id: str, result: Result) -> None:
-        self.taken_up(device, measurement_id)
+        pending = self.taken_up(device, measurement_id)
         with self._database.write() as connection:
-            lock_and_bump_version(connection)
-            measurements.finish(connection, result, id=measurement_id)
+            self._finish(connection, pending, result)
+
+    def _finish(self, connection: Connection, pending: Pending, result: Result) -> None:
+        lock_and_bump_version(connection)
+        if measurements.finish(connection, result, id=pending.id):
+            self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)

@@ -44,7 +44,7 @@ class Benchmarks:
         tasks = [self._tasks.task_for(model, request.shapes, request.seconds) for model in chosen_models]
         wanted = [task.on(name) for task in tasks for name in names]
         with self._database.write() as connection:
-            benchmark_id = benchmarks.add(connection, actor.name, request.wait_seconds, wanted)
+            benchmark_id = benchmarks.add(connection, actor.name, request.wait_seconds, wanted, request.threshold)
             audit.add(connection, actor.name, "start benchmark", benchmark_id)
         self._waiting_room.work_was_added()
         return self.get(benchmark_id)

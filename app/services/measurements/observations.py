@@ -1,18 +1,21 @@
-"""Records what was seen outside a benchmark: posted times, wrong results, and the times of warm runs."""
+"""Records what was seen outside a benchmark: logs, posted times, wrong results, and the times of warm runs."""
 
 import threading
 from dataclasses import dataclass, field
 
 from app.fleet.device import Device
-from app.schemas.devices import ObservationRequest
+from app.schemas.devices import ModelVerdict, ObservationRequest, UploadOptions
+from app.schemas.measurements import Latency, MeasurementStatus, Result, Verdict
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.subjects import subject_of
 from app.services.models.catalog import Models
 from app.services.models.graphs import ResolvedModel
 from app.store import audit, measurements, models, wrong_results
-from app.store.database import Database, lock_and_bump_version
+from app.store.database import Connection, Database, lock_and_bump_version
+from app.store.measurements import Subject
 from app.store.wrong_results import WrongResult
 
 
@@ -25,10 +28,11 @@ class _UnsavedRuns:
 
 
 class Observations:
-    def __init__(self, database: Database, fleet_cache: FleetCache, models: Models) -> None:
+    def __init__(self, database: Database, fleet_cache: FleetCache, models: Models, gate: MeasurementGate) -> None:
         self._database = database
         self._fleet_cache = fleet_cache
         self._models = models
+        self._gate = gate
         self._unsaved: dict[tuple[str, str, str | None, bool], _UnsavedRuns] = {}
         self._lock = threading.Lock()
 
@@ -44,8 +48,31 @@ class Observations:
                 wrong_results.put(connection, WrongResult(name, driver or "", digest, request.op or "", request.wrong))
             if resolved and request.samples_us:
                 subject = subject_of(name, model, resolved, request.relaxed)
-                measurements.add_observation(connection, subject, driver, request.samples_us)
+                result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(request.samples_us))
+                self._add(connection, subject, driver, result, threshold=None)
             audit.add(connection, actor.name, "observe", name, detail=request.wrong or request.op or digest)
+
+    def add_logged(
+        self, actor: TokenInfo, subject: Subject, driver: str | None, result: Result, options: UploadOptions
+    ) -> ModelVerdict:
+        """What another tool's log says of a model. A dry run only judges it. The caller has checked the rights."""
+        measurement_id = None
+        with self._database.write() as connection:
+            if options.dry_run:
+                verdict = self._gate.judge(connection, subject, result, options.threshold)
+            else:
+                lock_and_bump_version(connection)
+                measurement_id, verdict = self._add(connection, subject, driver, result, options.threshold)
+                audit.add(connection, actor.name, "observe", subject.device, detail=subject.graph_digest)
+        return ModelVerdict(
+            model=subject.model, version=subject.model_version, measurement=measurement_id, verdict=verdict
+        )
+
+    def _add(
+        self, connection: Connection, subject: Subject, driver: str | None, result: Result, threshold: float | None
+    ) -> tuple[str, Verdict | None]:
+        measurement_id = measurements.add_observation(connection, subject, driver, result)
+        return measurement_id, self._gate.record(connection, measurement_id, subject, result, threshold)
 
     def note_run(self, resolved: ResolvedModel, device: Device, relaxed: bool, us: float) -> None:
         """Kept until the next `flush`, so that a run costs no extra write."""

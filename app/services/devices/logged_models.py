@@ -1,0 +1,67 @@
+"""Finds the stored model that a benchmark's log is of, at the shapes that the log ran."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from app.base.units import size
+from app.errors import Invalid, NotFound
+from app.graph.work import work_of
+from app.importers.report import ModelRun
+from app.schemas.models import ModelInfo
+from app.services.models.catalog import Models
+from app.services.models.graphs import ResolvedModel
+
+# Logs give a file's size to six digits.
+_SIZE_TOLERANCE = 1e-4
+_VERSIONS_TRIED = 100
+
+
+@dataclass(frozen=True)
+class LoggedModel:
+    info: ModelInfo
+    resolved: ResolvedModel
+
+    def timings(self, run: ModelRun) -> list[dict[str, Any]]:
+        """The log's times are by output tensor, and only the graph knows each operation's size."""
+        graph = self.resolved.graph
+        rows = []
+        for tensor, us in run.operation_us.items():
+            work = work_of(graph.producers[tensor], graph) if tensor in graph.producers else None
+            if work and work.type is not None:
+                sizes = {"bytes": work.bytes, "flops": work.flops}
+                rows.append({"op": work.op, "type": work.type, "variant": work.variant, **sizes, "us": us})
+        return rows
+
+
+def find_logged_model(models: Models, run: ModelRun, name: str | None) -> LoggedModel | None:
+    """By `name`, or else by the file's name in the log. None if the log's own name is not stored."""
+    try:
+        versions = models.versions(name or run.model or "", _VERSIONS_TRIED).items
+    except NotFound:
+        if name:
+            raise
+        return None
+    info = _version_of_size(versions, run.file_bytes)
+    if run.shapes is None:
+        return LoggedModel(info, models.resolved(info))
+    if len(run.shapes) != len(info.inputs):
+        raise Invalid(f"The log gives {len(run.shapes)} input shapes, but {info.name} has {len(info.inputs)} inputs.")
+    shapes = {tensor.name: shape for tensor, shape in zip(info.inputs, run.shapes, strict=True)}
+    try:
+        return LoggedModel(info, models.resolved(info, shapes))
+    except Invalid as error:
+        raise Invalid(
+            f"The log's input shapes do not fit {info.name}, so its time is not that model's. {error}"
+        ) from None
+
+
+def _version_of_size(newest_first: list[ModelInfo], file_bytes: float | None) -> ModelInfo:
+    for version in newest_first:
+        if file_bytes is None or math.isclose(version.bytes, file_bytes, rel_tol=_SIZE_TOLERANCE):
+            return version
+    latest = newest_first[0]
+    raise Invalid(
+        f"The log is of a file of {size(file_bytes or 0)} ({file_bytes:.0f} bytes), but {latest.name} has "
+        f"{size(latest.bytes)} ({latest.bytes} bytes). Store the file that was run, and name it with --model."
+    )
