@@ -15,7 +15,7 @@ _FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
 _TRAILING_COMMA = re.compile(r",\s*[]}]\Z")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _SUSPECT_ESCAPE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
-_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def decode(content: bytes) -> str:
@@ -31,7 +31,7 @@ def decode(content: bytes) -> str:
 
 
 def printable(text: object) -> str:
-    """Escapes control characters, so that the text is one line and is safe in a terminal or a log."""
+    """Escapes control characters, so that the text is one line and is safe in a terminal, a log or XML."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], str(text))
 
 

@@ -84,11 +84,17 @@ def heads(connection: Connection, names: Collection[str]) -> dict[str, Head]:
     history = revisions.alias()
     highest = sa.select(sa.func.max(history.c.number)).where(history.c.device_id == devices.c.id)
     last_good = highest.where(_is_good(history), history.c.number <= devices.c.revision).scalar_subquery()
-    baseline = sa.func.coalesce(devices.c.baseline, last_good), devices.c.baseline.is_not(None)
-    current = devices.c.revision, revisions.c.digest
-    query = sa.select(devices.c.name, devices.c.id, *current, *baseline, highest.scalar_subquery())
+    query = sa.select(
+        devices.c.name,
+        devices.c.id,
+        devices.c.revision,
+        revisions.c.digest,
+        sa.func.coalesce(devices.c.baseline, last_good),
+        devices.c.baseline.is_not(None),
+        highest.scalar_subquery(),
+    )
     query = query.outerjoin(revisions, IS_CURRENT_REVISION).where(devices.c.name.in_(names), ~devices.c.removed)
-    return {name: Head(*columns) for name, *columns in connection.execute(query)}
+    return {row.name: Head(*row[1:]) for row in connection.execute(query)}
 
 
 def add(connection: Connection, added: Sequence[NewRevision], version: int) -> None:

@@ -124,6 +124,7 @@ def _create_measurements() -> sa.Table:
         ["device", "id"],
         ["model", "id"],
         ["status", "device"],
+        ["open"],
     ):
         op.create_index(op.f(f"ix_measurements_{'_'.join(columns)}"), "measurements", columns)
     return table

@@ -85,8 +85,8 @@ def test_profiles_become_timings():
     assert documents(REPORTS["onnxruntime-profile"])[0]["timings"] == [
         {"op": "Relu", "type": F32, "bytes": 64, "us": 4}
     ]
-    latency = read_report(REPORTS["tflite-benchmark"].encode()).devices[0].latency
-    assert (latency.model, latency.samples_us, latency.operation_us) == ("tiny", [1500], {"t1": 1250})
+    run = read_report(REPORTS["tflite-benchmark"].encode()).devices[0].run
+    assert (run.model, run.samples_us, run.operation_us) == ("tiny", [1500], {"t1": 1250})
 
 
 def test_an_import_keeps_what_was_measured():

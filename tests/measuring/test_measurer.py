@@ -147,7 +147,10 @@ def latency_of(seconds_of_call, max_seconds):
     def call():
         now[0] += seconds_of_call(now[0])
 
-    return warm_latency(call, max_seconds, lambda: now[0]), now[0]
+    def pace():
+        now[0] += 0.0001
+
+    return warm_latency(call, max_seconds, pace=pace, clock=lambda: now[0]), now[0]
 
 
 def test_timing_stops_when_the_median_settles_and_says_when_it_does_not():
