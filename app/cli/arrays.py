@@ -14,10 +14,10 @@ from app.graph import tensors
 from app.graph.codec import is_float
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
-from app.schemas.models import ModelInfo
+from app.schemas.models import ModelSummary
 
 
-def read_inputs(arguments: Sequence[str], model: ModelInfo) -> dict[str, Array]:
+def read_inputs(arguments: Sequence[str], model: ModelSummary) -> dict[str, Array]:
     """Each argument is NAME=FILE, an .npz of several inputs, or just FILE for a model with one input."""
     dtypes = {x.name: np.dtype(x.dtype) for x in model.inputs if x.dtype in tensors.DTYPES}
     inputs: dict[str, Array] = {}
@@ -36,7 +36,7 @@ def read_inputs(arguments: Sequence[str], model: ModelInfo) -> dict[str, Array]:
     return {name: _as_dtype(name, array, dtypes.get(name)) for name, array in inputs.items()}
 
 
-def _name_and_file(argument: str, model: ModelInfo) -> tuple[str, str]:
+def _name_and_file(argument: str, model: ModelSummary) -> tuple[str, str]:
     """The name is "" if the argument gives none and the model has several inputs."""
     only_input = model.inputs[0].name if len(model.inputs) == 1 else ""
     if Path(argument).is_file():
@@ -68,7 +68,7 @@ def _as_dtype(name: str, array: Array, dtype: np.dtype[np.generic] | None) -> Ar
 
 
 def random_inputs(
-    model: ModelInfo, shapes: Mapping[str, Sequence[int]], seed: int, given: Collection[str]
+    model: ModelSummary, shapes: Mapping[str, Sequence[int]], seed: int, given: Collection[str]
 ) -> dict[str, Array]:
     rng = np.random.default_rng(seed)
     sizes = {x.name: shapes.get(x.name, [1 if n is None else n for n in x.shape or ()]) for x in model.inputs}

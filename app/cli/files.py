@@ -64,6 +64,13 @@ def store_model(client: "Client", location: str, name: str | None = None) -> "Mo
 
 
 def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":
+    with model_content(path) as content:
+        return client.add_model(name, content)
+
+
+@contextlib.contextmanager
+def model_content(path: Path) -> Iterator[bytes | Iterable[bytes]]:
+    """For an upload: the file with any weights that lie beside it. A large one shows its progress."""
     from rich.progress import Progress
 
     from app.readers.external import gathered
@@ -71,10 +78,11 @@ def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":
     with file_errors(path):
         with_weights = gathered(path)
         if with_weights is not None:
-            return client.add_model(name, with_weights)
+            yield with_weights
+            return
         quiet = path.stat().st_size < _SHOW_PROGRESS_BYTES
         with (
             Progress(console=console(stderr=True), transient=True, disable=quiet) as progress,
             progress.open(path, "rb", description="Uploading") as file,
         ):
-            return client.add_model(name, iter(lambda: file.read(_PIECE_BYTES), b""))
+            yield iter(lambda: file.read(_PIECE_BYTES), b"")
