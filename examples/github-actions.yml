@@ -3,13 +3,17 @@ name: device-gate
 on: [push]
 jobs:
   gate:
-    runs-on: [self-hosted, board]  # With Muster installed; the base install is enough.
+    runs-on: [self-hosted, board]  # With Muster and a runtime installed, and `muster agent --name ci-board` running.
     env:
       MUSTER_URL: ${{ vars.MUSTER_URL }}
       MUSTER_TOKEN: ${{ secrets.MUSTER_TOKEN }}  # muster tokens create ci --role upload --devices 'ci-*'
     steps:
-      - run: muster probe -o device.json
-      # The commit and the job's link are taken from GitHub's variables.
-      - run: muster upload ci-board device.json --fail-on regression --report gate.md
-      - if: always()
-        run: test ! -f gate.md || cat gate.md >> "$GITHUB_STEP_SUMMARY"
+      # Reports go to RUNNER_TEMP, which is emptied for each job. The workspace of a self-hosted runner is not.
+      - run: muster bench kws vww -d ci-board --fail-on regression --pin --report "$RUNNER_TEMP/models.md"
+      - if: ${{ !cancelled() }}
+        # The commit and the job's link are taken from GitHub's variables.
+        run: |
+          muster probe -o "$RUNNER_TEMP/device.json"
+          muster upload ci-cpu "$RUNNER_TEMP/device.json" --fail-on regression --pin --report "$RUNNER_TEMP/device.md"
+      - if: ${{ !cancelled() }}
+        run: find "$RUNNER_TEMP" -maxdepth 1 -name '*.md' -exec cat {} + >> "$GITHUB_STEP_SUMMARY"

@@ -48,5 +48,5 @@ class Runtime(Backend, Protocol):
 
 
 def refuse_imitation(numerics: Numerics, runtime: str) -> None:
-    if any(arithmetic != type(arithmetic)() for arithmetic in numerics.imitated.values()):
+    if not all(arithmetic.is_numpys_own for arithmetic in numerics.imitated.values()):
         raise NotRunnable(f"{runtime} cannot imitate another device's arithmetic. Use a numpy worker.")

@@ -138,7 +138,9 @@ def _counterpart(point: _Point, earlier: Sequence[_Point]) -> _Point | None:
 
 
 def _is_near(one: _Point, other: _Point) -> bool:
-    sizes = [(one.bytes, other.bytes), (one.flops or 0, other.flops or 0) if one.flops and other.flops else (0, 0)]
+    sizes = [(one.bytes, other.bytes)]
+    if one.flops and other.flops:
+        sizes.append((one.flops, other.flops))
     return all(max(pair) <= _NEAR_FACTOR * min(pair) for pair in sizes)
 
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.files import parse_pairs, store_model
-from app.errors import Invalid
+from app.cli.files import default_name, parse_pairs, store_model
+from app.cli.output import say
+from app.errors import Invalid, NotFound
 
 if TYPE_CHECKING:
     from app.client import Client
@@ -23,8 +24,26 @@ _VERSIONED_NAME = re.compile(r"(.+)@([0-9]{1,9})")
 def find_or_upload(client: "Client", model: str) -> "ModelInfo":
     path = Path(model)
     if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
-        return store_model(client, model)
+        return _store_and_tell(client, model)
     return find_stored(client, model)
+
+
+def _store_and_tell(client: "Client", location: str) -> "ModelInfo":
+    """Whoever asks about a file may not expect it to replace the model that is served."""
+    name = default_name(location)
+    try:
+        before = client.model(name).version
+    except NotFound:
+        before = None
+    stored = store_model(client, location, name)
+    if before is None:
+        say(f"Stored {location} as {name}, version {stored.version}.", stderr=True)
+    elif stored.version != before:
+        text = (
+            f"Stored {location} as {name}, version {stored.version}, which is now served instead of version {before}."
+        )
+        say(f"{text} `muster check` and `muster place --no-store` make no version.", "yellow", stderr=True)
+    return stored
 
 
 def find_stored(client: "Client", reference: str) -> "ModelInfo":

@@ -6,19 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.base.exports import csv_text, escape_markdown, markdown_table
 from app.base.units import counted
 from app.cli.arguments import Devices, Selector, Shapes, find_or_upload, parse_shapes
-from app.cli.files import check_folder_of, file_errors
-from app.cli.output import AsJson, connect, console, print_json, say, table
+from app.cli.gate_flags import FailOn, FailOnFlag, PinFlag, Threshold, pin_first_good
+from app.cli.output import AsJson, connect, console, print_json, say
 from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.client import Client
     from app.schemas.measurements import Benchmark
     from app.schemas.models import ModelInfo
-
-_REPORT_SUFFIXES = (".json", ".csv", ".md")
 
 
 def bench(
@@ -34,12 +31,19 @@ def bench(
         int | None, typer.Option(min=0, help="Seconds to wait for an offline device. [default: 300]")
     ] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the benchmark's id, and do not wait.")] = False,
-    report: Annotated[list[Path] | None, typer.Option(help="Also write a .json, .csv or .md file.")] = None,
+    fail_on: FailOnFlag = None,
+    threshold: Threshold = None,
+    pin: PinFlag = False,
+    report: Annotated[list[Path] | None, typer.Option(help="Also write a .json, .csv, .md or JUnit .xml file.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure models on devices, each in the device's own runtime. Exit with 1 if a measurement failed."""
+    from app.cli.bench_report import check_report_path, print_benchmark, write_report
+
+    if detach and (fail_on or pin):
+        raise Invalid("--fail-on and --pin need the results, so they cannot go with --detach.")
     for path in report or ():
-        _check_report_path(path)
+        check_report_path(path)
     given_shapes = parse_shapes(shapes)
     with connect() as client:
         stored = [find_or_upload(client, model) for model in models]
@@ -53,26 +57,34 @@ def bench(
             shapes=given_shapes,
             seconds=seconds,
             wait_seconds=wait,
+            threshold=threshold,
         )
         if not detach:
             _say_what_is_made_up(benchmark, stored, given_shapes)
             benchmark = follow(client, benchmark)
+        if pin:
+            pin_first_good(client, benchmark.measurements)
     for path in report or ():
-        _write_report(path, benchmark)
+        write_report(path, benchmark)
     if as_json:
         print_json(benchmark)
     elif detach:
         say(benchmark.id)
     else:
         print_benchmark(benchmark)
-    if any(measurement.status in ("FAILED", "CANCELLED") for measurement in benchmark.measurements):
+    _exit_if_failed(benchmark, fail_on)
+
+
+def _exit_if_failed(benchmark: "Benchmark", fail_on: FailOn | None) -> None:
+    from app.schemas.measurements import Outcome
+
+    outcomes = [x.outcome for x in benchmark.measurements if x.outcome]
+    if fail_on and (unjudged := outcomes.count(Outcome.NO_BASELINE)):
+        say(f"Warning: {counted(unjudged, 'measurement')} had no baseline to compare with.", "yellow", stderr=True)
+    if noisy := outcomes.count(Outcome.TOO_NOISY):
+        say(f"Warning: too noisy to judge {counted(noisy, 'measurement')}.", "yellow", stderr=True)
+    if any(x.has_failed for x in benchmark.measurements) or (fail_on and fail_on.fails(outcomes)):
         raise typer.Exit(1)
-
-
-def _check_report_path(path: Path) -> None:
-    if path.suffix.lower() not in _REPORT_SUFFIXES:
-        raise Invalid(f"The name of a report says its format. End {path} with one of {', '.join(_REPORT_SUFFIXES)}.")
-    check_folder_of(path)
 
 
 def _keep_inputs(client: "Client", models: Sequence["ModelInfo"], arguments: Sequence[str]) -> None:
@@ -112,27 +124,3 @@ def follow(client: "Client", benchmark: "Benchmark") -> "Benchmark":
             )
     except KeyboardInterrupt:
         return client.cancel_benchmark(benchmark.id)
-
-
-def print_benchmark(benchmark: "Benchmark") -> None:
-    from app.cli.measurement_table import HEADERS, footnotes, row
-
-    table(HEADERS, map(row, benchmark.measurements), "Its measurements were removed.")
-    for footnote in footnotes(benchmark.measurements):
-        say(footnote, "yellow")
-
-
-def _write_report(path: Path, benchmark: "Benchmark") -> None:
-    from app.cli.measurement_table import CSV_HEADERS, HEADERS, csv_row, footnotes, row
-
-    measurements = benchmark.measurements
-    match path.suffix.lower():
-        case ".json":
-            text = benchmark.model_dump_json(indent=2) + "\n"
-        case ".csv":
-            text = csv_text(CSV_HEADERS, map(csv_row, measurements))
-        case _:
-            notes = "".join(f"\n- {escape_markdown(footnote)}" for footnote in footnotes(measurements))
-            text = markdown_table(HEADERS, map(row, measurements)) + notes + "\n"
-    with file_errors(path):
-        path.write_text(text, "utf-8", newline="")

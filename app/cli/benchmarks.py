@@ -4,7 +4,6 @@ import itertools
 
 import typer
 
-from app.cli.bench import print_benchmark
 from app.cli.output import AsJson, Limit, connect, print_json, say, table
 
 cli = typer.Typer(help="List, show and cancel benchmarks.", rich_markup_mode=None)
@@ -34,6 +33,8 @@ def list_benchmarks(limit: Limit = 50, as_json: AsJson = False) -> None:
 @cli.command()
 def show(id: str, as_json: AsJson = False) -> None:
     """Show a benchmark's table as it stands."""
+    from app.cli.bench_report import print_benchmark
+
     with connect() as client:
         benchmark = client.benchmark(id)
     if as_json:

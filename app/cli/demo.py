@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app.backends.table import BACKENDS
-from app.cli.bench import follow, print_benchmark
+from app.cli.bench import follow
 from app.cli.output import report_error, say
 from app.cli.serve import DataDir, Host, Port, Workers, announce, run_server
 from app.errors import MusterError
@@ -47,6 +47,7 @@ def _show(services: "Services") -> None:
 
 
 def _measure_examples(client: "Client", devices: list[str]) -> None:
+    from app.cli.bench_report import print_benchmark
     from app.demo.models import models
 
     names = [client.add_model(Path(file).stem, content).name for file, content in models().items()]

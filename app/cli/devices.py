@@ -143,13 +143,13 @@ def compare(first: str, second: str, as_json: AsJson = False) -> None:
 def baseline(
     name: str,
     revision: Annotated[int | None, typer.Argument(help="[default: the current one]")] = None,
-    unpin: Annotated[bool, typer.Option("--unpin", help="Compare each upload with the one before again.")] = False,
+    unpin: Annotated[bool, typer.Option("--unpin", help="Compare each upload with the last good one again.")] = False,
 ) -> None:
     """Pin the revision that uploads are compared with."""
     with connect() as client:
         number = None if unpin else client.capabilities(name, revision).revision
         client.pin_baseline(name, number)
-    say(f"Uploads to {name} are compared with {f'revision {number}' if number else 'the one before'}.")
+    say(f"Uploads to {name} are compared with {f'revision {number}' if number else 'the last good one'}.")
 
 
 @cli.command()

@@ -55,12 +55,17 @@ def name_from(path: Path) -> str:
     return as_name(path.stem) or "model"
 
 
+def default_name(location: str) -> str:
+    return name_from_url(location) if is_url(location) else name_from(Path(location))
+
+
 def store_model(client: "Client", location: str, name: str | None = None) -> "ModelInfo":
     """From a path or a URL."""
+    name = name or default_name(location)
     if not is_url(location):
-        return upload_model(client, name or name_from(Path(location)), Path(location))
+        return upload_model(client, name, Path(location))
     with downloaded(location) as path:
-        return upload_model(client, name or name_from_url(location), path)
+        return upload_model(client, name, path)
 
 
 def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":

@@ -3,13 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from app.base.units import duration, size
-from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus
+from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome
 
-HEADERS = ("Model", "Device", "Median>", "Min>", "p90>", "Load>", "First>", "Memory>", "Accelerated>", "Outputs")
+HEADERS = (
+    *("Model", "Device", "Median>", "Min>", "p90>", "Load>", "First>", "Memory>"),
+    *("Accelerated>", "Outputs", "Gate"),
+)
 CSV_HEADERS = (
     *("id", "model", "version", "device", "driver", "shapes", "status", "source", "median_us", "min_us", "p90_us"),
-    *("runs", "load_us", "first_us", "peak_bytes", "accelerated", "operations", "outputs_agree", "error"),
+    *("runs", "load_us", "first_us", "peak_bytes", "accelerated", "operations", "outputs_agree", "gate", "error"),
 )
+_OUTCOME_WORDS: dict[Outcome | None, str] = {
+    Outcome.NO_BASELINE: "first",
+    Outcome.PASSED: "passed",
+    Outcome.REGRESSION: "REGRESSION",
+    Outcome.TOO_NOISY: "TOO NOISY",
+}
 
 
 def model_of(measurement: Measurement) -> str:
@@ -44,13 +53,23 @@ def row(measurement: Measurement) -> tuple[str | None, ...]:
         None if measurement.peak_bytes is None else size(measurement.peak_bytes),
         _accelerated(measurement),
         _agreement(measurement),
+        outcome_of(measurement),
     )
 
 
+def outcome_of(measurement: Measurement) -> str | None:
+    word = "accepted" if measurement.accepted_by else _OUTCOME_WORDS.get(measurement.outcome)
+    return f"{word}, pinned" if measurement.pinned else word
+
+
 def _accelerated(measurement: Measurement) -> str | None:
-    if measurement.accelerated_count is None:
-        return "unknown" if measurement.status is MeasurementStatus.SUCCEEDED else None
-    return f"{measurement.accelerated_count} of {len(measurement.operations)}"
+    if measurement.accelerated_count is not None:
+        return f"{measurement.accelerated_count} of {len(measurement.operations)}"
+    if logged := measurement.acceleration:
+        if logged.taken is not None and logged.total is not None:
+            return f"{logged.taken} of {logged.total}"
+        return "all" if logged.whole else "part"
+    return "unknown" if measurement.status is MeasurementStatus.SUCCEEDED else None
 
 
 def _agreement(measurement: Measurement) -> str | None:
@@ -77,6 +96,7 @@ def csv_row(measurement: Measurement) -> tuple[object, ...]:
         measurement.accelerated_count,
         len(measurement.operations) or None,
         measurement.accuracy and measurement.accuracy.passed,
+        measurement.outcome,
         measurement.error and measurement.error.detail,
     )
 
@@ -91,7 +111,9 @@ def footnotes(measurements: Sequence[Measurement]) -> Iterator[str]:
 
 def _remarks(measurement: Measurement) -> Iterator[str]:
     """All that a reader must know before trusting its row."""
-    if measurement.error:
+    if measurement.verdict and measurement.verdict.reasons:
+        yield " ".join(measurement.verdict.reasons)
+    elif measurement.error:
         yield measurement.error.detail
     if measurement.details.get("software"):
         yield "The GPU is a program on the CPU, so this says nothing of any real GPU."

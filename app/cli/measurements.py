@@ -11,7 +11,7 @@ from app.cli.output import AsJson, Limit, connect, print_json, say, table
 if TYPE_CHECKING:
     from app.schemas.measurements import Measurement
 
-cli = typer.Typer(help="List, show and remove measurements.", rich_markup_mode=None)
+cli = typer.Typer(help="List, show, accept, pin and remove measurements.", rich_markup_mode=None)
 Model = Annotated[str | None, typer.Option("--model", "-m", help="Only of this model.")]
 Device = Annotated[str | None, typer.Option("--device", "-d", help="Only on this device.")]
 
@@ -27,18 +27,18 @@ def _list_by_default(
 @cli.command("list")
 def list_measurements(model: Model = None, device: Device = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """List measurements, newest first."""
-    from app.cli.measurement_table import median_of, model_of
+    from app.cli.measurement_table import median_of, model_of, outcome_of
 
     with connect() as client:
         found = list(itertools.islice(client.measurements(model=model, device=device), limit))
     if as_json:
         print_json(found)
         return
-    rows = (
-        (x.id, f"{x.created_at:%Y-%m-%d %H:%M}", model_of(x), x.device, median_of(x), x.kind, x.driver_version)
-        for x in found
-    )
-    headers = ("Id", "Made (UTC)", "Model", "Device", "Median>", "From", "Driver")
+    rows = []
+    for x in found:
+        made = f"{x.created_at:%Y-%m-%d %H:%M}"
+        rows.append((x.id, made, model_of(x), x.device, median_of(x), outcome_of(x), x.kind, x.driver_version))
+    headers = ("Id", "Made (UTC)", "Model", "Device", "Median>", "Gate", "From", "Driver")
     table(headers, rows, "No measurements. Try: muster bench MODEL")
 
 
@@ -72,6 +72,25 @@ def _print_operations(measurement: "Measurement") -> None:
         for x in measurement.operations
     )
     table(("#>", "Operator", "Accelerated", "Time>", "Name", "Why not"), rows)
+
+
+@cli.command()
+def accept(ids: list[str]) -> None:
+    """Accept regressions as intended. Each becomes the baseline, and a pin moves to it."""
+    with connect() as client:
+        for measurement_id in ids:
+            client.accept_measurement(measurement_id)
+            say(f"Accepted {measurement_id}.")
+
+
+@cli.command()
+def pin(
+    id: str, unpin: Annotated[bool, typer.Option("--unpin", help="Compare with the last good one again.")] = False
+) -> None:
+    """Pin the measurement that later ones of its file, shapes and device are compared with."""
+    with connect() as client:
+        client.pin_measurement(id, pinned=not unpin)
+    say(f"Later measurements are compared with {'the last good one' if unpin else id}.")
 
 
 @cli.command()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from app.schemas.models import ModelInfo
     from app.schemas.placements import Placement
 
-Model = Annotated[str, typer.Argument(help="A stored model, or a file or URL, which is then stored under its name.")]
+Model = Annotated[str, typer.Argument(help="NAME, NAME@VERSION, or a file or URL, which is then stored.")]
 Preference = Annotated[str | None, typer.Option(help="FAST_SINGLE_ANSWER, SUSTAINED_SPEED or LOW_POWER.")]
 Relaxed = Annotated[bool, typer.Option("--relaxed", help="float32 may be computed as float16.")]
 Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, as in single=DENORM.")]
@@ -124,7 +124,7 @@ def _gather_inputs(
 def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> None:
     """Prints the run and writes its outputs. Exits with 1 if it failed or was inaccurate."""
     from app.cli import arrays
-    from app.cli.plans import print_choice, print_outputs, print_run
+    from app.cli.plans import print_choice, print_outputs, print_run, warn_of_fallbacks
     from app.client import outputs_of
 
     assert placement.run is not None
@@ -133,6 +133,7 @@ def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> N
     else:
         print_choice(placement)
         print_run(placement.run)
+    warn_of_fallbacks(placement.run)
     if placement.run.error:
         raise typer.Exit(1)
     outputs = outputs_of(placement.run)

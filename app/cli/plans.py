@@ -105,16 +105,17 @@ def _manner(step: RunStep) -> str:
     return f"{', '.join(step.caveats)}: not the device's own time" if step.caveats else "measured"
 
 
+def warn_of_fallbacks(run: Run) -> None:
+    for fallback in run.fallbacks:
+        what = f"{fallback.device} failed, so the {fallback.scope} ran on a numpy worker instead"
+        say(f"Warning: {what}. {fallback.cause.detail} With --no-fallback the run fails.", "yellow", stderr=True)
+
+
 def print_run(run: Run) -> None:
     say()
     say(f"Run {run.id}: {run.status}", "bold red" if run.error else "bold")
     if run.error:
         say(f"  {run.error.detail}")
-    for fallback in run.fallbacks:
-        say(
-            f"  Fallback: the {fallback.scope} ran again, as {fallback.device} failed. {fallback.cause.detail}",
-            "yellow",
-        )
     rows = ((x.device, x.worker, duration(x.us), _manner(x)) for x in run.steps[:_ROWS_SHOWN])
     table(("Device", "Worker", "Time>", ""), rows)
     if run.profile:
@@ -129,9 +130,11 @@ def print_run(run: Run) -> None:
 def _print_accuracy(accuracy: Accuracy) -> None:
     say()
     if accuracy.passed:
-        say("Accuracy: within tolerance", "bold")
+        say(f"Accuracy: within tolerance of {accuracy.reference}", "bold")
     else:
-        say("Accuracy: outside tolerance", "bold red")
+        say(f"Accuracy: outside tolerance of {accuracy.reference}", "bold red")
+    if accuracy.independent is False:
+        say("  This only compared numpy with itself, so it says nothing of any device.", "yellow")
     rows = []
     for output in accuracy.outputs:
         largest_error = None if output.max_error is None else f"{output.max_error:.3g}"

@@ -12,16 +12,13 @@ import typer
 
 from app.base.text import decode, parse_json
 from app.cli.files import check_folder_of, file_errors, parse_pairs, read_bytes
+from app.cli.gate_flags import FailOnFlag, PinFlag, Threshold, pin_first_good
 from app.cli.output import AsJson, connect, emit, say
 from app.errors import Malformed, MusterError, NotFound, UnknownFormat
 
 if TYPE_CHECKING:
     from app.client import Client
     from app.schemas.devices import Upload
-
-
-class FailOn(StrEnum):
-    REGRESSION = "regression"
 
 
 class Format(StrEnum):
@@ -37,11 +34,12 @@ _BY_SUFFIX = {".json": Format.JSON, ".md": Format.MARKDOWN, ".xml": Format.JUNIT
 def upload(
     name: Annotated[str, typer.Argument(help="The device, or a prefix for a report of several. Registered if new.")],
     file: Annotated[Path, typer.Argument(help="A capability document or another tool's report; - for standard input.")],
-    fail_on: Annotated[FailOn | None, typer.Option(case_sensitive=False, help="Exit with 1 on a regression.")] = None,
+    fail_on: FailOnFlag = None,
+    pin: PinFlag = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would change, and store nothing.")] = False,
     format: Annotated[Format, typer.Option(case_sensitive=False, help="Of standard output.")] = Format.TEXT,
     report: Annotated[list[Path] | None, typer.Option(help="Also write a .json, .md or .xml (JUnit) file.")] = None,
-    threshold: Annotated[float | None, typer.Option(min=0, help="Allowed slowdown, as in 0.15.")] = None,
+    threshold: Threshold = None,
     commit: Annotated[str | None, typer.Option(envvar=["GITHUB_SHA", "CI_COMMIT_SHA"], help="What was tested.")] = None,
     job_url: Annotated[str | None, typer.Option(envvar="CI_JOB_URL", help="A link to the job.")] = None,
     type: Annotated[str | None, typer.Option(help="CPU, GPU, ACCELERATOR or OTHER.")] = None,
@@ -66,14 +64,24 @@ def upload(
             uploads = _upload_report(
                 client, content, device_flags, options | {"device": name, "index": index, "model": model}
             )
+        if pin and not dry_run:
+            _pin_first_good(client, uploads)
     emit(_render(uploads, Format.JSON if as_json else format))
     _print_warnings(_distinct_warnings(uploads))
     if not_found and uploads[0].device == name:
         _print_warnings([f"The gate had nothing to compare with. {not_found}"])
     for path in report_paths:
         _write_report(path, uploads)
-    if fail_on and any(each.regression for each in uploads):
+    if fail_on and fail_on.fails([each.outcome for each in uploads]):
         raise typer.Exit(1)
+
+
+def _pin_first_good(client: "Client", uploads: list["Upload"]) -> None:
+    for each in uploads:
+        if not each.regression and client.device(each.device).baseline is None:
+            client.pin_baseline(each.device, each.revision)
+        if each.measured and each.measured.measurement:
+            pin_first_good(client, [client.measurement(each.measured.measurement)])
 
 
 def _distinct_warnings(uploads: list["Upload"]) -> Iterable[str]:
@@ -175,8 +183,8 @@ def _upload_report(
 
 
 def _render(uploads: list["Upload"], kind: Format) -> str:
-    from app.cli import gate
+    from app.cli.upload_report import as_junit, as_markdown, as_text
 
     if kind is Format.JSON:
         return json.dumps([each.model_dump(mode="json", exclude={"capabilities"}) for each in uploads], indent=2)
-    return {Format.TEXT: gate.as_text, Format.MARKDOWN: gate.as_markdown, Format.JUNIT: gate.as_junit}[kind](uploads)
+    return {Format.TEXT: as_text, Format.MARKDOWN: as_markdown, Format.JUNIT: as_junit}[kind](uploads)

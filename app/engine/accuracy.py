@@ -12,6 +12,7 @@ from app.graph import codec
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.schemas.accuracy import Accuracy, Finding, OutputAccuracy
 
+_REFERENCE = "Muster's numpy kernels in full precision"
 _HALF_TOLERANCE = 5 * 2.0**-10
 _SINGLE_TOLERANCE = 1e-5, 5 * 2.0**-23
 _SMALLEST_NORMAL_HALF = 2.0**-14
@@ -52,7 +53,8 @@ def verify(
     expected = Executable(graph, target).run(inputs)
     results = [compare(x, outputs[x], expected[x], *tolerance(graph.operands[x], half)) for x in expected]
     findings = _trace(graph, inputs, arithmetic, target, half) if arithmetic else []
-    return Accuracy(passed=not any(result.mismatched for result in results), outputs=results, findings=findings)
+    passed = not any(result.mismatched for result in results)
+    return Accuracy(passed=passed, outputs=results, findings=findings, reference=_REFERENCE)
 
 
 def _trace(

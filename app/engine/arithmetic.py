@@ -18,6 +18,10 @@ class Arithmetic:
     # Precisions whose subnormals become zero.
     flushes: frozenset[Precision] = frozenset()
 
+    @property
+    def is_numpys_own(self) -> bool:
+        return not self.relaxed and not self.flushes
+
     def storage(self, dtype: np.dtype[Any] | None) -> tuple[np.dtype[Any], bool] | None:
         """The dtype that holds such a value and whether it is flushed, or None where numpy already does the same."""
         if dtype is None or not is_float(dtype):

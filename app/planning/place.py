@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from app.base.units import counted
+from app.base.units import counted, duration
 from app.capability.index import TIME
 from app.errors import NoDevice
 from app.fleet.device import Device
@@ -19,7 +19,7 @@ from app.planning.search import hosts
 from app.planning.search.plan_selector import PlanSelector
 from app.planning.strategies.spec import Propose
 from app.planning.strategies.table import STRATEGIES
-from app.schemas.plan_options import PlanOptions
+from app.schemas.plan_options import PlanOptions, Preference
 from app.schemas.plans import Decision, Plan
 
 # Operations times hosts that one request may search.
@@ -36,7 +36,7 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
     search = PlanSearch(eligible)
     plan = search.on_fleet()
     if plan is None:
-        raise _no_device(eligible, search.plan_selector.objection)
+        raise _missed_deadline(eligible) or _no_device(eligible, search.plan_selector.objection)
     return Decision(
         **dict(plan),
         candidates=report.candidates(eligible),
@@ -178,6 +178,25 @@ def _same_product_and_driver(one: Device, other: Device) -> bool:
     """Such devices count as equally fast, since any difference in their figures is noise."""
     same_driver = capabilities_of(one).driver_version == capabilities_of(other).driver_version
     return bool(one.product) and one.product == other.product and same_driver
+
+
+def _missed_deadline(eligible: EligibleDevices) -> NoDevice | None:
+    """Names the quickest plan. None if the deadline is not what stands in the way."""
+    deadline_us = eligible.options.deadline_us
+    if deadline_us is None:
+        return None
+    options = eligible.options.model_copy(update={"deadline_us": None, "preference": Preference.FAST_SINGLE_ANSWER})
+    best = PlanSearch(EligibleDevices(eligible.workload, eligible.fleet, options, eligible.evidence)).on_fleet()
+    if best is None:
+        return None
+    where = " + ".join(best.shares)
+    if best.estimated_us is None:
+        known = f"Nothing is known of its time on {where}, so measure it with `muster bench`"
+    else:
+        known = f"The best is {duration(best.estimated_us)} ({best.source}), on {where}"
+    refusal = _no_device(eligible, f"no plan was found that ends within {duration(deadline_us)}. {known}")
+    refusal.extra["bestUs"] = best.estimated_us
+    return refusal
 
 
 def _no_device(eligible: EligibleDevices, objection: str | None) -> NoDevice:

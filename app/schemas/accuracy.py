@@ -32,3 +32,5 @@ class Accuracy(ResponseModel):
     passed: bool
     outputs: list[OutputAccuracy]
     findings: list[Finding] = Field(description="The first operation with each kind of trouble, earliest first")
+    reference: str | None = Field(None, description="What the outputs were compared with")
+    independent: bool | None = Field(None, description="False if the run was the reference's own arithmetic")

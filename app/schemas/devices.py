@@ -13,7 +13,7 @@ from app.capability.operator_names import KnownOperatorName
 from app.fleet.device import DeviceStatus, DeviceType
 from app.fleet.selector import LABEL_KEY, LABEL_VALUE
 from app.schemas.common import Page
-from app.schemas.measurements import Verdict
+from app.schemas.measurements import Outcome, Verdict
 
 MAX_BATCH = 1000
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,255}$")]
@@ -160,6 +160,15 @@ class Upload(GateResult):
     capabilities: CapabilitiesJson
     warnings: list[str] = []
     measured: ModelVerdict | None = Field(None, description="For a log of a stored model; it counts in `regression`")
+
+    @property
+    def outcome(self) -> Outcome:
+        """Of the document and the measured model together."""
+        if self.regression:
+            return Outcome.REGRESSION
+        if self.measured and self.measured.verdict:
+            return self.measured.verdict.outcome
+        return Outcome.PASSED if self.compared_with else Outcome.NO_BASELINE
 
 
 class ImportedDevice(ResponseModel):

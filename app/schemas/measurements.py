@@ -147,6 +147,11 @@ class Result(ResponseModel):
         return cls(status=statuses.get(code, MeasurementStatus.FAILED), error=error)
 
     @property
+    def has_failed(self) -> bool:
+        """A runtime that refuses a file has answered, so that is no failure."""
+        return self.status in (MeasurementStatus.FAILED, MeasurementStatus.CANCELLED)
+
+    @property
     def accelerated_count(self) -> int | None:
         """Of the operations that are known to be. It is 0 only if every one is known to have fallen back."""
         verdicts = [operation.accelerated for operation in self.operations]
@@ -179,7 +184,7 @@ class Verdict(ResponseModel):
 
     outcome: Outcome
     compared_with: str | None = Field(None, description="The baseline's id")
-    baseline_was_pinned: bool = False
+    baseline_was_pinned: bool = Field(False, description="This very file had a pinned baseline")
     reasons: list[str] = Field([], description="What is worse, or why that cannot be told")
 
 
@@ -204,8 +209,11 @@ class Measurement(Result):
     pinned: bool = Field(False, description="Later measurements are compared with this one")
 
     @property
-    def is_regression(self) -> bool:
-        return self.verdict is not None and self.verdict.outcome is Outcome.REGRESSION and not self.accepted_by
+    def outcome(self) -> Outcome | None:
+        """Its verdict's, except that what was accepted has passed."""
+        if self.verdict is None:
+            return None
+        return Outcome.PASSED if self.accepted_by else self.verdict.outcome
 
 
 class BenchmarkStatus(Choice):

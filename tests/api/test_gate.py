@@ -24,6 +24,10 @@ def timed(*times):
     return capabilities(timings=[{"op": "Relu", "type": F32, "bytes": at, "us": us} for at, us in enumerate(times)])
 
 
+def timed_at(size, us):
+    return capabilities(timings=[{"op": "Relu", "type": F32, "bytes": size, "us": us}])
+
+
 def flags(*names):
     return capabilities(floatingPoint={"single": {"supported": True, "flags": list(names)}})
 
@@ -34,6 +38,7 @@ def flags(*names):
         (capabilities(1), capabilities(1.2)),
         (noisy(1, 0.2), noisy(1.6, 0.2)),
         (timed(10, 20), timed(20, 40)),
+        (timed_at(32768, 10), timed_at(32769, 10_000)),
         (capabilities({F32: 1, F16: 1}), capabilities({F32: 1, F16: 3.4028235e38})),
         (flags("DENORM"), flags()),
         (flags(), flags("SOFT_FLOAT")),

@@ -1,9 +1,10 @@
 import csv
 import io
+from xml.etree import ElementTree
 
 import pytest
 
-from app.base.exports import csv_text, markdown_table
+from app.base.exports import JUnitCase, csv_text, junit_xml, markdown_table
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", " =1"])
@@ -15,3 +16,10 @@ def test_a_spreadsheet_runs_no_cell(text):
 def test_text_cannot_leave_its_markdown_cell():
     _, _, row = markdown_table(["a"], [["x | <b>[y](z)\n@all"]]).splitlines()
     assert not set(row[1:-1]) & set("|<>[]@")
+
+
+def test_junit_is_well_formed_for_any_text_and_failures_have_a_body():
+    text = "".join(map(chr, [*range(0x100), 0xD800, 0xFFFE, 0xFFFF, 0x1F600]))
+    root = ElementTree.fromstring(junit_xml({text: [JUnitCase(text, [text, "second"]), JUnitCase("fine")]}))
+    assert (root[0].get("tests"), root[0].get("failures")) == ("2", "1")
+    assert root.find(".//failure").text.endswith("\U0001f600\nsecond")

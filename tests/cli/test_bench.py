@@ -3,12 +3,13 @@
 import csv
 import json
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from app.demo.models import models
-from tests.support.processes import Process, Server, eventually
+from tests.support.processes import TOKEN, Process, Server, eventually
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +79,19 @@ def test_a_device_that_stays_away_fails_the_command(lab):
     lab.client.register("away", "CPU")
     done = lab.cli("bench", "cnn-int8", "-d", "away", "--wait", 0)
     assert (done.returncode, "did not come online within 0 s" in done.stdout) == (1, True)
+
+
+def test_a_driver_that_loses_its_delegate_fails_the_gate(lab, tmp_path):
+    def bench(*options):
+        lab.client.register("board", "CPU")
+        flags = ("--name", "board", "--backend", "litert", *options)
+        with Process(tmp_path / f"agent{len(options)}", "agent", *flags, url=lab.url, token=TOKEN) as agent:
+            eventually(lambda: "board is ready" in agent.log, 60)
+            gate = ("--fail-on", "regression", "--pin", "--report", tmp_path / "gate.xml")
+            return lab.cli("bench", "cnn-float32", "-d", "board", "--seconds", 0.1, *gate)
+
+    first = bench()
+    assert (first.returncode, "no baseline" in first.stderr) == (0, True)
+    second = bench("--option", "xnnpack=false")
+    assert (second.returncode, "REGRESSION" in second.stdout) == (1, True)
+    assert "more operations fell back" in ElementTree.parse(tmp_path / "gate.xml").find(".//failure").text

@@ -140,7 +140,7 @@ def test_one_measurement_runs_at_a_time(tmp_path, monkeypatch):
     assert entered.wait(10)
 
 
-def latency_of(seconds_of_call, max_seconds):
+def latency_of(seconds_of_call, max_seconds, baseline=None):
     """On a clock that only the call advances."""
     now = [0.0]
 
@@ -150,7 +150,15 @@ def latency_of(seconds_of_call, max_seconds):
     def pace():
         now[0] += 0.0001
 
-    return warm_latency(call, max_seconds, pace=pace, clock=lambda: now[0]), now[0]
+    return warm_latency(call, max_seconds, baseline, pace=pace, clock=lambda: now[0]), now[0]
+
+
+def test_timing_waits_out_a_disturbance_but_not_for_ever():
+    baseline, _ = latency_of(lambda _: 0.001, 1)
+    disturbed, ended = latency_of(lambda now: 0.0015 if now < 3 else 0.001, 1, baseline)
+    assert (round(disturbed.quiet_us), 3 < ended < 3.2) == (1000, True)
+    slower, ended = latency_of(lambda _: 0.0015, 1, baseline)
+    assert (round(slower.quiet_us), 5 < ended < 5.5) == (1500, True)
 
 
 def test_timing_stops_when_the_median_settles_and_says_when_it_does_not():

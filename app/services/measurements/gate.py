@@ -29,7 +29,7 @@ class MeasurementGate:
         return Verdict(
             outcome=outcome,
             compared_with=baseline.id,
-            baseline_was_pinned=baseline.pinned,
+            baseline_was_pinned=baseline.pinned and baseline.model_version == subject.model_version,
             reasons=[*reasons, _about(baseline, subject)] if reasons else [],
         )
 

@@ -14,7 +14,7 @@ from app.schemas.plan_options import Executor
 from app.services.runs.job import Job
 from app.services.runs.steps import RunnableStep
 from app.store.files import Files
-from app.worker.messages import StepCall, StepReply
+from app.worker.messages import Identity, StepCall, StepReply
 from app.worker.pool import LiveWorker, WorkerPool
 from app.worker.transport import NotDelivered
 
@@ -43,6 +43,7 @@ class Execution:
         self._operation_times: list[OperationTime] = []
         self._fallbacks: list[Fallback] = []
         self._accuracy: Accuracy | None = None
+        self._ran_only_on_numpy = True
         # Set if the whole model ran on the device's own worker, and neither cold nor re-exported.
         self.device_time_us: float | None = None
 
@@ -137,10 +138,13 @@ class Execution:
             profile=profile,
         )
         worker, reply = await self._call(step.worker, call)
+        imitates = not all(arithmetic.is_numpys_own for arithmetic in step.numerics.imitated.values())
+        if imitates or worker.backend != "numpy":
+            self._ran_only_on_numpy = False
         self._tensors |= reply.outputs
         finished = RunStep(
-            device=step.device or worker,
-            worker=worker,
+            device=step.device or worker.name,
+            worker=worker.name,
             emulated=step.emulated,
             us=round(reply.us, 1),
             cold=not reply.warm,
@@ -179,10 +183,11 @@ class Execution:
         # Every worker has numpy, so a lone GPU worker can check itself.
         device = None if self._pool.has_worker(None) else steps[0].worker
         _, reply = await self._call(device, call)
-        self._accuracy = reply.accuracy
+        assert reply.accuracy is not None
+        self._accuracy = reply.accuracy.model_copy(update={"independent": not self._ran_only_on_numpy})
 
-    async def _call(self, device: str | None, call: StepCall) -> tuple[str, StepReply]:
-        """The worker's name and its reply. A call whose worker dies is made again, a bounded number of times."""
+    async def _call(self, device: str | None, call: StepCall) -> tuple[Identity, StepReply]:
+        """The worker and its reply. A call whose worker dies is made again, a bounded number of times."""
         while True:
             async with self._pool.lease(device) as worker:
                 await self._on_start()
@@ -195,7 +200,7 @@ class Execution:
                     continue
             if reply.status == "failed":
                 raise error_for(*reply.error)
-            return worker.identity.name, reply
+            return worker.identity, reply
 
     async def _send(self, worker: LiveWorker, call: StepCall) -> StepReply:
         if self._workers_lost:
