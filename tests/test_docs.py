@@ -39,7 +39,7 @@ def test_the_readme_examples_run_with_no_setup(tmp_path):
     with Server(tmp_path, admin_token=None) as server:
         local = {"env": environment(data_dir=tmp_path / "data"), "cwd": ROOT, "text": True}
         commands = re.findall(r"^\$ muster (.*)\n(.*)", readme, re.MULTILINE)
-        assert len(commands) == 3
+        assert len(commands) == 4
         for command, expected in commands:
             assert expected in subprocess.check_output([*server.command[:3], *shlex.split(command)], **local)
         (script,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)

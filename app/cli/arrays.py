@@ -63,7 +63,8 @@ def _as_dtype(name: str, array: Array, dtype: np.dtype[np.generic] | None) -> Ar
     with np.errstate(all="ignore"):
         converted = array.astype(array.dtype.newbyteorder("=") if dtype is None else dtype)
     if not is_float(converted.dtype) and not np.array_equal(converted, array):
-        raise Invalid(f"Input '{name}' must be {dtype}, and its {array.dtype} values do not fit that.")
+        hint = " If the model is quantized, `muster run --float` converts them." if is_float(array.dtype) else ""
+        raise Invalid(f"Input '{name}' must be {dtype}, and its {array.dtype} values do not fit that.{hint}")
     return converted
 
 

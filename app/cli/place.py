@@ -73,6 +73,7 @@ def run(
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs that are not given.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="For --random.")] = 0,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write an .npz, or an .npy for one.")] = None,
+    as_float: Annotated[bool, typer.Option("--float", help="Take and give floats for a quantized model.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Compare with a full-precision run; exit 1 if off.")] = False,
     fallback: Annotated[bool, typer.Option(help="Run a step that fails on a numpy worker instead.")] = True,
     profile: Annotated[bool, typer.Option("--profile", help="Time each operation.")] = False,
@@ -93,6 +94,8 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Place a model and run it."""
+    from app.cli import floats
+
     options: dict[str, Any] = _plan_options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
     if output:
         check_folder_of(output)
@@ -100,10 +103,15 @@ def run(
         stored = find_or_upload(client, model)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
             raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
-        given = _gather_inputs(stored, inputs or [], options["shapes"], seed if random else None)
+        expected = floats.with_float_inputs(stored) if as_float else stored
+        given = _gather_inputs(expected, inputs or [], options["shapes"], seed if random else None)
+        if as_float:
+            given = floats.quantized_inputs(given, stored)
         with spinner("Running"):
             encoding = "data" if as_json and not output else "base64"
             placement = client.run(given, model=stored.name, version=stored.version, encoding=encoding, **options)
+    if as_float and placement.run:
+        placement = placement.model_copy(update={"run": floats.with_float_outputs(placement.run, stored)})
     _report_run(placement, output, as_json)
 
 

@@ -122,7 +122,7 @@ def test_logs_are_judged_and_never_blended(sqlite_server, name, model):
     assert not upload(log(90_000, model.bytes, more="Input shapes: [64,4]")).regression
     assert upload(log(2500, model.bytes, TOOK_NONE)).regression
     assert next(sqlite_server.client.measurements(device=name)).latency is None
-    with pytest.raises(Invalid, match="The log is of a file of 4.3 MB"):
+    with pytest.raises(Invalid, match="4300000 bytes"):
         upload(log(2500, 4_300_000))
     with pytest.raises(Invalid, match="shapes do not fit"):
         upload(log(2500, model.bytes, more="Input shapes: [1,5]"))

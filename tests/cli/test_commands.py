@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 
-import numpy as np
 import psutil
 import pytest
 
@@ -27,15 +26,6 @@ def test_exit_statuses(sqlite_server, name):
     assert (refused.returncode, "execTime" in refused.stderr) == (2, True)
     assert sqlite_server.http.get(f"/v1/devices/{name}").status_code == 404
     assert sqlite_server.cli("devices", url=f"http://127.0.0.1:{free_port()}").returncode == 3
-
-
-def test_run_reads_and_writes_numpy_files(sqlite_server, name, tmp_path):
-    (tmp_path / f"{name}.json").write_text(json.dumps(examples.GRAPH))
-    np.save(tmp_path / "x.npy", [-5.0, 0, 5])
-    arguments = ["--input", f"x={tmp_path}/x.npy", "-o", tmp_path / "out.npz", "--require-worker"]
-    assert "Best: local-0" in sqlite_server.cli("run", tmp_path / f"{name}.json", *arguments).stdout
-    assert np.load(tmp_path / "out.npz")["y"].tolist() == [0, 1, 6]
-    assert "SUCCEEDED" in sqlite_server.cli("run", name, "--random").stdout
 
 
 def test_a_gate_on_a_mistyped_name_says_that_it_compared_nothing(process_server, name):

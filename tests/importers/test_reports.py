@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from app.capability.changes import changes
 from app.capability.document import Capabilities
 from app.capability.merge import merged
 from app.errors import UnknownFormat
@@ -106,3 +107,25 @@ def test_an_import_keeps_what_was_measured():
 def test_the_offload_layout_reads_back():
     (document,) = documents(REPORTS["offload"])
     assert documents("\n".join(offload.lines("k", "Kite", "GPU", Capabilities.parse(document)))) == [document]
+
+
+def regressions_between(first, second):
+    (before,) = read_report(first.encode()).devices
+    (after,) = read_report(second.encode()).devices
+    old = merged(None, before.stated)
+    return [change.detail for change in changes(old, merged(old, after.stated), 0.15) if change.regression]
+
+
+def test_what_a_layout_never_prints_is_not_lost():
+    as_json = json.loads(REPORTS["clinfo-json"])
+    as_json["devices"][0]["online"][0]["CL_DEVICE_HALF_FP_CONFIG"] = {"raw": 0x82}
+    raw = REPORTS["clinfo-raw"] + "\n[K/0]   CL_DEVICE_HALF_FP_CONFIG   CL_FP_INF_NAN"
+    assert regressions_between(json.dumps(as_json), raw) == []
+
+
+def test_what_a_vulkan_shader_cannot_ask_for_is_unknown_and_not_absent():
+    has_denormals = REPORTS["clinfo"].replace("Denormals           No", "Denormals           Yes")
+    assert regressions_between(has_denormals, REPORTS["vulkan"]) == []
+    assert "DENORM" in documents(REPORTS["vulkan"])[0]["floatingPoint"]["single"]["unknown"]
+    withdrawn = REPORTS["vulkan"].replace('RTEFloat32": true', 'RTEFloat32": false')
+    assert regressions_between(REPORTS["vulkan"], withdrawn) == ["Single precision lost ROUND_TO_NEAREST."]

@@ -118,14 +118,9 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         server.add("phone-gpu", examples.CAPABILITIES)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
         command += ["-H", f"Authorization: Bearer {TOKEN}", "--checks", "not_a_server_error", "--seed", "1", "-n", "15"]
-        command += [
-            "--phases",
-            "examples,fuzzing",
-            "--exclude-operation-id",
-            "revoke_token",
-            "--suppress-health-check",
-            "all",
-        ]
+        command += ["--phases", "examples,fuzzing", "--suppress-health-check", "all"]
+        # These would end the test's own token, hold a request open on purpose, and call made-up addresses.
+        command += ["--exclude-operation-id", "revoke_token", "--exclude-path-regex", "/work$|^/v1/webhooks$"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-5000:] + server.log[-1500:]
         assert "Traceback" not in server.log

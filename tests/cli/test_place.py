@@ -1,0 +1,61 @@
+"""`muster place` and `muster run`."""
+
+import json
+
+import numpy as np
+
+from app.api import examples
+from app.demo.models import models
+from tests.support.agents import relu_graph
+from tests.support.documents import capabilities, graph
+
+
+def test_run_reads_and_writes_numpy_files(sqlite_server, name, tmp_path):
+    (tmp_path / f"{name}.json").write_text(json.dumps(examples.GRAPH))
+    np.save(tmp_path / "x.npy", [-5.0, 0, 5])
+    arguments = ["--input", f"x={tmp_path}/x.npy", "-o", tmp_path / "out.npz", "--require-worker"]
+    assert "Best: local-0" in sqlite_server.cli("run", tmp_path / f"{name}.json", *arguments).stdout
+    assert np.load(tmp_path / "out.npz")["y"].tolist() == [0, 1, 6]
+    assert "SUCCEEDED" in sqlite_server.cli("run", f"{name}@1", "--random").stdout
+
+
+def test_a_file_that_replaces_the_served_model_says_so(sqlite_server, name, tmp_path):
+    sqlite_server.client.add_model(name, relu_graph())
+    file = tmp_path / f"{name}.json"
+    file.write_bytes(relu_graph(label="changed"))
+    assert "version 2, which is now served instead of version 1" in sqlite_server.cli("place", file).stderr
+    assert sqlite_server.cli("place", file).stderr == ""
+
+
+def test_a_missed_deadline_names_the_best_time(sqlite_server, name):
+    sqlite_server.add(name, capabilities())
+    sqlite_server.client.add_model(name, relu_graph(label=name))
+    sqlite_server.client.observe(name, model=name, samples_us=[2500])
+    missed = sqlite_server.cli("place", name, "-d", name, "--deadline-us", 1000)
+    assert (missed.returncode, f"The best is 2.5 ms (measured), on {name}." in missed.stderr) == (2, True)
+
+
+def test_verify_says_when_it_compared_numpy_with_itself(sqlite_server, name):
+    def verify(device, **options):
+        return sqlite_server.client.run({"x": [1, 2]}, model=name, devices=[device], verify=True, **options).run
+
+    sqlite_server.add(name, capabilities(relaxed=0.1, floatingPoint={"half": {"supported": True}}))
+    sqlite_server.client.add_model(name, json.dumps(graph("y=Tanh(x)", shape=[2])).encode())
+    assert verify(name).accuracy.independent is False
+    assert verify(name, relaxed=True).accuracy.independent
+    printed = sqlite_server.cli("run", name, "-d", "local-0", "--random", "--verify").stdout
+    assert "only compared numpy with itself" in printed
+
+
+def test_a_quantized_model_takes_and_gives_floats(sqlite_server, name, tmp_path):
+    def run(file, *flags):
+        sqlite_server.client.add_model(name, models()[file])
+        arguments = ("-d", "local-0", "-i", tmp_path / "image.npy", "-o", tmp_path / "out.npy")
+        return sqlite_server.cli("run", name, *arguments, *flags)
+
+    np.save(tmp_path / "image.npy", np.random.default_rng(0).random((1, 96, 96, 3)))
+    run("cnn-float32.tflite")
+    expected = np.load(tmp_path / "out.npy")
+    assert "--float converts" in run("cnn-int8.tflite").stderr.replace("`", "")
+    assert run("cnn-int8.tflite", "--float").returncode == 0
+    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=0.05)
