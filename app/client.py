@@ -23,10 +23,10 @@ from app.schemas.measurements import Benchmark, BenchmarkInfo, Measurement
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
-from app.settings import ClientSettings
+from app.schemas.webhooks import Delivery, NewWebhook, WebhookInfo
+from app.settings import LOOPBACK_HOSTS, ClientSettings
 
 T = TypeVar("T", bound=ResponseModel)
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 120
 _PROBLEM_KEYS = ("type", "title", "status", "code", "detail", "errors")
@@ -94,7 +94,7 @@ class Client:
         url = (url or _default_url()).strip().rstrip("/")
         self.url = url if "://" in url else f"http://{url}"
         try:
-            on_this_machine = urlsplit(self.url).hostname in _LOOPBACK
+            on_this_machine = urlsplit(self.url).hostname in LOOPBACK_HOSTS
             token = token or _default_token(on_this_machine)
             self._http = httpx.Client(
                 base_url=self.url,
@@ -347,3 +347,26 @@ class Client:
 
     def revoke_token(self, name: str) -> None:
         self.request("DELETE", f"/v1/tokens/{_segment(name)}")
+
+    def webhooks(self) -> Iterator[WebhookInfo]:
+        return self._all(WebhookInfo, "/v1/webhooks")
+
+    def add_webhook(self, name: str, url: str, **request: Any) -> NewWebhook:
+        return self._call(NewWebhook, "POST", "/v1/webhooks", json=_camel({"name": name, "url": url, **request}))
+
+    def remove_webhook(self, name: str) -> None:
+        self.request("DELETE", f"/v1/webhooks/{_segment(name)}")
+
+    def test_webhook(self, name: str) -> Delivery:
+        """Queues a test event. `delivery` tells how it went."""
+        return self._call(Delivery, "POST", f"/v1/webhooks/{_segment(name)}/test")
+
+    def deliveries(self, **filters: Any) -> Iterator[Delivery]:
+        """Newest first. Narrow by `webhook` or `failed`."""
+        return self._all(Delivery, "/v1/deliveries", **filters)
+
+    def delivery(self, delivery_id: str) -> Delivery:
+        return self._call(Delivery, "GET", f"/v1/deliveries/{_segment(delivery_id)}")
+
+    def retry_delivery(self, delivery_id: str) -> Delivery:
+        return self._call(Delivery, "POST", f"/v1/deliveries/{_segment(delivery_id)}/retry")

@@ -24,6 +24,7 @@ from app.dashboard import routes as pages
 from app.errors import Invalid, Unavailable, Unreachable
 from app.hosting import LocalMeasuring
 from app.measuring.measurer import Measurer
+from app.services.alerts.courier import LOOK_SECONDS
 from app.services.container import Services
 from app.services.devices.agents import CHECK_SECONDS
 from app.services.runs.takeover import HEARTBEAT_SECONDS
@@ -115,6 +116,9 @@ async def _start(services: Services, local_workers: Sequence[WorkerConfig], stac
     repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.observations.flush), lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
+    repeat(partial(asyncio.to_thread, services.worker_watch.announce_overdue), lambda: LOOK_SECONDS)
+    stack.push_async_callback(asyncio.to_thread, services.courier.close)
+    repeat(partial(asyncio.to_thread, services.courier.dispatch), lambda: LOOK_SECONDS)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

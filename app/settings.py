@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from app.errors import Invalid
 
 MIB = 2**20
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 
 class ClientSettings(BaseSettings):
@@ -80,8 +81,11 @@ class Settings(ClientSettings):
     log_level: str | None = Field(
         None, pattern="(?i)^(debug|info|warning|error)$", description="Else warning on a terminal and info elsewhere"
     )
-    retention_days: float = Field(30, gt=0, le=36_500, description="How long runs and placements are kept")
+    retention_days: float = Field(30, gt=0, le=36_500, description="How long runs, placements and deliveries are kept")
     slowdown_threshold: float = Field(0.15, ge=0, description="The share by which a figure may grow, beyond its spread")
+    worker_grace_seconds: float = Field(
+        60, ge=0, le=86_400, description="How long a worker may be gone without an alert"
+    )
 
     max_body_bytes: int = Field(256 * MIB, gt=0, description="A request body other than a model, once decompressed")
     max_model_bytes: int = Field(2048 * MIB, gt=0, description="An ONNX or TFLite file, once decompressed")

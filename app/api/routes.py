@@ -13,6 +13,7 @@ from app.api import (
     problems,
     reports,
     tokens,
+    webhooks,
     workers,
 )
 from app.api.request_log import RequestLog
@@ -26,7 +27,7 @@ def install(app: FastAPI) -> None:
     app.add_middleware(RequestLog)
     app.include_router(inference.router)
     app.include_router(health.router)
-    for resource in (devices, models, measurements, placements, reports, workers, tokens):
+    for resource in (devices, models, measurements, placements, reports, workers, tokens, webhooks):
         app.include_router(
             resource.router,
             prefix="/v1",

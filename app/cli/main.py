@@ -23,6 +23,7 @@ from app.cli import (
     serve,
     tokens,
     upload,
+    webhooks,
 )
 from app.cli.output import report_error
 from app.errors import MusterError, Unavailable, Unreachable
@@ -45,7 +46,7 @@ for command in (
     backup.restore,
 ):
     cli.command()(command)
-for group in (devices, models, benchmarks, measurements, tokens):
+for group in (devices, models, benchmarks, measurements, tokens, webhooks):
     cli.add_typer(group.cli, name=group.__name__.rpartition(".")[2])
 
 

@@ -3,6 +3,10 @@
 from app.errors import Unavailable
 from app.services.access.sessions import Sessions
 from app.services.access.tokens import Tokens
+from app.services.alerts.courier import Courier
+from app.services.alerts.gauges import AlertGauges
+from app.services.alerts.webhooks import Webhooks
+from app.services.alerts.worker_watch import WorkerWatch
 from app.services.devices.agents import Agents
 from app.services.devices.gate import Gate
 from app.services.devices.impact import ModelImpact
@@ -44,11 +48,15 @@ class Services:
         self.pool = pool
         self.local_workers = local_workers
         self.fleet_cache = FleetCache(database)
-        self.metrics = Metrics()
+        self.metrics = Metrics(AlertGauges(database))
         self.upkeep = Upkeep(database, files, settings.retention_days)
 
         self.tokens = Tokens(database, settings.max_requests_per_minute)
         self.sessions = Sessions(database)
+
+        self.webhooks = Webhooks(database)
+        self.courier = Courier(database)
+        self.worker_watch = WorkerWatch(database, settings.worker_grace_seconds)
 
         graphs = Graphs(files, settings.max_operations)
         self.models = Models(database, files, graphs, settings.max_body_bytes)

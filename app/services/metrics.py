@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label holds a name that users choose, so the number of series is bounded."""
+"""Prometheus metrics. The number of series is bounded: only `AlertGauges` has labels that users choose."""
 
 from collections.abc import Mapping
 
@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from app.fleet.device import QUARANTINED, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.schemas.placements import Run
+from app.services.alerts.gauges import AlertGauges
 
 _SECONDS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 _RATIOS = (0.25, 0.5, 0.7, 0.9, 1.1, 1.4, 2, 4)
@@ -15,9 +16,10 @@ _STATES = [*DeviceStatus, QUARANTINED]
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, alert_gauges: AlertGauges) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        registry.register(alert_gauges)
         self.requests = Counter("muster_requests", "HTTP requests", ("method", "route", "status"), registry=registry)
         self.latency = Histogram(
             "muster_request_seconds", "Their time", ("route",), buckets=_SECONDS, registry=registry

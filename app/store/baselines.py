@@ -71,3 +71,10 @@ def pin(connection: Connection, measurement_id: str, pinned: bool) -> None:
     connection.execute(measurements.update().where(_in_series(subject), measurements.c.pinned).values(pinned=False))
     if pinned:
         connection.execute(measurements.update().where(measurements.c.id == measurement_id).values(pinned=True))
+
+
+def with_open_regressions(connection: Connection, limit: int) -> list[tuple[str, str | None]]:
+    """Each such device and model."""
+    names = measurements.c.device, measurements.c.model
+    query = sa.select(*names).where(measurements.c.open).distinct().order_by(*names).limit(limit)
+    return [(row.device, row.model) for row in connection.execute(query)]

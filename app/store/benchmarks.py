@@ -1,15 +1,24 @@
 """Benchmarks. Each is a list of measurements, and its status follows from theirs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from app.schemas.measurements import BenchmarkInfo, BenchmarkStatus, MeasurementStatus
+from app.schemas.measurements import UNFINISHED, BenchmarkInfo, BenchmarkStatus, MeasurementStatus
 from app.store import measurements as measurement_rows
 from app.store.database import Connection, new_id, now
 from app.store.measurements import Wanted
 from app.store.tables import benchmarks, measurements
+
+
+class Ending(NamedTuple):
+    """How one of a benchmark's measurements ended."""
+
+    model: str | None
+    device: str
+    status: str
+    outcome: str | None
 
 
 def _count(*conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[int]:
@@ -66,3 +75,17 @@ def find(connection: Connection, benchmark_id: str) -> BenchmarkInfo | None:
 def recent(connection: Connection, limit: int, before: str | None) -> list[BenchmarkInfo]:
     query = _WITH_COUNTS.where(benchmarks.c.id < before) if before else _WITH_COUNTS
     return [_info(row) for row in connection.execute(query.order_by(benchmarks.c.id.desc()).limit(limit))]
+
+
+def mark_ended(connection: Connection) -> list[str]:
+    """Returns the ids of those that have nothing left to measure, each only once."""
+    is_unfinished = measurements.c.benchmark_id == benchmarks.c.id, measurements.c.status.in_(UNFINISHED)
+    ended = benchmarks.update().where(benchmarks.c.ended_at.is_(None), ~sa.exists().where(*is_unfinished))
+    return sorted(connection.scalars(ended.values(ended_at=now()).returning(benchmarks.c.id)))
+
+
+def endings(connection: Connection, benchmark_id: str) -> list[Ending]:
+    query = sa.select(*(measurements.c[name] for name in Ending._fields)).where(
+        measurements.c.benchmark_id == benchmark_id
+    )
+    return [Ending(*row) for row in connection.execute(query)]

@@ -1,11 +1,21 @@
-"""Removes old runs, placements and measurements of removed models, and says which files are still needed."""
+"""Removes old runs, placements, deliveries and removed models' measurements, and says which files are needed."""
 
 from datetime import datetime
 
 import sqlalchemy as sa
 
 from app.store.database import Connection, id_floor, now
-from app.store.tables import benchmarks, measurements, model_inputs, models, placements, runs, sessions, wrong_results
+from app.store.tables import (
+    benchmarks,
+    deliveries,
+    measurements,
+    model_inputs,
+    models,
+    placements,
+    runs,
+    sessions,
+    wrong_results,
+)
 
 _ROWS_PER_PASS = 5000
 _FILE_COLUMNS = (
@@ -28,12 +38,15 @@ def expire(connection: Connection, before: datetime) -> int:
     unneeded = sa.select(measurements.c.id).where(*of_removed_model).limit(_ROWS_PER_PASS)
     has_measurements = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id)
     wrong_of_removed_model = wrong_results.c.graph_digest.not_in(stored), wrong_results.c.graph_digest != ""
+    is_settled = deliveries.c.id < floor, deliveries.c.next_attempt_at.is_(None)
+    settled = sa.select(deliveries.c.id).where(*is_settled).limit(_ROWS_PER_PASS)
     deletions = (
         runs.delete().where(runs.c.id.in_(ended)),
         placements.delete().where(placements.c.id.in_(unused.correlate(None))),
         measurements.delete().where(measurements.c.id.in_(unneeded.correlate(None))),
         benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements),
         wrong_results.delete().where(wrong_results.c.seen_at < before, *wrong_of_removed_model),
+        deliveries.delete().where(deliveries.c.id.in_(settled.correlate(None))),
         sessions.delete().where(sessions.c.expires_at < now()),
     )
     return sum(connection.execute(deletion).rowcount for deletion in deletions)

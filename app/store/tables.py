@@ -11,6 +11,7 @@ from app.graph.types import OperandType
 from app.schemas.measurements import MeasurementStatus
 from app.schemas.placements import RunStatus
 from app.schemas.tokens import Role
+from app.schemas.webhooks import DeliveryStatus
 
 metadata = sa.MetaData(
     naming_convention={
@@ -164,6 +165,8 @@ benchmarks = Table(
     _required("wait_seconds", sa.Integer),
     Column("threshold", sa.Double),
     _required("cancelled", sa.Boolean),
+    # Set as its end is announced, so that this happens once.
+    Column("ended_at", Moment, index=True),
 )
 
 measurements = Table(
@@ -307,6 +310,46 @@ runs = Table(
     Column("tensors_digest", _DIGEST),
     Column("result", _JSON),
     _one_of("status", RunStatus),
+)
+
+# The devices whose agent or worker has gone.
+silences = Table(
+    "silences",
+    metadata,
+    Column("device", _NAME, primary_key=True),
+    _required("since", Moment),
+    _required("announced", sa.Boolean),
+)
+
+webhooks = Table(
+    "webhooks",
+    metadata,
+    Column("name", _NAME, primary_key=True),
+    _required("url", sa.Text),
+    _required("host", sa.Text),
+    _required("secret", _TEXT),
+    Column("events", _JSON),
+    _required("text_only", sa.Boolean),
+    _required("created_at", Moment),
+    _required("created_by", _NAME),
+    # Nothing more is sent before this: a replica is sending, or the receiver asked for a pause.
+    _required("held_until", Moment),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("webhook", ForeignKey("webhooks.name")),
+    _required("event", _JSON),
+    _required("status", _WORD),
+    _required("attempts", sa.Integer),
+    Column("last_attempt_at", Moment),
+    Column("next_attempt_at", Moment),
+    Column("error", sa.Text),
+    _one_of("status", DeliveryStatus),
+    Index(None, "webhook", "next_attempt_at"),
+    Index(None, "status", "id"),
 )
 
 replicas = Table("replicas", metadata, Column("id", _ID, primary_key=True), _required("beats", sa.BigInteger))

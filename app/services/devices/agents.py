@@ -15,13 +15,14 @@ from app.schemas.common import Page
 from app.schemas.measurements import ErrorCode, Result
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.assignments import Assignments
 from app.services.measurements.benchmarks import measure_again
 from app.services.measurements.waiting_room import WaitingRoom
 from app.services.paging import page
-from app.store import agents, audit, devices, measurements
+from app.store import agents, audit, devices, measurements, silences
 from app.store.database import Connection, Database, lock_and_bump_version, new_id, now
 from app.worker.pool import WorkerPool
 
@@ -62,6 +63,7 @@ class Agents:
             agents.register(connection, name, instance, agent.backend, agent.version)
             measure_again(connection, name, agent.driver_version)
             audit.add(connection, actor.name, "start agent", name, detail=agent.driver_version)
+            announce.live_devices(connection, [name])
 
         edits = {name: partial(_with_agent, agent=agent)}
         self._uploads.store(actor.name, edits, register=record)
@@ -122,6 +124,9 @@ class Agents:
                 for names, status in ((gone, DeviceStatus.OFFLINE), (back, DeviceStatus.AVAILABLE)):
                     agents.set_online(connection, names, status is DeviceStatus.AVAILABLE)
                     devices.update(connection, names - with_workers, version, status=status)
+                silences.begin(connection, gone - with_workers, silence_began)
+                announce.silent_devices(connection, gone)
+                announce.live_devices(connection, back)
         self._end_long_waits(with_workers)
         return seen - was_online.keys() - with_workers
 
@@ -134,9 +139,15 @@ class Agents:
         absent = {name for name in with_work - with_workers if not online.get(name)}
         with self._database.write(durable=False) as connection:
             measurements.note_absent(connection, absent)
-            for device, benchmark_id, wait_seconds in measurements.waited_too_long(connection):
+            overdue = measurements.waited_too_long(connection)
+        if not overdue:
+            return
+        with self._database.write() as connection:
+            lock_and_bump_version(connection)
+            for device, benchmark_id, wait_seconds in overdue:
                 result = _offline(device, wait_seconds, agents.last_seen(connection, device))
                 measurements.finish(connection, result, device=device, benchmark_id=benchmark_id)
+            announce.finished_benchmarks(connection)
 
 
 def _columns(agent: AgentRegistration, known: Device | None) -> dict[str, object]:

@@ -10,10 +10,11 @@ from app.schemas.common import Page
 from app.schemas.devices import BatchResult, DeviceBatch, DeviceEntry, DeviceInfo, DeviceUpdate
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.devices.uploads import Uploads, replace_with
 from app.services.fleet_cache import FleetCache
 from app.services.paging import page
-from app.store import agents, audit, devices, measurements, wrong_results
+from app.store import agents, audit, devices, measurements, silences, wrong_results
 from app.store.database import Connection, Database, lock_and_bump_version
 from app.store.devices import Columns
 from app.worker.pool import WorkerPool
@@ -85,7 +86,9 @@ class Devices:
             agents.remove(connection, name)
             measurements.remove(connection, device=name)
             wrong_results.forget(connection, name)
+            silences.end(connection, [name])
             audit.add(connection, actor.name, "remove device", name)
+            announce.finished_benchmarks(connection)
 
     def quarantine(self, actor: TokenInfo, name: str, reason: str | None) -> DeviceInfo:
         """None releases it."""

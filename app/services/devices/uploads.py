@@ -10,6 +10,7 @@ from app.errors import NotFound, StaleRevision
 from app.schemas.devices import GateResult, Upload, UploadOptions
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.devices.gate import Gate
 from app.services.fleet_cache import FleetCache
 from app.store import audit, revisions
@@ -151,6 +152,7 @@ def _add(
     revisions.add(connection, list(added.values()), version)
     details = {name: f"revision {new.head.next_number}" for name, new in added.items()}
     audit.add_each(connection, uploader, "upload capabilities", details)
+    announce.regressed_revisions(connection, added)
 
 
 def _result(name: str, judged: _Judged, options: UploadOptions) -> Upload:

@@ -12,12 +12,13 @@ from app.schemas.common import Page
 from app.schemas.devices import JoinRequest, Ticket, WorkerInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.benchmarks import measure_again
 from app.services.paging import page
-from app.store import agents, audit, devices
-from app.store.database import Connection, Database, lock_and_bump_version
+from app.store import agents, audit, devices, silences
+from app.store.database import Connection, Database, lock_and_bump_version, now
 from app.worker.messages import Identity
 from app.worker.pool import LiveWorker, WorkerPool
 
@@ -81,6 +82,8 @@ class Workers:
                 version = lock_and_bump_version(connection)
                 devices.update(connection, gone, version, has_worker=False, status=DeviceStatus.OFFLINE)
                 devices.update(connection, back, version, has_worker=True, status=DeviceStatus.AVAILABLE)
+                silences.begin(connection, gone, now())  # `WorkerWatch` announces those that last.
+                announce.live_devices(connection, back)
 
 
 def _register(identity: Identity, known: Device | None, connection: Connection, version: int) -> None:
@@ -90,6 +93,7 @@ def _register(identity: Identity, known: Device | None, connection: Connection, 
         columns["host"] = identity.host[:255]
     devices.register(connection, {identity.name: columns}, version)
     agents.remove(connection, identity.name)
+    announce.live_devices(connection, [identity.name])
     measure_again(connection, identity.name, identity.driver_version)
 
 

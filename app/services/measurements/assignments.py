@@ -4,6 +4,7 @@ from app.errors import Conflict, NotFound
 from app.graph.ir import Array
 from app.schemas.agents import Assignment
 from app.schemas.measurements import ErrorCode, Result
+from app.services.alerts import announce
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.tasks import Tasks
@@ -74,3 +75,4 @@ class Assignments:
         lock_and_bump_version(connection)
         if measurements.finish(connection, result, id=pending.id):
             self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)
+        announce.finished_benchmarks(connection)

@@ -9,13 +9,14 @@ from app.schemas.measurements import Benchmark, BenchmarkInfo, BenchmarkRequest,
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.tasks import Tasks
 from app.services.measurements.waiting_room import WaitingRoom
 from app.services.models.catalog import Models
 from app.services.paging import page
 from app.store import agents, audit, benchmarks, devices, measurements, models
-from app.store.database import Connection, Database
+from app.store.database import Connection, Database, lock_and_bump_version
 
 MAX_MEASUREMENTS = 10_000
 _DEFAULT_WAIT_SECONDS: int = BenchmarkRequest.model_fields["wait_seconds"].default
@@ -85,10 +86,12 @@ class Benchmarks:
         require(actor, Right.BENCHMARK)
         result = Result.failure(ErrorCode.WITHDRAWN, f"The benchmark was cancelled by '{actor.name}'.")
         with self._database.write() as connection:
+            lock_and_bump_version(connection)
             _found(connection, benchmark_id)
             if measurements.finish(connection, result, benchmark_id=benchmark_id):
                 benchmarks.mark_cancelled(connection, benchmark_id)
                 audit.add(connection, actor.name, "cancel benchmark", benchmark_id)
+                announce.finished_benchmarks(connection)
         return self.get(benchmark_id)
 
 

@@ -1,6 +1,7 @@
 """Judges each new result against its baseline, as it is stored."""
 
 from app.schemas.measurements import ErrorCode, Measurement, Outcome, Result, Verdict
+from app.services.alerts import announce
 from app.services.measurements.comparison import compare_results
 from app.store import baselines, measurements
 from app.store.database import Connection
@@ -43,6 +44,8 @@ class MeasurementGate:
         if verdict.outcome is not Outcome.TOO_NOISY:
             baselines.close_regressions(connection, subject)
         measurements.set_verdict(connection, measurement_id, verdict)
+        if verdict.outcome is Outcome.REGRESSION:
+            announce.regressed_measurement(connection, measurement_id)
         return verdict
 
 

@@ -8,6 +8,7 @@ from app.schemas.common import Page
 from app.schemas.measurements import Measurement
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.paging import page
 from app.store import audit, baselines, measurements
 from app.store.database import Connection, Database, lock_and_bump_version
@@ -30,6 +31,7 @@ class Measurements:
     def remove(self, actor: TokenInfo, measurement_id: str) -> None:
         with self._overruling(actor, measurement_id, "remove measurement") as connection:
             measurements.remove(connection, id=measurement_id)
+            announce.finished_benchmarks(connection)
 
     def accept(self, actor: TokenInfo, measurement_id: str) -> Measurement:
         """It stops counting as a regression, and becomes the baseline."""

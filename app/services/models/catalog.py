@@ -11,6 +11,7 @@ from app.schemas.measurements import ErrorCode, Result
 from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.alerts import announce
 from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
 from app.store import audit, measurements, model_inputs, models
@@ -90,6 +91,7 @@ class Models:
             model_inputs.put(connection, name, None)
             measurements.finish(connection, Result.failure(ErrorCode.WITHDRAWN, "The model was removed."), model=name)
             audit.add(connection, actor.name, "remove model", name)
+            announce.finished_benchmarks(connection)
 
 
 def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:

@@ -1,0 +1,108 @@
+"""What each event says, to people in `text` and to programs in `data`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from app.schemas.measurements import BenchmarkInfo, BenchmarkStatus, Measurement, Outcome, Verdict
+from app.schemas.webhooks import Event, EventType
+from app.services.alerts.chat import in_a_row, quoted, with_bullets
+from app.store.benchmarks import Ending
+from app.store.database import now
+from app.store.revisions import NewRevision
+
+# Keeps a body small. The API has the rest.
+_MAX_LISTED = 20
+
+
+def _event(kind: EventType, text: str, data: dict[str, Any]) -> Event:
+    return Event(type=kind, timestamp=now(), text=text, data=data)
+
+
+def _under(driver: str | None) -> str:
+    return f" under {quoted(driver)}" if driver else ""
+
+
+def regressed_revision(device: str, new: NewRevision) -> Event:
+    models = new.gate.affected_models
+    reasons = [f"{model.model} {model.effect}: {model.detail}" for model in models]
+    reasons += [f"{change.subject}: {change.detail}" for change in new.gate.changes if change.regression]
+    number, driver = new.head.next_number, new.document.driver_version
+    headline = f"Regression on {quoted(device)}: revision {number}{_under(driver)} is worse than its baseline."
+    data = {
+        "kind": "revision",
+        "device": device,
+        "revision": number,
+        "comparedWith": new.gate.compared_with,
+        "driverVersion": driver,
+        "models": [model.model for model in models[:_MAX_LISTED]],
+        "reasons": reasons[:_MAX_LISTED],
+        "commit": new.commit,
+        "jobUrl": new.job_url,
+    }
+    return _event(EventType.REGRESSION, with_bullets(headline, reasons), data)
+
+
+def regressed_measurement(measurement: Measurement, verdict: Verdict) -> Event:
+    model = quoted(measurement.model) if measurement.model else "a posted graph"
+    driver = measurement.driver_version
+    headline = f"Regression on {quoted(measurement.device)}: {model}{_under(driver)} is worse than its baseline."
+    data = {
+        "kind": "measurement",
+        "device": measurement.device,
+        "measurement": measurement.id,
+        "comparedWith": verdict.compared_with,
+        "driverVersion": driver,
+        "model": measurement.model,
+        "modelVersion": measurement.model_version,
+        "reasons": verdict.reasons[:_MAX_LISTED],
+    }
+    return _event(EventType.REGRESSION, with_bullets(headline, verdict.reasons), data)
+
+
+def _in_words(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
+
+
+def device_offline(device: str, since: datetime) -> Event:
+    text = f"{quoted(device)} is offline. It has been silent since {_in_words(since)}."
+    return _event(EventType.DEVICE_OFFLINE, text, {"device": device, "silentSince": since})
+
+
+def device_online(device: str, since: datetime) -> Event:
+    text = f"{quoted(device)} is back online. It had been silent since {_in_words(since)}."
+    return _event(EventType.DEVICE_ONLINE, text, {"device": device, "silentSince": since})
+
+
+def benchmark_finished(benchmark: BenchmarkInfo, endings: Sequence[Ending]) -> Event:
+    models = sorted({ending.model for ending in endings if ending.model})
+    devices = sorted({ending.device for ending in endings})
+    statuses = Counter(ending.status for ending in endings)
+    outcomes = Counter(ending.outcome for ending in endings if ending.outcome)
+
+    ended = "was cancelled" if benchmark.status is BenchmarkStatus.CANCELLED else "has finished"
+    counts = ", ".join(f"{count} {status.lower()}" for status, count in statuses.most_common())
+    lines = [f"Benchmark {quoted(benchmark.id)} {ended}: {counts or 'its measurements were removed'}."]
+    for outcome, label in ((Outcome.REGRESSION, "Regressions"), (Outcome.TOO_NOISY, "Too noisy to judge")):
+        if outcomes[outcome]:
+            lines.append(f"{label}: {outcomes[outcome]}")
+    for label, names in (("Models", models), ("Devices", devices)):
+        if names:
+            lines.append(f"{label}: {in_a_row(names)}")
+    data = {
+        "benchmark": benchmark.id,
+        "status": benchmark.status,
+        "createdBy": benchmark.created_by,
+        "total": benchmark.total,
+        "statuses": statuses,
+        "outcomes": outcomes,
+        "models": models[:_MAX_LISTED],
+        "devices": devices[:_MAX_LISTED],
+    }
+    return _event(EventType.BENCHMARK_FINISHED, "\n• ".join(lines), data)
+
+
+def requested_test(webhook: str, actor: str) -> Event:
+    text = f"This is a test of Muster's webhook {quoted(webhook)}, sent by {quoted(actor)}."
+    return _event(EventType.TEST, text, {"webhook": webhook, "sentBy": actor})

@@ -1,0 +1,53 @@
+"""Webhooks. Only `hold` gives out a URL or a secret."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from app.schemas.webhooks import NewWebhook, WebhookInfo
+from app.store.database import Connection, now
+from app.store.tables import deliveries, webhooks
+
+_INFO = sa.select(*(webhooks.c[name] for name in WebhookInfo.model_fields)).order_by(webhooks.c.name)
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """What it takes to send to a webhook."""
+
+    url: str = field(repr=False)
+    secret: str = field(repr=False)
+    text_only: bool
+
+
+def add(connection: Connection, webhook: NewWebhook, url: str) -> None:
+    connection.execute(webhooks.insert().values(**dict(webhook), url=url, held_until=now()))
+
+
+def remove(connection: Connection, name: str) -> None:
+    connection.execute(deliveries.delete().where(deliveries.c.webhook == name))
+    connection.execute(webhooks.delete().where(webhooks.c.name == name))
+
+
+def by_name(connection: Connection) -> dict[str, WebhookInfo]:
+    return {row["name"]: WebhookInfo(**row) for row in connection.execute(_INFO).mappings()}
+
+
+def with_due_deliveries(connection: Connection) -> list[str]:
+    """Of those that are not held."""
+    has_due = sa.exists().where(deliveries.c.webhook == webhooks.c.name, deliveries.c.next_attempt_at <= now())
+    return list(connection.scalars(sa.select(webhooks.c.name).where(webhooks.c.held_until <= now(), has_due)))
+
+
+def hold(connection: Connection, name: str, until: datetime) -> Receiver | None:
+    """Takes the sole right to send to it. None if it is held already, or was removed."""
+    take = webhooks.update().where(webhooks.c.name == name, webhooks.c.held_until <= now()).values(held_until=until)
+    row = connection.execute(take.returning(webhooks.c.url, webhooks.c.secret, webhooks.c.text_only)).first()
+    return Receiver(*row) if row else None
+
+
+def release(connection: Connection, name: str, held_until: datetime, free_at: datetime) -> None:
+    """Does nothing if that hold ran out and another replica has taken its own."""
+    still_ours = webhooks.update().where(webhooks.c.name == name, webhooks.c.held_until == held_until)
+    connection.execute(still_ours.values(held_until=free_at))
