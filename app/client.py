@@ -17,6 +17,7 @@ from app.errors import Fault, Invalid, RateLimited, Unavailable, Unreachable, er
 from app.graph import tensors
 from app.graph.ir import Array
 from app.schemas.agents import AgentInfo
+from app.schemas.checks import Check, Draft
 from app.schemas.common import Page
 from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, RevisionInfo, Ticket, Upload, WorkerInfo
 from app.schemas.measurements import Benchmark, BenchmarkInfo, Measurement
@@ -275,6 +276,18 @@ class Client:
 
     def benchmarks(self) -> Iterator[BenchmarkInfo]:
         return self._all(BenchmarkInfo, "/v1/benchmarks")
+
+    def add_draft(self, content: bytes | Iterable[bytes], name: str | None = None) -> Draft:
+        """A file to check. It makes no model version."""
+        return self._call(Draft, "POST", "/v1/drafts", content=content, params=_camel({"name": name}))
+
+    def start_check(self, draft_id: str, inputs: Mapping[str, Any] | None = None, **request: Any) -> Check:
+        """Its id is also a benchmark's, so `wait_for_benchmark` waits for it."""
+        body = _camel({"draft": draft_id, "inputs": inputs and _tensors_json(inputs), **request})
+        return self._call(Check, "POST", "/v1/checks", json=body)
+
+    def check(self, check_id: str) -> Check:
+        return self._call(Check, "GET", f"/v1/checks/{_segment(check_id)}")
 
     def measurements(self, **filters: Any) -> Iterator[Measurement]:
         """Newest first. Narrow by `model`, `device`, `status` or `open`."""

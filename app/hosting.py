@@ -42,8 +42,8 @@ class LocalMeasuring:
         except NotFound:
             return  # It was withdrawn.
 
-    def download(self, assignment: Assignment) -> Iterable[bytes]:
-        return pieces(self._assignments.file(self._device, assignment.id))
+    def download(self, assignment: Assignment, digest: str) -> Iterable[bytes]:
+        return pieces(self._assignments.file(self._device, assignment.id, digest))
 
     def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]:
         return self._assignments.kept_inputs(self._device, assignment.id)

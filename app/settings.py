@@ -81,7 +81,9 @@ class Settings(ClientSettings):
     log_level: str | None = Field(
         None, pattern="(?i)^(debug|info|warning|error)$", description="Else warning on a terminal and info elsewhere"
     )
-    retention_days: float = Field(30, gt=0, le=36_500, description="How long runs, placements and deliveries are kept")
+    retention_days: float = Field(
+        30, gt=0, le=36_500, description="How long runs, placements, checks and deliveries are kept"
+    )
     slowdown_threshold: float = Field(0.15, ge=0, description="The share by which a figure may grow, beyond its spread")
     worker_grace_seconds: float = Field(
         60, ge=0, le=86_400, description="How long a worker may be gone without an alert"

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from app.api.document_route import AgentRoute
 from app.api.problems import documented
-from app.api.requests import GIVES_FILE, AnyCaller, PathName, ServicesDep, file_reply, reply, services_of
+from app.api.requests import GIVES_FILE, AnyCaller, PathName, QueryName, ServicesDep, file_reply, reply, services_of
 from app.graph import tensors
 from app.schemas.agents import (
     LONGEST_WAIT_SECONDS,
@@ -50,8 +50,9 @@ async def take_work(
 
 
 @router.get("/{name}/work/{id}/file", response_class=Response, responses=GIVES_FILE)
-def get_work_file(services: ServicesDep, device: OwnDevice, id: PathName) -> Response:
-    return file_reply(services.assignments.file(device, id))
+def get_work_file(services: ServicesDep, device: OwnDevice, id: PathName, digest: QueryName = None) -> Response:
+    """The model, or by `digest` another file that the task names."""
+    return file_reply(services.assignments.file(device, id, digest))
 
 
 @router.get("/{name}/work/{id}/inputs")

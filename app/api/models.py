@@ -22,6 +22,7 @@ from app.schemas.common import Page
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.container import Services
+from app.store.files import StagedFile
 
 router = APIRouter(prefix="/models", tags=["models"], responses=documented(404))
 
@@ -45,11 +46,15 @@ async def store_model(services: ServicesDep, actor: Caller, name: PathName, requ
 
 
 async def receive_model(services: Services, actor: TokenInfo, name: str, request: Request) -> tuple[ModelInfo, bool]:
-    """The body goes straight to a file, however large it is."""
     with services.models.stage(actor) as incoming:
-        async for chunk in chunks(request, services.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
-            await asyncio.to_thread(incoming.write, chunk)
+        await receive_file(services, request, incoming)
         return await asyncio.to_thread(services.models.put, actor, name, incoming)
+
+
+async def receive_file(services: Services, request: Request, incoming: StagedFile) -> None:
+    """The body goes straight to the file, however large it is."""
+    async for chunk in chunks(request, services.settings.max_model_bytes, "MUSTER_MAX_MODEL_BYTES"):
+        await asyncio.to_thread(incoming.write, chunk)
 
 
 @router.get("/{name}")

@@ -4,6 +4,7 @@ from fastapi import Depends, FastAPI
 
 from app.api import (
     agents,
+    checks,
     devices,
     health,
     inference,
@@ -27,7 +28,7 @@ def install(app: FastAPI) -> None:
     app.add_middleware(RequestLog)
     app.include_router(inference.router)
     app.include_router(health.router)
-    for resource in (devices, models, measurements, placements, reports, workers, tokens, webhooks):
+    for resource in (devices, models, measurements, checks, placements, reports, workers, tokens, webhooks):
         app.include_router(
             resource.router,
             prefix="/v1",

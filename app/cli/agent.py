@@ -57,7 +57,8 @@ def _say_result(assignment: "Assignment", result: "Result") -> None:
         outcome = f"{result.status}. {result.error.detail}"
     else:
         outcome = duration(result.latency.median_us) if result.latency else result.status
-    say(f"{assignment.model}@{assignment.model_version}: {outcome}")
+    model = f"{assignment.model}@{assignment.model_version}" if assignment.model else "A draft"
+    say(f"{model}: {outcome}")
 
 
 def agents(as_json: AsJson = False) -> None:

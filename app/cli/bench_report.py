@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.base.exports import JUnitCase, csv_text, escape_markdown, junit_xml, markdown_table
-from app.cli.files import check_folder_of, file_errors
+from app.cli.files import check_report_name, file_errors
 from app.cli.measurement_table import CSV_HEADERS, HEADERS, csv_row, footnotes, model_of, row
 from app.cli.output import say, table
-from app.errors import Invalid
 from app.schemas.measurements import Benchmark, Measurement, Outcome
 
 
@@ -61,9 +60,7 @@ _BY_SUFFIX: dict[str, Callable[[Benchmark], str]] = {
 
 
 def check_report_path(path: Path) -> None:
-    if path.suffix.lower() not in _BY_SUFFIX:
-        raise Invalid(f"The name of a report says its format. End {path} with one of {', '.join(_BY_SUFFIX)}.")
-    check_folder_of(path)
+    check_report_name(path, _BY_SUFFIX)
 
 
 def write_report(path: Path, benchmark: Benchmark) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +32,12 @@ def check_folder_of(path: Path) -> None:
     """Fails early, so that the result of a run or an upload is not lost for want of a folder."""
     if not path.parent.is_dir():
         raise Invalid(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
+
+
+def check_report_name(path: Path, suffixes: Collection[str]) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise Invalid(f"The name of a report says its format. End {path} with one of {', '.join(suffixes)}.")
+    check_folder_of(path)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -32,8 +32,8 @@ class HttpSource:
         response = self._client.request("POST", f"{self._path}/work", params=params, timeout=timeout)
         return Assignment.from_server(response.content) if response.content else None
 
-    def download(self, assignment: Assignment) -> Iterator[bytes]:
-        return self._client.download(f"{self._path_of(assignment)}/file")
+    def download(self, assignment: Assignment, digest: str | None = None) -> Iterator[bytes]:
+        return self._client.download(f"{self._path_of(assignment)}/file", params={"digest": digest} if digest else {})
 
     def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]:
         sent = self._client.request("GET", f"{self._path_of(assignment)}/inputs").json()["inputs"]

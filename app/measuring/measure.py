@@ -13,10 +13,11 @@ from app.errors import Conflict, MusterError, NotRunnable, TooLarge
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
 from app.measuring.agreement import compare_outputs
+from app.measuring.data_set import load_samples, run_both, saturation_warning
 from app.measuring.engine_model import EngineModel
 from app.measuring.memory import PeakMemory
 from app.measuring.timing import warm_latency
-from app.schemas.agents import Assignment, Task
+from app.schemas.agents import AgreementTask, Assignment, Task
 from app.schemas.measurements import ErrorCode, MeasurementStatus, ReferenceComparison, Result
 
 OpenBackend = Callable[[], Backend]
@@ -24,8 +25,10 @@ _SEED = 0
 _SIXTEEN_BIT_FLOATS = ("float16", "bfloat16", "f16", "bf16")
 
 
-def measure(opener: OpenBackend, assignment: Assignment, path: Path, given: Mapping[str, Array]) -> Iterator[Result]:
-    """Yields the result twice: before the outputs are compared, and after. A crash in between then loses little.
+def measure(
+    opener: OpenBackend, assignment: Assignment, paths: Mapping[str, Path], given: Mapping[str, Array]
+) -> Iterator[Result]:
+    """Yields the result as it grows, so that a crash while outputs are compared loses little. `paths` is by digest.
 
     Raises Conflict if the back end's driver is no longer the one that the assignment is for.
     """
@@ -36,19 +39,35 @@ def measure(opener: OpenBackend, assignment: Assignment, path: Path, given: Mapp
             "Restart the worker or the agent."
         )
     task = assignment.task
+    path = paths[task.digest]
     try:
         inputs = _inputs(task, given)
         result, outputs = _run(backend, assignment, path, inputs)
     except (MusterError, MemoryError) as error:
         yield _failure(error)
         return
-    yield _noting(result, "The outputs were not compared: the reference did not finish.")
+    yield result.with_note("The outputs were not compared: the reference did not finish.")
     try:
         accuracy = _compare_with_reference(backend, task, path, inputs, outputs, result)
     except (MusterError, MemoryError) as error:
-        yield _noting(result, f"The outputs were not compared: the reference failed. {error}")
+        result = result.with_note(f"The outputs were not compared: the reference failed. {error}")
     else:
-        yield result.model_copy(update={"accuracy": accuracy})
+        result = result.model_copy(update={"accuracy": accuracy})
+    if task.agreement:
+        yield result.with_note("The run over the data set crashed, or ran out of time or memory. Try fewer samples.")
+        result = _with_agreement(result, backend, task.agreement, paths)
+    yield result
+
+
+def _with_agreement(result: Result, backend: Backend, task: AgreementTask, paths: Mapping[str, Path]) -> Result:
+    samples = load_samples(task, paths[task.data_digest])
+    try:
+        draft, stored = (_open(backend, paths[file.digest], file.format) for file in (task.draft, task.stored))
+        result = result.model_copy(update={"agreement": run_both(task, draft, stored, samples)})
+    except (MusterError, MemoryError) as error:
+        return result.with_note(f"The run over the data set failed. {error}")
+    warning = saturation_warning(task, samples)
+    return result.with_note(warning) if warning else result
 
 
 def _inputs(task: Task, given: Mapping[str, Array]) -> list[Array]:
@@ -118,10 +137,6 @@ def _compare_with_reference(
     precision = result.details.get("precision", "")
     reduced = task.reduced_precision or any(name in precision for name in _SIXTEEN_BIT_FLOATS)
     return compare_outputs(task.outputs, outputs, model.outputs(), reference.hardware.driver_version, reduced)
-
-
-def _noting(result: Result, note: str) -> Result:
-    return result.model_copy(update={"notes": [*result.notes, note[:2000]]})
 
 
 def _failure(error: MusterError | MemoryError) -> Result:

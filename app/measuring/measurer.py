@@ -26,7 +26,7 @@ _HEARTBEAT_SECONDS = 2
 class WorkSource(Protocol):
     """The server, as one device's measurer sees it."""
 
-    def download(self, assignment: Assignment) -> Iterable[bytes]: ...
+    def download(self, assignment: Assignment, digest: str) -> Iterable[bytes]: ...
 
     def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]: ...
 
@@ -50,13 +50,16 @@ class Measurer:
         task = assignment.task
         with _withdrawal_watch(assignment, source) as withdrawn:
             try:
-                path = self.cache.fetch(task.digest, task.format, partial(source.download, assignment))
+                paths = {
+                    digest: self.cache.fetch(digest, file_format, partial(source.download, assignment, digest))
+                    for digest, file_format in task.formats_by_digest.items()
+                }
             except (Malformed, OSError) as error:
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, str(error))
             given = source.kept_inputs(assignment) if task.own_inputs else {}
             limits = Limits(self.limits.seconds + PATIENCE * task.seconds, self.limits.memory_bytes)
             with machine_lock(withdrawn):
-                outcome = run_isolated(partial(measure, self.opener, assignment, path, given), limits, withdrawn)
+                outcome = run_isolated(partial(measure, self.opener, assignment, paths, given), limits, withdrawn)
             return None if withdrawn.is_set() else outcome.last_value or outcome.failure
 
 

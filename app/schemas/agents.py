@@ -11,10 +11,14 @@ from app.base.documents import Document, ResponseModel, Text
 from app.fleet.device import DeviceType
 from app.schemas.devices import Labels
 from app.schemas.measurements import Latency, MeasurementStatus, Result
+from app.schemas.models import TensorInfo
 from app.schemas.placements import TensorJson
 
 # How long a request for work is held open. Proxies commonly cut a silent connection at 60 s.
 LONGEST_WAIT_SECONDS = 50
+# An agent makes a file's name of these two.
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+FileFormat = Annotated[str, Field(pattern=r"^[a-z0-9]{1,16}$")]
 
 
 class AgentRegistration(Document):
@@ -50,17 +54,42 @@ class TaskInput(ResponseModel):
     shape: list[int]
 
 
+class ComparedFile(ResponseModel):
+    """Its tensors are in the file's order, under the names of the draft's. Each input has one sample's shape."""
+
+    digest: Digest
+    format: FileFormat
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+
+class AgreementTask(ResponseModel):
+    """Run both files over a data set, and compare their outputs."""
+
+    draft: ComparedFile
+    stored: ComparedFile
+    data_digest: Digest = Field(description="An .npz of real values, with an array for each of the draft's inputs")
+
+
 class Task(ResponseModel):
     """What to measure. It never holds a command or a path."""
 
-    # An agent makes a file's name of these two.
-    digest: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-    format: Annotated[str, Field(pattern=r"^[a-z0-9]{1,16}$")]
+    digest: Digest
+    format: FileFormat
     inputs: list[TaskInput] = Field(description="In the file's order")
     outputs: list[str]
     own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")
     reduced_precision: bool = Field(description="The model computes in 16 bits or fewer")
     seconds: float
+    agreement: AgreementTask | None = None
+
+    @property
+    def formats_by_digest(self) -> dict[str, str]:
+        """The files that the device needs for it."""
+        formats = {self.digest: self.format}
+        if self.agreement:
+            formats |= {self.agreement.stored.digest: self.agreement.stored.format, self.agreement.data_digest: "npz"}
+        return formats
 
     @property
     def input_bytes(self) -> int:
@@ -69,8 +98,8 @@ class Task(ResponseModel):
 
 class Assignment(ResponseModel):
     id: Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}$", description="Of the measurement")]
-    model: str
-    model_version: int
+    model: str | None = Field(description="null for a draft")
+    model_version: int | None
     driver_version: str | None = Field(description="What the result will be recorded under")
     task: Task
     baseline: Latency | None = Field(None, description="While the model seems slower than this, measure for longer")

@@ -41,6 +41,8 @@ class MeasurementKind(Choice):
     OBSERVATION = "observation"
     # The latest warm runs on the device's own worker.
     RUNS = "runs"
+    # For the model gate. It is never a baseline, and placement ignores it.
+    CHECK = "check"
 
 
 class ErrorCode(Choice):
@@ -118,6 +120,21 @@ class ReferenceComparison(ResponseModel):
     outputs: list[OutputAccuracy] = Field([], max_length=1000)
 
 
+class OutputAgreement(ResponseModel):
+    name: Line
+    top1: float | None = Field(None, ge=0, le=1, description="The share of equal choices; null if it makes no choice")
+    classes: int | None = Field(None, description="How many different classes the stored model chose")
+    identical: bool
+    snr_db: float | None = Field(None, allow_inf_nan=False, description="Signal to noise; null where it is not finite")
+
+
+class Agreement(ResponseModel):
+    """How a draft's outputs follow a stored model's over a data set, both run on one device."""
+
+    samples: int
+    outputs: list[OutputAgreement] = Field(max_length=1000)
+
+
 class MemoryUse(ResponseModel):
     needed_bytes: int
     available_bytes: int | None
@@ -136,6 +153,7 @@ class Result(ResponseModel):
     operations: list[OperationResult] = Field([], max_length=1_000_000)
     acceleration: Acceleration | None = None
     accuracy: ReferenceComparison | None = None
+    agreement: Agreement | None = None
     details: dict[Line, Line] = Field({}, max_length=100, description="Such as the precision that was really used")
     notes: list[Line] = Field([], max_length=100)
     error: MeasurementError | None = None
@@ -150,6 +168,16 @@ class Result(ResponseModel):
     def has_failed(self) -> bool:
         """A runtime that refuses a file has answered, so that is no failure."""
         return self.status in (MeasurementStatus.FAILED, MeasurementStatus.CANCELLED)
+
+    @property
+    def needed_bytes(self) -> int | None:
+        """The measured peak, or else all that a compiler says it needs."""
+        if self.peak_bytes is not None or not self.memory:
+            return self.peak_bytes
+        return sum(use.needed_bytes for use in self.memory.values())
+
+    def with_note(self, note: str) -> "Result":
+        return self.model_copy(update={"notes": [*self.notes, note[:2000]]})
 
     @property
     def accelerated_count(self) -> int | None:
@@ -195,7 +223,7 @@ class Measurement(Result):
     kind: MeasurementKind
     source: Source = Source.MEASURED
     benchmark: str | None
-    model: str | None = Field(description="null for a graph that was posted and not stored")
+    model: str | None = Field(description="null for a draft, or a graph that was posted and not stored")
     model_version: int | None
     device: str
     driver_version: str | None = Field(description="null until the device takes it up")
@@ -223,14 +251,19 @@ class BenchmarkStatus(Choice):
     CANCELLED = "CANCELLED"
 
 
-class BenchmarkRequest(Document):
-    models: list[ModelReference] = Field(min_length=1, max_length=1000, description="Each NAME or NAME@VERSION")
+class MeasuringRequest(Document):
+    """What benchmarks and checks share."""
+
     devices: list[Name] | None = Field(None, max_length=10_000, description="Else all that have an agent or a worker")
     selector: str | None = Field(None, description="Only devices whose labels match")
     shapes: Shapes = Field({}, description="Input name to shape, for each model that has such an input")
     seconds: Amount = Field(3, ge=0.1, le=600, description="The longest that one model is repeated for")
     wait_seconds: Count = Field(300, le=30 * 86_400, description="How long to wait for a device that is offline")
     threshold: Amount | None = Field(None, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
+
+
+class BenchmarkRequest(MeasuringRequest):
+    models: list[ModelReference] = Field(min_length=1, max_length=1000, description="Each NAME or NAME@VERSION")
 
 
 class BenchmarkInfo(ResponseModel):

@@ -7,6 +7,7 @@ from app.services.alerts.courier import Courier
 from app.services.alerts.gauges import AlertGauges
 from app.services.alerts.webhooks import Webhooks
 from app.services.alerts.worker_watch import WorkerWatch
+from app.services.checks.checks import Checks
 from app.services.devices.agents import Agents
 from app.services.devices.gate import Gate
 from app.services.devices.impact import ModelImpact
@@ -67,6 +68,16 @@ class Services:
         self.waiting_room = WaitingRoom(database)
         self.tasks = Tasks(database, files, graphs, self.models, settings.max_run_bytes)
         self.benchmarks = Benchmarks(database, self.fleet_cache, self.models, self.tasks, self.waiting_room)
+        self.checks = Checks(
+            database,
+            files,
+            self.fleet_cache,
+            self.models,
+            self.tasks,
+            self.benchmarks,
+            self.waiting_room,
+            settings.slowdown_threshold,
+        )
         self.assignments = Assignments(database, files, self.fleet_cache, self.tasks, measurement_gate)
 
         gate = Gate(ModelImpact(self.fleet_cache, self.models), settings.slowdown_threshold)

@@ -41,7 +41,8 @@ def add(
     benchmark_id = new_id()
     row = {"id": benchmark_id, "created_at": now(), "created_by": created_by, "wait_seconds": wait_seconds}
     connection.execute(benchmarks.insert().values(**row, threshold=threshold, cancelled=False))
-    measurement_rows.add_wanted(connection, benchmark_id, wanted)
+    if wanted:
+        measurement_rows.add_wanted(connection, benchmark_id, wanted)
     return benchmark_id
 
 

@@ -1,13 +1,16 @@
-"""Removes old runs, placements, deliveries and removed models' measurements, and says which files are needed."""
+"""Removes what is past its retention, and says which files are still needed."""
 
 from datetime import datetime
 
 import sqlalchemy as sa
 
+from app.schemas.measurements import MeasurementKind
 from app.store.database import Connection, id_floor, now
 from app.store.tables import (
     benchmarks,
+    checks,
     deliveries,
+    drafts,
     measurements,
     model_inputs,
     models,
@@ -21,6 +24,8 @@ _ROWS_PER_PASS = 5000
 _FILE_COLUMNS = (
     models.c.digest,
     model_inputs.c.digest,
+    drafts.c.digest,
+    checks.c.data_digest,
     measurements.c.inputs_digest,
     placements.c.graph_digest,
     runs.c.tensors_digest,
@@ -34,9 +39,10 @@ def expire(connection: Connection, before: datetime) -> int:
     has_runs = sa.exists().where(runs.c.placement_id == placements.c.id)
     unused = sa.select(placements.c.id).where(placements.c.id < floor, ~has_runs).limit(_ROWS_PER_PASS)
     stored = sa.select(models.c.digest)
-    of_removed_model = measurements.c.id < floor, measurements.c.graph_digest.not_in(stored)
-    unneeded = sa.select(measurements.c.id).where(*of_removed_model).limit(_ROWS_PER_PASS)
+    is_unneeded = sa.or_(measurements.c.kind == MeasurementKind.CHECK, measurements.c.graph_digest.not_in(stored))
+    unneeded = sa.select(measurements.c.id).where(measurements.c.id < floor, is_unneeded).limit(_ROWS_PER_PASS)
     has_measurements = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id)
+    emptied = sa.select(benchmarks.c.id).where(benchmarks.c.id < floor, ~has_measurements)
     wrong_of_removed_model = wrong_results.c.graph_digest.not_in(stored), wrong_results.c.graph_digest != ""
     is_settled = deliveries.c.id < floor, deliveries.c.next_attempt_at.is_(None)
     settled = sa.select(deliveries.c.id).where(*is_settled).limit(_ROWS_PER_PASS)
@@ -44,6 +50,8 @@ def expire(connection: Connection, before: datetime) -> int:
         runs.delete().where(runs.c.id.in_(ended)),
         placements.delete().where(placements.c.id.in_(unused.correlate(None))),
         measurements.delete().where(measurements.c.id.in_(unneeded.correlate(None))),
+        checks.delete().where(checks.c.benchmark_id.in_(emptied)),
+        drafts.delete().where(drafts.c.id < floor, drafts.c.id.not_in(sa.select(checks.c.draft_id))),
         benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements),
         wrong_results.delete().where(wrong_results.c.seen_at < before, *wrong_of_removed_model),
         deliveries.delete().where(deliveries.c.id.in_(settled.correlate(None))),

@@ -46,6 +46,7 @@ class Wanted:
     task: Task
     # The file with the user's inputs.
     inputs_digest: str | None
+    kind: MeasurementKind = MeasurementKind.BENCHMARK
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Pending:
     """An unfinished measurement."""
 
     id: str
+    benchmark_id: str
     wanted: Wanted
     # How often it was handed out.
     attempts: int
@@ -100,7 +102,7 @@ def _new_row(subject: Subject, kind: MeasurementKind) -> dict[str, Any]:
 def add_wanted(connection: Connection, benchmark_id: str, wanted: Sequence[Wanted]) -> None:
     rows = [
         {
-            **_new_row(each.subject, MeasurementKind.BENCHMARK),
+            **_new_row(each.subject, each.kind),
             "benchmark_id": benchmark_id,
             "status": MeasurementStatus.QUEUED,
             "task": each.task.model_dump(mode="json"),
@@ -189,7 +191,7 @@ def subject_of(connection: Connection, measurement_id: str) -> Subject:
 
 
 def _wanted(row: sa.Row[*tuple[Any, ...]]) -> Wanted:
-    return Wanted(_subject(row), Task.model_validate(row.task), row.inputs_digest)
+    return Wanted(_subject(row), Task.model_validate(row.task), row.inputs_digest, MeasurementKind(row.kind))
 
 
 def pending(connection: Connection, device: str, measurement_id: str | None = None) -> Pending | None:
@@ -199,7 +201,7 @@ def pending(connection: Connection, device: str, measurement_id: str | None = No
     if measurement_id:
         query = query.where(measurements.c.id == measurement_id)
     row = connection.execute(query.order_by(measurements.c.id).limit(1)).first()
-    return Pending(row.id, _wanted(row), row.attempts, row.threshold) if row else None
+    return Pending(row.id, row.benchmark_id, _wanted(row), row.attempts, row.threshold) if row else None
 
 
 def devices_with_work(connection: Connection) -> set[str]:
@@ -263,6 +265,7 @@ def findings(connection: Connection, graph_digest: str) -> list[Finding]:
         .select_from(under_present_driver)
         .where(
             measurements.c.graph_digest == graph_digest,
+            measurements.c.kind != MeasurementKind.CHECK,
             measurements.c.driver_version.is_not_distinct_from(revisions.c.driver_version),
             sa.or_(measurements.c.median_us.is_not(None), measurements.c.status == MeasurementStatus.UNSUPPORTED),
         )

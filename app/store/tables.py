@@ -210,6 +210,26 @@ measurements = Table(
     Index(None, "status", "device"),
 )
 
+drafts = Table(
+    "drafts",
+    metadata,
+    Column("id", _ID, primary_key=True),
+    _required("name", _NAME),
+    _required("digest", _DIGEST),
+    _required("summary", _JSON),
+)
+
+checks = Table(
+    "checks",
+    metadata,
+    Column("benchmark_id", ForeignKey("benchmarks.id"), primary_key=True),
+    _required("draft_id", ForeignKey("drafts.id"), index=True),
+    _required("requirements", _JSON),
+    # Those that were chosen, so that removing a device or a measurement cannot turn a failure into a pass.
+    _required("devices", _JSON),
+    Column("data_digest", _DIGEST),
+)
+
 wrong_results = Table(
     "wrong_results",
     metadata,

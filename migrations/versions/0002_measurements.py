@@ -1,4 +1,4 @@
-"""Measurements, benchmarks and agents. Observed times become measurements."""
+"""Measurements, benchmarks, checks and agents. Observed times become measurements."""
 
 import secrets
 from datetime import UTC
@@ -24,6 +24,7 @@ def upgrade() -> None:
     _allow_agent_tokens()
     op.add_column("revisions", sa.Column("models_planned", sa.Integer()))
     _create_small_tables()
+    _create_checks()
     measurements = _create_measurements()
     observations = sa.Table("observations", sa.MetaData(), autoload_with=op.get_bind())
     _move_times(observations, measurements)
@@ -77,6 +78,29 @@ def _create_small_tables() -> None:
         _required("digest", _DIGEST),
         sa.PrimaryKeyConstraint("model", name=op.f("pk_model_inputs")),
     )
+
+
+def _create_checks() -> None:
+    op.create_table(
+        "drafts",
+        _required("id", _ID),
+        _required("name", _NAME),
+        _required("digest", _DIGEST),
+        _required("summary", _JSON),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_drafts")),
+    )
+    op.create_table(
+        "checks",
+        _required("benchmark_id", _ID),
+        _required("draft_id", _ID),
+        _required("requirements", _JSON),
+        _required("devices", _JSON),
+        sa.Column("data_digest", _DIGEST),
+        sa.PrimaryKeyConstraint("benchmark_id", name=op.f("pk_checks")),
+        sa.ForeignKeyConstraint(["benchmark_id"], ["benchmarks.id"], name=op.f("fk_checks_benchmark_id")),
+        sa.ForeignKeyConstraint(["draft_id"], ["drafts.id"], name=op.f("fk_checks_draft_id")),
+    )
+    op.create_index(op.f("ix_checks_draft_id"), "checks", ["draft_id"])
 
 
 def _create_measurements() -> sa.Table:

@@ -25,7 +25,7 @@ class Source:
     def __init__(self, content=CONTENT, wanted=True):
         self.content, self.wanted = content, wanted
 
-    def download(self, assignment):
+    def download(self, assignment, digest):
         return [self.content[:10], self.content[10:]]
 
     def kept_inputs(self, assignment):

@@ -13,7 +13,7 @@ class Right(Enum):
     READ = "read and plan", (Role.READ, Role.RUN, Role.UPLOAD, Role.WORKER)
     RUN = "run graphs", (Role.RUN,)
     STORE_MODELS = "store models", (Role.RUN, Role.UPLOAD)
-    BENCHMARK = "start and cancel benchmarks", (Role.RUN, Role.UPLOAD)
+    BENCHMARK = "start and cancel benchmarks and checks", (Role.RUN, Role.UPLOAD)
     MEASURE = "do an agent's work", (Role.AGENT, Role.WORKER)
     UPLOAD = "change devices", (Role.UPLOAD, Role.WORKER)
     OVERRULE = "quarantine devices, accept regressions and remove measurements", (Role.UPLOAD,)

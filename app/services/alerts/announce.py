@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from app.schemas.webhooks import Event
 from app.services.alerts import events
-from app.store import benchmarks, deliveries, measurements, silences, webhooks
+from app.store import benchmarks, checks, deliveries, measurements, silences, webhooks
 from app.store.database import Connection
 from app.store.revisions import NewRevision
 
@@ -34,6 +34,8 @@ def regressed_measurement(connection: Connection, measurement_id: str) -> None:
 def finished_benchmarks(connection: Connection) -> None:
     """Call it after ending or removing any unfinished measurement."""
     for benchmark_id in benchmarks.mark_ended(connection):
+        if checks.find(connection, benchmark_id):
+            continue  # Its measurements may all succeed while the check fails, so the alert would mislead.
         benchmark = benchmarks.find(connection, benchmark_id)
         assert benchmark
         _queue(connection, [events.benchmark_finished(benchmark, benchmarks.endings(connection, benchmark_id))])

@@ -3,7 +3,7 @@
 from app.errors import Conflict, NotFound
 from app.graph.ir import Array
 from app.schemas.agents import Assignment
-from app.schemas.measurements import ErrorCode, Result
+from app.schemas.measurements import ErrorCode, Measurement, MeasurementKind, Result
 from app.services.alerts import announce
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.gate import MeasurementGate
@@ -42,7 +42,7 @@ class Assignments:
                 return None
             measurements.mark_running(connection, pending.id, driver)
             subject = pending.wanted.subject
-            baseline = baselines.baseline_for(connection, subject)
+            baseline = _baseline_for(connection, pending)
         return Assignment(
             id=pending.id,
             model=subject.model,
@@ -59,8 +59,12 @@ class Assignments:
             raise NotFound(f"No measurement '{measurement_id}' is under way on '{device}'. It may have been cancelled.")
         return pending
 
-    def file(self, device: str, measurement_id: str) -> memoryview:
-        return self._files.get(self.taken_up(device, measurement_id).wanted.task.digest)
+    def file(self, device: str, measurement_id: str, digest: str | None = None) -> memoryview:
+        """The model, or another of the task's files."""
+        task = self.taken_up(device, measurement_id).wanted.task
+        if digest and digest not in task.formats_by_digest:
+            raise NotFound(f"The measurement '{measurement_id}' has no file with that digest.")
+        return self._files.get(digest or task.digest)
 
     def kept_inputs(self, device: str, measurement_id: str) -> dict[str, Array]:
         digest = self.taken_up(device, measurement_id).wanted.inputs_digest
@@ -72,7 +76,19 @@ class Assignments:
             self._finish(connection, pending, result)
 
     def _finish(self, connection: Connection, pending: Pending, result: Result) -> None:
+        if pending.wanted.kind is MeasurementKind.CHECK:
+            measurements.finish(connection, result, id=pending.id)
+            return
         lock_and_bump_version(connection)
         if measurements.finish(connection, result, id=pending.id):
             self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)
         announce.finished_benchmarks(connection)
+
+
+def _baseline_for(connection: Connection, pending: Pending) -> Measurement | None:
+    """For a draft, it is the stored model as the same check has just measured it."""
+    subject = pending.wanted.subject
+    if subject.model is not None:
+        return baselines.baseline_for(connection, subject)
+    of_this_check = measurements.recent(connection, 2, benchmark_id=pending.benchmark_id, device=subject.device)
+    return next((measurement for measurement in of_this_check if measurement.model), None)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from app.errors import FaultCode, Invalid, NoDevice, NotFound, TooLarge, pointer, suggestion
 from app.schemas.common import Page
-from app.schemas.measurements import Benchmark, BenchmarkInfo, BenchmarkRequest, ErrorCode, Result
-from app.schemas.models import ModelInfo
+from app.schemas.measurements import Benchmark, BenchmarkInfo, BenchmarkRequest, ErrorCode, MeasuringRequest, Result
+from app.schemas.models import ModelInfo, ModelSummary
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.alerts import announce
@@ -35,8 +35,13 @@ class Benchmarks:
     def start(self, actor: TokenInfo, request: BenchmarkRequest) -> Benchmark:
         require(actor, Right.BENCHMARK)
         chosen_models = self._chosen_models(request.models)
-        _check_shape_names(request, chosen_models)
-        names = self._chosen_devices(request)
+        check_shape_names(request, chosen_models)
+        names = self.chosen_devices(request)
+        if not names:
+            raise NoDevice(
+                "None of the chosen devices has an agent or a worker. "
+                "Attach one with `muster agent --name NAME --backend BACKEND`."
+            )
         if len(chosen_models) * len(names) > MAX_MEASUREMENTS:
             raise TooLarge(
                 f"{len(chosen_models)} models on {len(names)} devices are more than {MAX_MEASUREMENTS} measurements. "
@@ -54,7 +59,7 @@ class Benchmarks:
         found = (self._models.by_reference(reference) for reference in references)
         return list({(model.name, model.version): model for model in found}.values())
 
-    def _chosen_devices(self, request: BenchmarkRequest) -> list[str]:
+    def chosen_devices(self, request: MeasuringRequest) -> list[str]:
         """A device that is named is waited for, even if it never had an agent. A selector passes over those."""
         fleet = self._fleet_cache.fleet()
         if request.devices is None:
@@ -63,13 +68,7 @@ class Benchmarks:
         else:
             names = list(dict.fromkeys(fleet.get(name).name for name in request.devices))
         matches = fleet.matching(request.selector)
-        chosen = [name for name in names if fleet.find(name) and matches[fleet.slots[name]]]
-        if not chosen:
-            raise NoDevice(
-                "None of the chosen devices has an agent or a worker. "
-                "Attach one with `muster agent --name NAME --backend BACKEND`."
-            )
-        return chosen
+        return [name for name in names if fleet.find(name) and matches[fleet.slots[name]]]
 
     def get(self, benchmark_id: str, with_measurements: bool = True) -> Benchmark:
         with self._database.snapshot() as connection:
@@ -114,7 +113,7 @@ def _found(connection: Connection, benchmark_id: str) -> BenchmarkInfo:
     return info
 
 
-def _check_shape_names(request: BenchmarkRequest, chosen: Sequence[ModelInfo]) -> None:
+def check_shape_names(request: MeasuringRequest, chosen: Sequence[ModelSummary]) -> None:
     known = dict.fromkeys(tensor.name for model in chosen for tensor in model.inputs)
     for name in request.shapes:
         if name not in known:

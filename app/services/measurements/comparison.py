@@ -43,6 +43,12 @@ def compare_speed(baseline: Result, result: Result, threshold: float) -> Judgeme
     return Judgement(Outcome.TOO_NOISY, [f"Too noisy to judge. {slower} {times.why_noisy}"])
 
 
+def speed_up(before: Latency, after: Latency) -> float:
+    """By the same times that `compare_speed` judges."""
+    times = _comparable_times(before, after)
+    return times.before_us / times.after_us
+
+
 class _Times(NamedTuple):
     before_us: float
     after_us: float

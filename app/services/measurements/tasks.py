@@ -9,6 +9,8 @@ from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand
 from app.graph.resolve import fits
 from app.schemas.agents import Task, TaskInput
+from app.schemas.checks import Draft
+from app.schemas.measurements import MeasurementKind
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
@@ -27,13 +29,14 @@ from app.store.packing import pack, unpack
 class ModelTask:
     """The same for every device."""
 
-    model: ModelInfo
+    # None for a draft.
+    model: ModelInfo | None
     resolved: ResolvedModel
     task: Task
     inputs_digest: str | None
 
-    def on(self, device: str) -> Wanted:
-        return Wanted(subject_of(device, self.model, self.resolved), self.task, self.inputs_digest)
+    def on(self, device: str, kind: MeasurementKind = MeasurementKind.BENCHMARK) -> Wanted:
+        return Wanted(subject_of(device, self.model, self.resolved), self.task, self.inputs_digest, kind)
 
 
 class Tasks:
@@ -57,12 +60,17 @@ class Tasks:
         return unpack(bytes(self._files.get(digest)))
 
     def task_for(self, model: ModelInfo, shapes: Shapes, seconds: float) -> ModelTask:
-        """An input's shape is the one in `shapes`, else the kept input's, else the file's with 1 for open sizes."""
+        """On the inputs that are kept with the model, if they fit."""
+        return self.task_with_inputs(model, shapes, seconds, self._kept_inputs(model, shapes))
+
+    def task_with_inputs(
+        self, model: ModelInfo | Draft, shapes: Shapes, seconds: float, given: Mapping[str, Array]
+    ) -> ModelTask:
+        """An input's shape is the one in `shapes`, else the given input's, else the file's with 1 for open sizes."""
         base = self._graphs.load(model.digest)
         operands = {name: base.graph.operands[name] for name in base.graph.inputs}
-        kept = self._kept_inputs(model, operands, shapes)
         chosen = {name: operand.usual_shape or operand.sizes for name, operand in operands.items()}
-        chosen |= {name: array.shape for name, array in kept.items()}
+        chosen |= {name: array.shape for name, array in given.items()}
         chosen |= {name: tuple(shape) for name, shape in shapes.items() if name in operands}
         try:
             resolved = self._graphs.unresolved(base, chosen)
@@ -73,7 +81,7 @@ class Tasks:
             format=model.format,
             inputs=[_task_input(model, operand, chosen[name]) for name, operand in operands.items()],
             outputs=list(base.graph.outputs),
-            own_inputs=bool(kept),
+            own_inputs=bool(given),
             reduced_precision=_has_reduced_precision(base.graph),
             seconds=seconds,
         )
@@ -82,13 +90,16 @@ class Tasks:
                 f"The inputs of {model.name} would take {task.input_bytes} bytes. "
                 "Give smaller shapes, or raise MUSTER_MAX_RUN_BYTES."
             )
-        return ModelTask(model, resolved, task, self._files.put(pack(kept)) if kept else None)
+        stored = model if isinstance(model, ModelInfo) else None
+        return ModelTask(stored, resolved, task, self._files.put(pack(given)) if given else None)
 
-    def _kept_inputs(self, model: ModelInfo, operands: Mapping[str, Operand], shapes: Shapes) -> dict[str, Array]:
+    def _kept_inputs(self, model: ModelInfo, shapes: Shapes) -> dict[str, Array]:
         """None of them, unless all fit this version and these shapes."""
         with self._database.read() as connection:
             digest = model_inputs.digest_of(connection, model.name)
         kept = self.inputs_in(digest) if digest else {}
+        graph = self._graphs.load(model.digest).graph
+        operands = {name: graph.operands[name] for name in graph.inputs}
 
         def is_usable(name: str, array: Array) -> bool:
             if name not in operands or operands[name].dtype != array.dtype:
@@ -98,7 +109,7 @@ class Tasks:
         return kept if all(is_usable(name, array) for name, array in kept.items()) else {}
 
 
-def _task_input(model: ModelInfo, operand: Operand, shape: tuple[int, ...]) -> TaskInput:
+def _task_input(model: ModelInfo | Draft, operand: Operand, shape: tuple[int, ...]) -> TaskInput:
     if operand.container or operand.dtype is None or operand.dtype.name not in tensors.DTYPES:
         raise NotRunnable(f"{model.name} cannot be measured: '{operand.name}' is not a tensor of numbers or booleans.")
     return TaskInput(name=operand.name, dtype=operand.dtype.name, shape=list(shape))

@@ -6,6 +6,7 @@ from app.base.cache import Cache
 from app.errors import NotFound, TooLarge, suggestion
 from app.graph.ir import Operand
 from app.readers.formats import format_of
+from app.schemas.checks import Draft
 from app.schemas.common import Page
 from app.schemas.measurements import ErrorCode, Result
 from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
@@ -34,11 +35,7 @@ class Models:
     def put(self, actor: TokenInfo, name: str, staged: StagedFile) -> tuple[ModelInfo, bool]:
         """The model, and whether this made a new version."""
         require(actor, Right.STORE_MODELS)
-        content = staged.content()
-        kind = format_of(content).name
-        if kind == "json" and len(content) > self._max_json_bytes:
-            raise TooLarge(f"A JSON graph has at most {self._max_json_bytes} bytes. Send a larger model as ONNX.")
-        summary = _summary(self._graphs.read(staged.digest, content), kind, len(content))
+        summary = self.summarise(staged)
         digest = self._files.keep(staged)
         with self._database.write() as connection:
             lock_and_bump_version(connection)
@@ -47,6 +44,14 @@ class Models:
                 return latest, False
             audit.add(connection, actor.name, "store model", name, detail=digest)
             return models.add(connection, name, latest.version + 1 if latest else 1, digest, summary), True
+
+    def summarise(self, staged: StagedFile) -> ModelSummary:
+        """Refuses a file that is no model."""
+        content = staged.content()
+        kind = format_of(content).name
+        if kind == "json" and len(content) > self._max_json_bytes:
+            raise TooLarge(f"A JSON graph has at most {self._max_json_bytes} bytes. Send a larger model as ONNX.")
+        return _summary(self._graphs.read(staged.digest, content), kind, len(content))
 
     def get(self, name: str, version: int | None = None) -> ModelInfo:
         with self._database.read() as connection:
@@ -70,7 +75,7 @@ class Models:
         """As `get`, without SQL until the store's version changes."""
         return self._recent.obtain((name, version, store_version), lambda: self.get(name, version))
 
-    def resolved(self, model: ModelInfo, shapes: Shapes | None = None) -> ResolvedModel:
+    def resolved(self, model: ModelInfo | Draft, shapes: Shapes | None = None) -> ResolvedModel:
         return self._graphs.with_shapes(self._graphs.load(model.digest), shapes or {})
 
     def list(self, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
