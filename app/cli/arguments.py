@@ -21,11 +21,13 @@ Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224
 _VERSIONED_NAME = re.compile(r"(.+)@([0-9]{1,9})")
 
 
-def find_or_upload(client: "Client", model: str) -> "ModelInfo":
+def names_a_file(model: str) -> bool:
     path = Path(model)
-    if path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json"):
-        return _store_and_tell(client, model)
-    return find_stored(client, model)
+    return path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json")
+
+
+def find_or_upload(client: "Client", model: str) -> "ModelInfo":
+    return _store_and_tell(client, model) if names_a_file(model) else find_stored(client, model)
 
 
 def _store_and_tell(client: "Client", location: str) -> "ModelInfo":
@@ -42,7 +44,7 @@ def _store_and_tell(client: "Client", location: str) -> "ModelInfo":
         text = (
             f"Stored {location} as {name}, version {stored.version}, which is now served instead of version {before}."
         )
-        say(f"{text} `muster check` and `muster place --no-store` make no version.", "yellow", stderr=True)
+        say(f"{text} `muster check` makes no version, nor do `place` and `run` with --no-store.", "yellow", stderr=True)
     return stored
 
 

@@ -1,6 +1,5 @@
 """`muster check`."""
 
-import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,14 +7,12 @@ import typer
 
 from app.cli.arguments import Devices, Selector, Shapes, parse_shapes
 from app.cli.bench import follow
-from app.cli.files import check_report_name, file_errors, model_content, name_from
+from app.cli.files import check_report_name, file_errors, upload_draft
 from app.cli.gate_flags import Threshold
 from app.cli.output import AsJson, connect, print_json
-from app.cli.urls import downloaded, is_url, name_from_url
 from app.errors import Invalid
 
 if TYPE_CHECKING:
-    from app.client import Client
     from app.graph.ir import Array
     from app.schemas.checks import Draft
 
@@ -55,7 +52,7 @@ def check(
         raise Invalid("--min-agreement compares two files over a data set. Give --against and --inputs too.")
     given_shapes = parse_shapes(shapes)
     with connect() as client:
-        draft = _upload_draft(client, file)
+        draft = upload_draft(client, file)
         started = client.start_check(
             draft.id,
             devices=devices or None,
@@ -92,13 +89,6 @@ def _clear_report(path: Path, model: Path) -> None:
         raise Invalid(f"The report would replace the model {model}. Give it another name.")
     with file_errors(path):
         path.unlink(missing_ok=True)
-
-
-def _upload_draft(client: "Client", location: str) -> "Draft":
-    name = name_from_url(location) if is_url(location) else name_from(Path(location))
-    local = downloaded(location) if is_url(location) else contextlib.nullcontext(Path(location))
-    with local as path, model_content(path) as content:
-        return client.add_draft(content, name)
 
 
 def _read_data_set(arguments: list[str], draft: "Draft") -> dict[str, "Array"]:

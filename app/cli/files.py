@@ -13,6 +13,7 @@ from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.client import Client
+    from app.schemas.checks import Draft
     from app.schemas.models import ModelInfo
 
 _PIECE_BYTES = 2**20
@@ -57,30 +58,28 @@ def parse_pairs(values: Iterable[str] | None, flag: str, example: str) -> dict[s
     return found
 
 
-def name_from(path: Path) -> str:
-    return as_name(path.stem) or "model"
-
-
 def default_name(location: str) -> str:
-    return name_from_url(location) if is_url(location) else name_from(Path(location))
+    return name_from_url(location) if is_url(location) else as_name(Path(location).stem) or "model"
 
 
 def store_model(client: "Client", location: str, name: str | None = None) -> "ModelInfo":
     """From a path or a URL."""
-    name = name or default_name(location)
-    if not is_url(location):
-        return upload_model(client, name, Path(location))
-    with downloaded(location) as path:
-        return upload_model(client, name, path)
+    with _as_local_file(location) as path, _model_content(path) as content:
+        return client.add_model(name or default_name(location), content)
 
 
-def upload_model(client: "Client", name: str, path: Path) -> "ModelInfo":
-    with model_content(path) as content:
-        return client.add_model(name, content)
+def upload_draft(client: "Client", location: str) -> "Draft":
+    """From a path or a URL. It makes no version."""
+    with _as_local_file(location) as path, _model_content(path) as content:
+        return client.add_draft(content, default_name(location))
+
+
+def _as_local_file(location: str) -> contextlib.AbstractContextManager[Path]:
+    return downloaded(location) if is_url(location) else contextlib.nullcontext(Path(location))
 
 
 @contextlib.contextmanager
-def model_content(path: Path) -> Iterator[bytes | Iterable[bytes]]:
+def _model_content(path: Path) -> Iterator[bytes | Iterable[bytes]]:
     """For an upload: the file with any weights that lie beside it. A large one shows its progress."""
     from rich.progress import Progress
 

@@ -7,18 +7,18 @@ from app.client import outputs_of
 from app.graph import tensors
 from app.graph.ir import Array
 from app.graph.real_values import dequantize, quantize, saturated_share
-from app.schemas.models import ModelInfo
+from app.schemas.models import ModelSummary
 from app.schemas.placements import Run, TensorJson
 
 _SATURATION_WORTH_A_WARNING = 0.01
 
 
-def with_float_inputs(model: ModelInfo) -> ModelInfo:
+def with_float_inputs(model: ModelSummary) -> ModelSummary:
     inputs = [x.model_copy(update={"dtype": "float32"}) if x.scale else x for x in model.inputs]
     return model.model_copy(update={"inputs": inputs})
 
 
-def quantized_inputs(real: Mapping[str, Array], model: ModelInfo) -> dict[str, Array]:
+def quantized_inputs(real: Mapping[str, Array], model: ModelSummary) -> dict[str, Array]:
     stored = dict(real)
     for tensor in model.inputs:
         if tensor.scale and tensor.name in real:
@@ -29,7 +29,7 @@ def quantized_inputs(real: Mapping[str, Array], model: ModelInfo) -> dict[str, A
     return stored
 
 
-def with_float_outputs(run: Run, model: ModelInfo) -> Run:
+def with_float_outputs(run: Run, model: ModelSummary) -> Run:
     if not run.outputs:
         return run
     stored = outputs_of(run)

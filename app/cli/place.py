@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.arguments import Devices, Selector, Shapes, find_or_upload, parse_shapes
-from app.cli.files import check_folder_of, parse_pairs
+from app.cli.arguments import Devices, Selector, Shapes, find_or_upload, names_a_file, parse_shapes
+from app.cli.files import check_folder_of, parse_pairs, upload_draft
 from app.cli.output import AsJson, connect, print_json, spinner
 from app.errors import Invalid
 
 if TYPE_CHECKING:
+    from app.client import Client
     from app.graph.ir import Array
-    from app.schemas.models import ModelInfo
+    from app.schemas.models import ModelSummary
     from app.schemas.placements import Placement
 
 Model = Annotated[str, typer.Argument(help="NAME, NAME@VERSION, or a file or URL, which is then stored.")]
+Store = Annotated[bool, typer.Option(help="Whether a file becomes the served version of its model.")]
 Preference = Annotated[str | None, typer.Option(help="FAST_SINGLE_ANSWER, SUSTAINED_SPEED or LOW_POWER.")]
 Relaxed = Annotated[bool, typer.Option("--relaxed", help="float32 may be computed as float16.")]
 Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, as in single=DENORM.")]
@@ -49,15 +51,16 @@ def place(
     exclude: Exclude = None,
     max_steps: MaxSteps = None,
     deadline_us: Deadline = None,
+    store: Store = True,
     as_json: AsJson = False,
 ) -> None:
     """Say where a model should run, how long it will take, and why not elsewhere."""
     from app.cli.plans import print_placement
 
     with connect() as client:
-        stored = find_or_upload(client, model)
+        _, reference = _find(client, model, store)
         with spinner("Placing"):
-            request = {"model": stored.name, "version": stored.version, **_plan_options(context)}
+            request = reference | _plan_options(context)
             placement = client.place(**request, advice=True)
             ranking = None if as_json else client.rank(**request)
     if as_json:
@@ -91,6 +94,7 @@ def run(
     exclude: Exclude = None,
     max_steps: MaxSteps = None,
     deadline_us: Deadline = None,
+    store: Store = True,
     as_json: AsJson = False,
 ) -> None:
     """Place a model and run it."""
@@ -100,7 +104,7 @@ def run(
     if output:
         check_folder_of(output)
     with connect() as client:
-        stored = find_or_upload(client, model)
+        stored, reference = _find(client, model, store)
         if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
             raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
         expected = floats.with_float_inputs(stored) if as_float else stored
@@ -109,14 +113,23 @@ def run(
             given = floats.quantized_inputs(given, stored)
         with spinner("Running"):
             encoding = "data" if as_json and not output else "base64"
-            placement = client.run(given, model=stored.name, version=stored.version, encoding=encoding, **options)
+            placement = client.run(given, encoding=encoding, **reference, **options)
     if as_float and placement.run:
         placement = placement.model_copy(update={"run": floats.with_float_outputs(placement.run, stored)})
     _report_run(placement, output, as_json)
 
 
+def _find(client: "Client", model: str, store: bool) -> tuple["ModelSummary", dict[str, Any]]:
+    """The model, and the keys by which a request names it."""
+    if names_a_file(model) and not store:
+        draft = upload_draft(client, model)
+        return draft, {"draft": draft.id}
+    stored = find_or_upload(client, model)
+    return stored, {"model": stored.name, "version": stored.version}
+
+
 def _gather_inputs(
-    model: "ModelInfo", arguments: list[str], shapes: dict[str, list[int]], seed: int | None
+    model: "ModelSummary", arguments: list[str], shapes: dict[str, list[int]], seed: int | None
 ) -> dict[str, "Array"]:
     """Reads the --input files. With a seed, the other inputs are random."""
     from app.cli import arrays

@@ -36,12 +36,13 @@ class GraphChoice(Document):
     graph: GraphJson | None = None
     model: Name | None = Field(None, description="A stored model, instead of `graph`")
     version: Count | None = Field(None, description="Of the model; the latest if left out")
+    draft: Name | None = Field(None, description="The id of a draft, to ask about a file without making a version")
     shapes: Shapes = Field({}, description="Input name to shape, for a dynamic model without `inputs`")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.graph is None) == (self.model is None):
-            raise ValueError("Give either 'graph' or 'model'")
+        if sum(source is not None for source in (self.graph, self.model, self.draft)) != 1:
+            raise ValueError("Give either 'graph' or 'model', or else a 'draft'")
         return self
 
 

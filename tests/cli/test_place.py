@@ -23,6 +23,9 @@ def test_a_file_that_replaces_the_served_model_says_so(sqlite_server, name, tmp_
     sqlite_server.client.add_model(name, relu_graph())
     file = tmp_path / f"{name}.json"
     file.write_bytes(relu_graph(label="changed"))
+    assert sqlite_server.cli("run", file, "--no-store", "--random").returncode == 0
+    placed = json.loads(sqlite_server.cli("place", file, "--no-store", "--json").stdout)
+    assert (placed["steps"][0]["operations"], sqlite_server.client.model(name).version) == (["changed"], 1)
     assert "version 2, which is now served instead of version 1" in sqlite_server.cli("place", file).stderr
     assert sqlite_server.cli("place", file).stderr == ""
 

@@ -58,7 +58,7 @@ class Checks:
 
     def start(self, actor: TokenInfo, request: CheckRequest) -> Check:
         require(actor, Right.BENCHMARK)
-        draft = self._draft(request.draft)
+        draft = self._models.draft(request.draft)
         check_shape_names(request, [draft])
         stored = self._models.by_reference(request.against) if request.against else None
         devices = self._chosen_devices(request)
@@ -103,13 +103,6 @@ class Checks:
         graph = self._models.resolved(draft).graph
         computed = {origin.index for operation in graph.operations for origin in operation.origins}
         return {origin.index for origin in graph.file_operations} - computed
-
-    def _draft(self, draft_id: str) -> Draft:
-        with self._database.read() as connection:
-            draft = checks.find_draft(connection, draft_id)
-        if draft is None:
-            raise NotFound(f"There is no draft '{draft_id}'. Send the file to POST /v1/drafts, and give its id.")
-        return draft
 
     def _chosen_devices(self, request: CheckRequest) -> list[str]:
         """Unlike a benchmark's, a selector here takes every device that it matches, even one without an agent."""

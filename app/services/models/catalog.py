@@ -15,7 +15,7 @@ from app.services.access.rights import Right, require
 from app.services.alerts import announce
 from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
-from app.store import audit, measurements, model_inputs, models
+from app.store import audit, checks, measurements, model_inputs, models
 from app.store.database import Database, lock_and_bump_version
 from app.store.files import Files, StagedFile
 
@@ -62,6 +62,13 @@ class Models:
                 hint = suggestion(name, (model.name for model in models.latest(connection, 200)))
                 raise NotFound(f"There is no model '{name}'.{hint or ' Store it with `muster models add`.'}")
         return found
+
+    def draft(self, draft_id: str) -> Draft:
+        with self._database.read() as connection:
+            draft = checks.find_draft(connection, draft_id)
+        if draft is None:
+            raise NotFound(f"There is no draft '{draft_id}'. Send the file to POST /v1/drafts, and give its id.")
+        return draft
 
     def by_reference(self, reference: str) -> ModelInfo:
         """NAME or NAME@VERSION."""

@@ -35,9 +35,10 @@ class PlanningContext:
     resolved: ResolvedModel
     # The same with its open sizes left open.
     base: ResolvedModel
-    # Either the stored model, or the text of a graph that came in the request.
+    # One of: the stored model, the text of a graph that came in the request, or a draft's id.
     model: ModelInfo | None
     posted_graph: bytes | None
+    draft: str | None
     inputs: Mapping[str, Array] | None
     fleet: Fleet
     evidence: FleetEvidence
@@ -79,7 +80,9 @@ class Planner:
         fleet = self._fleet_cache.fleet()
         model = None
         posted_graph = None
-        if request.model is None:
+        if request.draft:
+            base = self._graphs.load(self._models.draft(request.draft).digest)
+        elif request.model is None:
             posted_graph = json.dumps(request.graph).encode()
             base = self._read_posted(posted_graph)
         else:
@@ -89,7 +92,7 @@ class Planner:
         input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
         resolved = self._graphs.unresolved(base, {**request.shapes, **input_shapes})
         evidence = self._evidence_cache.evidence(resolved, fleet, request.relaxed, self._pool.loads())
-        return PlanningContext(resolved, base, model, posted_graph, inputs, fleet, evidence)
+        return PlanningContext(resolved, base, model, posted_graph, request.draft, inputs, fleet, evidence)
 
     def _read_posted(self, text: bytes) -> ResolvedModel:
         try:

@@ -40,6 +40,8 @@ class Placements:
         """The request that would ask the same again, as JSON."""
         stored = self._stored(placement_id)
         placement = stored.placement
+        if "draft" in placement.options:
+            return placement.options
         if placement.model is None:
             return placement.options | {"graph": parse_json(bytes(self._files.get(stored.graph_digest)))}
         with self._database.read() as connection:

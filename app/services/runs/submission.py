@@ -177,13 +177,16 @@ class Submissions:
     ) -> Placement:
         if context.posted_graph:
             self._files.put(context.posted_graph)
+        asked = options.to_json() | {"shapes": context.resolved.shapes}
+        if context.draft:
+            asked["draft"] = context.draft
         return Placement(
             **dict(decision),
             id=new_id(),
             created_at=now(),
             model=context.model.name if context.model else None,
             version=context.model.version if context.model else None,
-            options=options.to_json() | {"shapes": context.resolved.shapes},
+            options=asked,
             reference_kernels=[] if context.runs_file(decision) else context.resolved.operators_on_reference_code,
             advice=advice,
         )
