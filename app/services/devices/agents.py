@@ -121,6 +121,7 @@ class Agents:
         if gone or back:
             with self._database.write() as connection:
                 version = lock_and_bump_version(connection)
+                gone &= agents.silent_since(connection, silence_began)  # One may have just called another replica.
                 for names, status in ((gone, DeviceStatus.OFFLINE), (back, DeviceStatus.AVAILABLE)):
                     agents.set_online(connection, names, status is DeviceStatus.AVAILABLE)
                     devices.update(connection, names - with_workers, version, status=status)
