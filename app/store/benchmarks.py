@@ -9,7 +9,7 @@ from app.schemas.measurements import UNFINISHED, BenchmarkInfo, BenchmarkStatus,
 from app.store import measurements as measurement_rows
 from app.store.database import Connection, new_id, now
 from app.store.measurements import Wanted
-from app.store.tables import benchmarks, measurements
+from app.store.tables import benchmarks, checks, measurements
 
 
 class Ending(NamedTuple):
@@ -79,10 +79,12 @@ def recent(connection: Connection, limit: int, before: str | None) -> list[Bench
 
 
 def mark_ended(connection: Connection) -> list[str]:
-    """Returns the ids of those that have nothing left to measure, each only once."""
+    """Returns the ids of those that have nothing left to measure, each only once. Checks are left out."""
     is_unfinished = measurements.c.benchmark_id == benchmarks.c.id, measurements.c.status.in_(UNFINISHED)
     ended = benchmarks.update().where(benchmarks.c.ended_at.is_(None), ~sa.exists().where(*is_unfinished))
-    return sorted(connection.scalars(ended.values(ended_at=now()).returning(benchmarks.c.id)))
+    ids = set(connection.scalars(ended.values(ended_at=now()).returning(benchmarks.c.id)))
+    of_checks = connection.scalars(sa.select(checks.c.benchmark_id).where(checks.c.benchmark_id.in_(ids)))
+    return sorted(ids.difference(of_checks))
 
 
 def endings(connection: Connection, benchmark_id: str) -> list[Ending]:

@@ -65,6 +65,8 @@ def test_a_benchmark_is_announced_once_however_it_ends(server, receiver):
     agent = ManualAgent(server, "board")
     client.register("absent", "GPU")
 
+    client.start_check(client.add_draft(relu_graph()).id, devices=["board"])
+    agent.answer(timed(100))
     answered = client.start_benchmark(["a", "b"], devices=["board"])
     agent.answer(timed(100))
     assert queued(server) == []

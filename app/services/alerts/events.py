@@ -27,7 +27,7 @@ def _under(driver: str | None) -> str:
 def regressed_revision(device: str, new: NewRevision) -> Event:
     models = new.gate.affected_models
     reasons = [f"{model.model} {model.effect}: {model.detail}" for model in models]
-    reasons += [f"{change.subject}: {change.detail}" for change in new.gate.changes if change.regression]
+    reasons += [change.detail for change in new.gate.changes if change.regression]
     number, driver = new.head.next_number, new.document.driver_version
     headline = f"Regression on {quoted(device)}: revision {number}{_under(driver)} is worse than its baseline."
     data = {
