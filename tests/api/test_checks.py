@@ -197,3 +197,15 @@ def test_a_folded_constant_need_not_be_known_to_be_accelerated(sqlite_server, na
         started = sqlite_server.client.start_check(draft.id, devices=[name], fully_accelerated=True)
         agent.answer(timed(1, operations=operations(*accelerated)))
         assert_reasons(sqlite_server.client.check(started.id), expected)
+
+
+def test_the_servers_own_worker_runs_a_data_set(sqlite_server, name):
+    client = sqlite_server.client
+    client.add_model(name, relu_graph((None, 4), name))
+    request = {"against": name, "inputs": {"x": np.eye(4)}, "min_agreement": 1, "threshold": 100, "seconds": 0.1}
+    started = start(client, name, selector=None, devices=["local-0"], **request)
+    client.wait_for_benchmark(started.id)
+    finished = client.check(started.id)
+    assert_reasons(finished, [])
+    (output,) = finished.devices[0].measurement.agreement.outputs
+    assert (output.top1, output.classes, output.identical) == (1, 4, True)

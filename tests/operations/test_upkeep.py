@@ -25,6 +25,8 @@ def test_a_backup_moves_everything_from_sqlite_to_postgresql(tmp_path, postgres)
         runs = [old.client.run({"x": x}, model="m", devices=["board"]).run for x in (big, big[:2])]
         paths = ["devices/board", "devices/board/revisions", "devices/board/capabilities", "models", "audit", "tokens"]
         paths += [f"runs/{run.id}" for run in runs] + [f"placements/{runs[0].placement}"]
+        draft = old.client.add_draft(json.dumps(graph("y=Abs(x)")).encode())
+        paths.append(f"checks/{old.client.start_check(draft.id, selector='lab=none', fully_accelerated=True).id}")
         reader = bearer(old.token("read"))
         before = [old.http.get(f"/v1/{path}").json() for path in paths]
         assert old.cli("backup", tmp_path / "all.zip").returncode == 0
