@@ -33,6 +33,7 @@ class ReasonCode(StrEnum):
     FORMAT_UNSUPPORTED = "FORMAT_UNSUPPORTED"
     NOT_UNDERSTOOD = "NOT_UNDERSTOOD"
     RUNTIME_REFUSED = "RUNTIME_REFUSED"
+    LEFT_TO_CPU = "LEFT_TO_CPU"
 
 
 class Reason(ResponseModel):

@@ -1,7 +1,6 @@
 """How much arithmetic and memory traffic an operation takes."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
 from app.graph.expand import as_seen_by, composite_of, expand, inputs_seen_by
@@ -94,23 +93,3 @@ def _einsum_flops(equation: str, inputs: list[Operand]) -> int:
     for term, operand in zip(terms, inputs, strict=False):
         label_sizes.update(zip(reversed(term), reversed(operand.sizes), strict=False))
     return 2 * math.prod(label_sizes.values())
-
-
-def constant_bytes(graph: Graph) -> int:
-    read = {name for operation in graph.operations for name in operation.reads} | set(graph.outputs)
-    own = sum(graph.operands[name].nbytes for name in read if graph.operands[name].constant)
-    return own + sum(constant_bytes(inner) for operation in graph.operations for inner in operation.subgraphs.values())
-
-
-def peak_bytes(graph: Graph) -> int:
-    """The weights, plus the most that is live at once when operations run in order."""
-    uses = Counter([*graph.outputs, *(name for operation in graph.operations for name in operation.reads)])
-    peak = live = sum(graph.operands[name].nbytes for name in graph.inputs)
-    for operation in graph.operations:
-        live += sum(graph.operands[name].nbytes for name in operation.writes)
-        peak = max(peak, live)
-        uses.subtract(operation.reads)
-        dead = (graph.operands[name] for name in {*operation.reads, *operation.writes} if not uses[name])
-        live -= sum(operand.nbytes for operand in dead if not operand.constant)
-    largest_setup = max((graph.operands[name].nbytes for x in graph.setup for name in x.writes), default=0)
-    return max(peak + constant_bytes(graph), largest_setup)

@@ -1,6 +1,6 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -13,8 +13,9 @@ from app.fleet.device import Device, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.graph.names import canonical_operator
+from app.planning.compiled import CompiledGraph
 from app.planning.cost.fleet_costs import price_fleet
-from app.planning.cost.model import CostModel, MeasuredCost, capabilities_of
+from app.planning.cost.model import CostModel, WholeCost, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.evidence import FleetEvidence
 from app.schemas.plan_options import PlanOptions, Preference
@@ -49,19 +50,25 @@ class EligibleDevices:
         self.pinned_slots = sorted({slot for _, slot in self._pins})
 
     @cached_property
-    def measured(self) -> dict[str, MeasuredCost]:
-        """By device name. A measured time replaces the estimate, and energy follows it in proportion."""
+    def whole_costs(self) -> dict[str, WholeCost]:
+        """By device name. A measured or compiled time replaces the estimate, and energy follows it in proportion."""
         found = {}
-        for device in filter(None, map(self.fleet.find, self.evidence.measured)):
-            time = self.evidence.measured_time(device, self.workload, self.options.relaxed)
+        for device in filter(None, map(self.fleet.find, [*self.evidence.measured, *self.evidence.compiled])):
+            time = self.evidence.whole_time(device, self.workload, self.options.relaxed)
             if time is None:
                 continue
             name = device.name
             estimated_us, estimated_energy = self.fleet_costs.alone[self.fleet.slots[name], [TIME, ENERGY]].tolist()
-            has_estimates = 0 < estimated_us < LAST_RESORT and estimated_energy < LAST_RESORT
+            has_estimates = estimated_us > 0 and max(estimated_us, estimated_energy, time.us) < LAST_RESORT
             energy = estimated_energy * time.us / estimated_us if has_estimates else LAST_RESORT
-            found[name] = MeasuredCost(time.us, energy, excess_us=max(time.us - estimated_us, 0.0))
+            found[name] = WholeCost(time.us, energy, excess_us=max(time.us - estimated_us, 0.0))
         return found
+
+    @cached_property
+    def compiled(self) -> dict[str, CompiledGraph]:
+        """By device name. The compiler's verdict replaces the device's rules."""
+        results = self.evidence.compiled
+        return {name: CompiledGraph(results[name], self.workload) for name in results if self.fleet.find(name)}
 
     @cached_property
     def alone(self) -> Array:
@@ -70,8 +77,9 @@ class EligibleDevices:
         costs = self.fleet_costs.alone + self._surcharge
         costs[self.left_to_runtime] = LAST_RESORT + self._surcharge
         costs[memory < self.workload.peak_bytes] = np.inf
-        for name, measured in self.measured.items():
-            costs[self.fleet.slots[name], [TIME, ENERGY]] = measured.us, measured.energy
+        costs[self.slots_of(self.compiled)] = np.inf
+        for name, whole in self.whole_costs.items():
+            costs[self.fleet.slots[name], [TIME, ENERGY]] = whole.us, whole.energy
         allowed = self.usable
         for pinned in self.pinned_slots:
             allowed = allowed[allowed == pinned]
@@ -85,7 +93,7 @@ class EligibleDevices:
     @cached_property
     def _surcharge(self) -> float:
         """An estimate for open sizes is too low by an unknown factor, so it must not beat a measurement."""
-        return LAST_RESORT if self.workload.dynamic_inputs and self.measured else 0.0
+        return LAST_RESORT if self.workload.dynamic_inputs and self.whole_costs else 0.0
 
     @cached_property
     def takes_file(self) -> Array:
@@ -98,14 +106,17 @@ class EligibleDevices:
         """By slot: whether the device is assumed to run the whole file, although its rules refuse some of it."""
         is_left = cache(partial(self.workload.is_left_to_runtime, relaxed=self.options.relaxed))
         found = self.takes_file & np.isinf(self.fleet_costs.alone[:, TIME])
+        found[self.slots_of(self.compiled)] = False
         for slot in np.flatnonzero(found):
             found[slot] = is_left(capabilities_of(self.fleet[slot]).support)
         return found
 
-    @property
+    @cached_property
     def takes_steps(self) -> Array:
-        """By slot: whether the device can be given a part of the graph."""
-        return self._support_column("takes steps", lambda support: not support.whole_models_only)
+        """By slot: whether a search is free to give the device any part of the graph."""
+        found = self._support_column("takes steps", lambda support: not support.whole_models_only).copy()
+        found[self.slots_of(self.compiled)] = False
+        return found
 
     @cached_property
     def candidates(self) -> Array:
@@ -121,7 +132,7 @@ class EligibleDevices:
         """Skips names that are not in this fleet, which may be only a part of the one that the evidence is about."""
         return [self.fleet.slots[name] for name in names if name in self.fleet.slots]
 
-    def cost_model(self, slots: list[int]) -> CostModel:
+    def cost_model(self, slots: list[int], known_times_us: Mapping[str, Array] | None = None) -> CostModel:
         """The costs on these devices, with the request's pins and exclusions and the evidence applied."""
         devices = [self.fleet[slot] for slot in slots]
         forbidden = np.zeros((len(slots), len(self.workload.operations)), np.bool_)
@@ -134,7 +145,8 @@ class EligibleDevices:
             self.options,
             live=self.evidence.live,
             forbidden=forbidden,
-            measured=self.measured,
+            whole_costs=self.whole_costs,
+            known_times_us=known_times_us,
             left_to_runtime=[device.name for device in devices if self.left_to_runtime[self.fleet.slots[device.name]]],
             surcharge=self._surcharge,
         )
@@ -147,12 +159,9 @@ class EligibleDevices:
             found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
         if device.capabilities is None:
             return found
-        if refusal := self.evidence.refusal(device, self.workload):
-            return [*found, refusal]
-        memory = None if device.name in self.measured else device.capabilities.memory_bytes
-        if memory and memory < self.workload.peak_bytes:
-            needed = f"{self.workload.peak_bytes} bytes"
-            found.append(mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", needed, memory))
+        found += self.reasons_against_model(device)
+        if self.evidence.refusal(device, self.workload) and device.name not in self.compiled:
+            return found
         operations = self.workload.operations
         by_request = Reason(code=ReasonCode.EXCLUDED, detail="The request pins it elsewhere, or excludes this device.")
         excluded = sorted(set(self._excluded_operations(self.fleet.slots[device.name])))
@@ -161,9 +170,25 @@ class EligibleDevices:
         found += grouped(self.refusals(device))
         return found[:_REASONS_SHOWN]
 
+    def reasons_against_model(self, device: Device) -> list[Reason]:
+        """Those that hold for the model as a whole, and for no operation in particular."""
+        if refusal := self.evidence.refusal(device, self.workload):
+            return [refusal]
+        if device.name in self.whole_costs or device.name in self.compiled:
+            return []
+        memory = capabilities_of(device).memory_bytes
+        if memory and memory < self.workload.peak_bytes:
+            return [
+                mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", f"{self.workload.peak_bytes} bytes", memory)
+            ]
+        return []
+
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
-        """The name of each operation that the device's document refuses, with each reason."""
-        if device.name in self.measured or self.left_to_runtime[self.fleet.slots[device.name]]:
+        """The name of each operation that the device's compiler or document refuses, with each reason."""
+        if compiled := self.compiled.get(device.name):
+            yield from compiled.refusals()
+            return
+        if device.name in self.whole_costs or self.left_to_runtime[self.fleet.slots[device.name]]:
             return
         workload = self.workload
         support = capabilities_of(device).support
@@ -199,7 +224,7 @@ class EligibleDevices:
 
     def _takes_model_mask(self) -> Array:
         takes_model: Array = self.takes_steps | self.takes_file
-        takes_model[self.slots_of(self.measured)] = True
+        takes_model[self.slots_of([*self.whole_costs, *self.compiled])] = True
         takes_model[self.slots_of(self.evidence.refused)] = False
         return takes_model
 

@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 from app.capability.reasons import Reason, ReasonCode
 from app.fleet.device import Device
-from app.planning.cost.workload import Workload
+from app.planning.compiled import compiled_range_us, is_taken_whole
+from app.planning.cost.workload import LAST_RESORT, Workload
+from app.schemas.measurements import Result
+from app.schemas.plans import Evidence
 
 
-class MeasuredTime(NamedTuple):
-    """The time of a whole graph on one device, and the range of the measurements."""
+class WholeTime(NamedTuple):
+    """The time of a whole graph on one device, and where the real one is likely to fall."""
 
     us: float
     low_us: float
     high_us: float
+    evidence: Evidence = Evidence.MEASURED
 
 
 class KnownWrong(NamedTuple):
@@ -30,7 +34,8 @@ class FleetEvidence:
 
     # The devices with a live worker, and how many unfinished runs each has.
     live: Mapping[str, int] = field(default_factory=dict)
-    measured: Mapping[str, MeasuredTime] = field(default_factory=dict)
+    measured: Mapping[str, WholeTime] = field(default_factory=dict)
+    compiled: Mapping[str, Result] = field(default_factory=dict)
     wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
     # The runtime's own reason for refusing the model's file.
     refused: Mapping[str, str] = field(default_factory=dict)
@@ -48,18 +53,27 @@ class FleetEvidence:
     def refusal(self, device: Device, workload: Workload) -> Reason | None:
         """Why the device's runtime takes no part of the model."""
         if (said := self.refused.get(device.name)) is not None:
-            return Reason(code=ReasonCode.RUNTIME_REFUSED, detail=f"Its runtime refused the model: {said}")
-        if device.capabilities is None or device.name in self.measured:
+            who = "compiler" if device.name in self.compiled else "runtime"
+            return Reason(code=ReasonCode.RUNTIME_REFUSED, detail=f"Its {who} refused the model: {said}")
+        if device.capabilities is None or device.name in self.measured or device.name in self.compiled:
             return None
         return device.capabilities.support.format_refusal(workload.format)
 
-    def measured_time(self, device: Device, workload: Workload, relaxed: bool) -> MeasuredTime | None:
+    def whole_time(self, device: Device, workload: Workload, relaxed: bool) -> WholeTime | None:
         """A time outranks the device's rules, but says nothing against a rule that its results are wrong."""
-        time = self.measured.get(device.name)
+        time = self.measured.get(device.name) or self._compiled_time(device.name)
         if time is None or device.capabilities is None or device.name in self.refused:
             return None
         return None if workload.is_wrong_on(device.capabilities.support, relaxed) else time
 
+    def _compiled_time(self, name: str) -> WholeTime | None:
+        """None unless the NPU takes everything: its part of the time is never shown as the whole."""
+        result = self.compiled.get(name)
+        if result is None or not is_taken_whole(result):
+            return None
+        us = result.accelerator_us or LAST_RESORT
+        return WholeTime(us, *compiled_range_us(us), Evidence.COMPILED)
+
     def without_measurements(self) -> "FleetEvidence":
         """The evidence that still holds for a changed graph."""
-        return replace(self, measured={}, refused={})
+        return replace(self, measured={}, compiled={}, refused={})

@@ -15,7 +15,7 @@ from app.planning.cost.model import capabilities_of, single_step
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
-from app.planning.search import hosts
+from app.planning.search import compiled_splits, hosts
 from app.planning.search.plan_selector import PlanSelector
 from app.planning.strategies.spec import Propose
 from app.planning.strategies.table import STRATEGIES
@@ -61,19 +61,21 @@ class PlanSearch:
         self._splits_only = not self._follows_rule
 
     def on_fleet(self) -> Plan | None:
-        return self._run(self._eligible.candidates, hosts.by_floor(self._eligible, splits_only=self._splits_only))
+        return self._run(self._eligible.usable, hosts.by_floor(self._eligible, splits_only=self._splits_only))
 
     def on_host(self, host: hosts.Host) -> Plan | None:
-        candidates = self._eligible.candidates
-        return self._run(candidates[np.isin(candidates, host.slots)], [host])
+        return self._run(host.slots, [host])
 
-    def _run(self, candidates: Array, by_floor: Iterable[hosts.Host]) -> Plan | None:
+    def _run(self, slots: Array, by_floor: Iterable[hosts.Host]) -> Plan | None:
         eligible = self._eligible
+        candidates = eligible.candidates[np.isin(eligible.candidates, slots)]
         if self._follows_rule:
             _consider_alone(eligible, _outside_rules(eligible, candidates), self.plan_selector)
             self._search_measured_hosts(candidates)
         else:
             _consider_alone(eligible, candidates, self.plan_selector)
+        if self._propose is not None:
+            compiled_splits.propose(eligible, slots, self.plan_selector)
         proven = self._propose is None or self._search(self._propose, by_floor)
         best = self.plan_selector.best
         if best is None:
@@ -88,7 +90,7 @@ class PlanSearch:
                 _consider_alone(eligible, np.array([less_loaded]), stand_in)
                 assert stand_in.best is not None
                 costs, priced = stand_in.best
-        return report.plan(eligible, costs, priced, "exact" if proven and not eligible.measured else "bounded")
+        return report.plan(eligible, costs, priced, "exact" if proven and not eligible.whole_costs else "bounded")
 
     def _search(self, propose: Propose, by_floor: Iterable[hosts.Host]) -> bool:
         """Returns whether the best plan so far is proven to be the best."""
@@ -107,7 +109,7 @@ class PlanSearch:
         if self._propose is None or eligible.options.across_hosts:
             return
         host_of = eligible.fleet.hosts()
-        measured = candidates[np.isin(candidates, eligible.slots_of(eligible.measured))]
+        measured = candidates[np.isin(candidates, eligible.slots_of(eligible.whole_costs))]
         first_of_host = np.sort(np.unique(host_of[measured], return_index=True)[1])
         for slot in measured[first_of_host[:_MAX_HOSTS]]:
             if eligible.alone[slot, eligible.metric] < self.plan_selector.bound:
@@ -140,7 +142,7 @@ class PlanSearch:
 def _outside_rules(eligible: EligibleDevices, candidates: Array) -> Array:
     """The candidates that a rule which places single operations would never choose."""
     only_measured = eligible.fleet_costs.alone[candidates, TIME] >= LAST_RESORT
-    only_measured &= np.isin(candidates, eligible.slots_of(eligible.measured))
+    only_measured &= np.isin(candidates, eligible.slots_of(eligible.whole_costs))
     return candidates[only_measured | eligible.left_to_runtime[candidates] | ~eligible.takes_steps[candidates]]
 
 

@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from app.base.units import duration
 from app.capability.document import Source
 from app.capability.index import ENERGY, TIME
 from app.fleet.device import Device
+from app.planning.compiled import compiled_range_us
 from app.planning.cost.checker import PricedPlan
 from app.planning.cost.model import CostModel, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
@@ -15,18 +17,19 @@ from app.schemas.plans import Candidate, Evidence, Movement, Plan, PlanStep, Rej
 
 SearchQuality = Literal["exact", "bounded", "rule"]
 
-# How far off an estimate may be, as a factor either way: from timings by operator, or from one ratio per type.
-_ERRORS = {Evidence.TIMINGS: 1.4, Evidence.RATIOS: 3.0}
+# How far off an estimate may be, as a factor either way.
+_ERRORS = {Evidence.FITTED: 2.0, Evidence.TIMINGS: 1.4, Evidence.RATIOS: 3.0}
 
 
 def candidates(eligible: EligibleDevices) -> list[Candidate]:
     found = []
     for slot in eligible.candidates[: eligible.options.limit]:
         device = eligible.fleet[slot]
-        if device.name in eligible.measured:
-            figures = _measurement(eligible, device)
+        if device.name in eligible.whole_costs:
+            figures = _whole_figures(eligible, device)
         else:
-            figures = _estimate(eligible, [device], eligible.alone[slot, TIME], eligible.alone[slot, ENERGY])
+            us, energy = eligible.alone[slot, [TIME, ENERGY]]
+            figures = _estimate(eligible, _evidence_of_document(device), us, energy)
             is_listed = eligible.workload.is_listed_by(capabilities_of(device).support)
             figures["checked"] = is_listed and not eligible.left_to_runtime[slot]
         found.append(Candidate(device=device.name, host=device.host, **figures))
@@ -44,21 +47,17 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
     helpers = [costs.devices[move.on] for move in priced.moves if move.on is not None]
     has_estimate = _figure(costs.workload, priced.us) is not None
     steps = _steps(costs, priced, has_estimate)
-    if len(steps) == 1 and used[0].name in eligible.measured:
-        figures = _measurement(eligible, used[0])
+    if len(steps) == 1 and used[0].name in eligible.whole_costs:
+        figures = _whole_figures(eligible, used[0])
         us = figures["estimated_us"]
-        steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": 0.0, "end_us": us})]
-        notes = []
+        steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": us and 0.0, "end_us": us})]
+        notes = list(_notes_on_compilers(eligible, used))
     elif len(steps) == 1 and costs.is_left_to_runtime[priced.steps[0].device]:
-        figures = _estimate(eligible, used, priced.us, priced.energy) | {"checked": False}
+        figures = _estimate(eligible, Evidence.NONE, priced.us, priced.energy) | {"checked": False}
         notes = [f"Only the runtime of {used[0].name} can tell whether it runs this file. Ask it with `muster bench`."]
     else:
-        figures = _estimate(eligible, used, priced.us, priced.energy)
-        figures["checked"] = all(
-            costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
-            for step in priced.steps
-        )
-        notes = list(_notes(costs, priced, used))
+        figures = _summed_figures(eligible, costs, priced)
+        notes = [*_notes_on_compilers(eligible, used), *_notes(costs, priced)]
     return Plan(
         device=used[0].name,
         host=used[0].host,
@@ -81,33 +80,63 @@ def _rounded(value: float) -> float:
     return float(f"{value:.10g}")
 
 
-def _estimate(eligible: EligibleDevices, devices: list[Device], us: float, energy: float) -> dict[str, Any]:
-    """The fields of `Estimated` for a plan that was not measured, without `checked`."""
+def _evidence_of_document(device: Device) -> Evidence:
+    return Evidence.TIMINGS if capabilities_of(device).timings else Evidence.RATIOS
+
+
+def _estimate(eligible: EligibleDevices, evidence: Evidence, us: float, energy: float) -> dict[str, Any]:
+    """The fields of `Estimated` for a time that was added up, without `checked`."""
     shown_us = _figure(eligible.workload, us)
     figures = {"estimated_us": shown_us, "estimated_energy": _figure(eligible.workload, energy)}
     if shown_us is None:
         return figures | {"evidence": Evidence.NONE}
-    evidence = Evidence.TIMINGS if all(capabilities_of(device).timings for device in devices) else Evidence.RATIOS
     range_us = round(shown_us / _ERRORS[evidence], 3), round(shown_us * _ERRORS[evidence], 3)
     return figures | {"source": Source.ESTIMATED, "evidence": evidence, "range_us": range_us}
 
 
-def _measurement(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
-    """The fields of `Estimated` for a device that has measured the whole graph."""
-    time = eligible.evidence.measured[device.name]
+def _summed_figures(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan) -> dict[str, Any]:
+    """The fields of `Estimated` for a plan of priced operations. It names the weakest evidence among its steps."""
+    compiled_us = 0.0
+    evidence = set()
+    checked = True
+    for step, (us, _, _) in zip(priced.steps, priced.spans, strict=True):
+        device = costs.devices[step.device]
+        if device.name in eligible.compiled:
+            compiled_us += us
+        elif costs.has_known_times[step.device]:
+            evidence.add(Evidence.FITTED)
+        else:
+            evidence.add(_evidence_of_document(device))
+            checked &= costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
+    weakest = max(evidence, key=list(Evidence).index, default=Evidence.RATIOS)
+    figures = _estimate(eligible, weakest, priced.us, priced.energy) | {"checked": checked}
+    if compiled_us and figures["estimated_us"] is not None:
+        low_us, high_us = compiled_range_us(compiled_us)
+        other_us = priced.us - compiled_us
+        error = _ERRORS[weakest]
+        figures["range_us"] = round(low_us + other_us / error, 3), round(high_us + other_us * error, 3)
+    return figures
+
+
+def _whole_figures(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
+    """The fields of `Estimated` for a device on which the whole graph was measured or compiled."""
+    time = eligible.evidence.whole_time(device, eligible.workload, eligible.options.relaxed)
+    assert time is not None
+    if time.us >= LAST_RESORT:
+        return {"estimated_us": None, "evidence": time.evidence, "checked": True}
     return {
         "estimated_us": _rounded(time.us),
-        "estimated_energy": _figure(eligible.workload, eligible.measured[device.name].energy),
-        "range_us": (time.low_us, time.high_us),
-        "source": Source.MEASURED,
-        "evidence": Evidence.MEASURED,
+        "estimated_energy": _figure(eligible.workload, eligible.whole_costs[device.name].energy),
+        "range_us": (_rounded(time.low_us), _rounded(time.high_us)),
+        "source": Source.MEASURED if time.evidence is Evidence.MEASURED else Source.ESTIMATED,
+        "evidence": time.evidence,
         "checked": True,
     }
 
 
 def _shares(costs: CostModel, priced: PricedPlan) -> dict[int, float]:
     """Each device's share of the reference CPU's time for the graph, largest first."""
-    reference_us = costs.workload.reference_us[costs.workload.kind_of]
+    reference_us = costs.workload.operation_reference_us
     by_device: Counter[int] = Counter()
     for step in priced.steps:
         by_device[step.device] += reference_us[list(step.operations)].sum()
@@ -150,11 +179,20 @@ def _movements(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list
     ]
 
 
-def _notes(costs: CostModel, priced: PricedPlan, used: list[Device]) -> Iterator[str]:
-    workload = costs.workload
+def _notes_on_compilers(eligible: EligibleDevices, used: list[Device]) -> Iterator[str]:
     for device in used:
-        if capabilities_of(device).support.operations is None:
-            yield f"{device.name} lists no operators, so it is assumed to run everything."
+        if compiled := eligible.compiled.get(device.name):
+            us = compiled.result.accelerator_us
+            estimate = "gives no time" if us is None else f"estimates {duration(us)}"
+            yield f"The compiler of {device.name} chose its operations, and {estimate} for them. Nothing ran there."
+
+
+def _notes(costs: CostModel, priced: PricedPlan) -> Iterator[str]:
+    workload = costs.workload
+    by_document = [step for step in priced.steps if not costs.has_known_times[step.device]]
+    for at in dict.fromkeys(step.device for step in by_document):
+        if costs.capabilities[at].support.operations is None:
+            yield f"{costs.devices[at].name} lists no operators, so it is assumed to run everything."
     if workload.is_stand_in:
         yield "A runtime takes the file at any shape, so there is no estimate. Place it without inputs to get one."
     elif workload.dynamic_inputs:
@@ -162,7 +200,7 @@ def _notes(costs: CostModel, priced: PricedPlan, used: list[Device]) -> Iterator
         yield f"The size of {names} is not known, so it counts as 1 and there is no estimate. Give `shapes` or --shape."
     unpriced = {
         (costs.devices[step.device].name, workload.works[workload.kind_of[at]].type)
-        for step in priced.steps
+        for step in by_document
         for at in step.operations
         if costs.times[at][step.device] >= LAST_RESORT
     }

@@ -144,6 +144,7 @@ class Result(ResponseModel):
     """What was found. Unknown figures are null."""
 
     status: MeasurementStatus
+    source: Source = Field(Source.MEASURED, description="`estimated` from a compiler, which runs nothing on the device")
     latency: Latency | None = None
     load_us: Microseconds | None = None
     first_us: Microseconds | None = Field(None, description="The first inference, which is cold")
@@ -221,7 +222,6 @@ class Measurement(Result):
 
     id: str
     kind: MeasurementKind
-    source: Source = Source.MEASURED
     benchmark: str | None
     model: str | None = Field(description="null for a draft, or a graph that was posted and not stored")
     model_version: int | None

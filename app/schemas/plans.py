@@ -98,10 +98,11 @@ class Decision(Plan):
 
 
 class Advice(ResponseModel):
-    kind: str = Field(description="shapes, relaxed, acrossHosts or operator")
+    kind: str = Field(description="shapes, quantize, postProcessing, operator, memory, relaxed or acrossHosts")
     detail: str
     estimated_us: float | None = Field(description="Of the plan that following it would give")
     saved_us: float | None
+    evidence: Evidence | None = Field(None, description="Of that plan. Unless `measured`, the gain is an estimate")
     op: str | None = None
     operations: list[str] = []
 

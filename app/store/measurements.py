@@ -18,7 +18,7 @@ from app.schemas.measurements import (
     Verdict,
 )
 from app.store.database import Connection, new_id, now
-from app.store.tables import IS_CURRENT_REVISION, benchmarks, devices, measurements, revisions
+from app.store.tables import benchmarks, measurements
 
 _IS_UNFINISHED = measurements.c.status.in_(UNFINISHED)
 _RESULT_FIELDS = set(Result.model_fields) - {"status"}
@@ -62,23 +62,12 @@ class Pending:
     threshold: float | None
 
 
-@dataclass(frozen=True)
-class Finding:
-    """As much of a finished measurement as placement needs."""
-
-    device: str
-    kind: MeasurementKind
-    conditions: str
-    # The median, the 10th and the 90th percentile; None for a refusal.
-    times_us: tuple[float, float, float] | None
-    refusal: str | None
-
-
 def _result_columns(result: Result) -> dict[str, Any]:
     latency = result.latency
     return {
         "status": result.status,
         "finished_at": now(),
+        "source": result.source,
         "median_us": latency.median_us if latency else None,
         "p10_us": (latency.p10_us or latency.min_us or latency.median_us) if latency else None,
         "p90_us": (latency.p90_us or latency.median_us) if latency else None,
@@ -253,34 +242,3 @@ def outdated(connection: Connection, device: str, driver: str) -> list[Wanted]:
     rows = connection.execute(query.order_by(measurements.c.id))
     latest = {(row.model, str(row.shapes)): row for row in rows}
     return [_wanted(row) for row in latest.values() if row.status not in UNFINISHED and row.driver_version != driver]
-
-
-def findings(connection: Connection, graph_digest: str) -> list[Finding]:
-    """The newest time or refusal of each kind and conditions, under each device's present driver. Oldest first."""
-    under_present_driver = measurements.join(devices, devices.c.name == measurements.c.device).outerjoin(
-        revisions, IS_CURRENT_REVISION
-    )
-    newest = (
-        sa.select(sa.func.max(measurements.c.id))
-        .select_from(under_present_driver)
-        .where(
-            measurements.c.graph_digest == graph_digest,
-            measurements.c.kind != MeasurementKind.CHECK,
-            measurements.c.driver_version.is_not_distinct_from(revisions.c.driver_version),
-            sa.or_(measurements.c.median_us.is_not(None), measurements.c.status == MeasurementStatus.UNSUPPORTED),
-        )
-        .group_by(measurements.c.device, measurements.c.kind, measurements.c.conditions)
-        .correlate(None)
-    )
-    names = ("device", "kind", "conditions", "median_us", "p10_us", "p90_us", "error")
-    query = sa.select(*(measurements.c[name] for name in names)).where(measurements.c.id.in_(newest))
-    return [
-        Finding(
-            device=row.device,
-            kind=MeasurementKind(row.kind),
-            conditions=row.conditions,
-            times_us=None if row.median_us is None else (row.median_us, row.p10_us, row.p90_us),
-            refusal=row.error,
-        )
-        for row in connection.execute(query.order_by(measurements.c.id))
-    ]

@@ -191,6 +191,7 @@ measurements = Table(
     _required("created_at", Moment),
     Column("finished_at", Moment),
     # These four repeat parts of `result`, so that placement need not parse it.
+    Column("source", _WORD),
     Column("median_us", sa.Double),
     Column("p10_us", sa.Double),
     Column("p90_us", sa.Double),

@@ -9,8 +9,8 @@ from app.backends.interface import Backend
 from app.backends.runtime import Runtime
 from app.errors import NotRunnable
 from app.graph.ir import Graph
+from app.graph.memory import peak_bytes
 from app.graph.tensors import DTYPES
-from app.graph.work import peak_bytes
 from app.worker.messages import StepCall, StepReply
 
 # A step that is quicker than this runs on the event loop, because waking a thread would take longer.

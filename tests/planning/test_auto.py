@@ -6,12 +6,11 @@ import pytest
 
 from app.errors import Invalid, NoDevice
 from app.fleet.snapshot import Fleet
-from app.planning.advice import advise
 from app.planning.cost.checker import InvalidPlan, price
 from app.planning.cost.model import CostModel, Step
 from app.planning.cost.workload import Workload
 from app.planning.eligible import EligibleDevices
-from app.planning.evidence import FleetEvidence, KnownWrong, MeasuredTime
+from app.planning.evidence import FleetEvidence, WholeTime
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
 from app.planning.search.plan_selector import PlanSelector
@@ -166,38 +165,6 @@ def test_among_equal_workers_load_decides():
     assert plan(IMAGE, *fleet, evidence=FleetEvidence({"a": 2, "b": 1, "c": 0})).device == "b"
 
 
-def advice_for(model, *devices, evidence=None):
-    workload = Workload(resolved(model))
-    fleet = Fleet.of(*devices)
-    evidence = evidence or FleetEvidence()
-    return advise(workload, fleet, PlanOptions(), evidence, place(workload, fleet, PlanOptions(), evidence))
-
-
-def test_advice_is_priced_by_planning_again():
-    model = graph(" ".join(f"m{n}=MatMul(t{n},w) t{n + 1}=Tanh(m{n})" for n in range(4)), shape=[512, 512])
-    fleet = [device("cpu", capabilities(1), "CPU"), device("npu", capabilities(0.05, relaxed=0.04, ops="MatMul"))]
-    operator, relaxed = advice_for(model, *fleet)
-    assert "npu refuses 4 Tanh operations, which causes 7 splits" in operator.detail
-    assert operator.estimated_us == plan(model, device("npu", capabilities(0.05))).estimated_us
-    assert relaxed.saved_us == pytest.approx(
-        plan(model, *fleet).estimated_us - plan(model, *fleet, relaxed=True).estimated_us, abs=0.01
-    )
-
-
-def test_advice_ignores_wrong_results_on_hosts_that_it_does_not_try():
-    home = [device("cpu", capabilities(1), "CPU"), device("npu", capabilities(0.05, ops="Relu"))]
-    others = [device(f"far{n}", capabilities(2 + n, ops="Relu"), host=f"h{n}") for n in range(5)]
-    evidence = FleetEvidence(wrong={"far4": [KnownWrong("Relu", "it is off by one")]})
-    assert [advice.op for advice in advice_for(IMAGE, *home, *others, evidence=evidence)] == ["Tanh"]
-
-
-def test_advice_to_fix_shapes():
-    static = device("npu", capabilities(0.1, ops={"Relu": {"staticShapes": True}}))
-    advice = advice_for(graph("y=Relu(x)", shape=[None, 4096]), device("cpu", capabilities()), static)[0]
-    assert "Fix the shape of 'x' to [1, 4096]" in advice.detail
-    assert advice.saved_us == pytest.approx(9 * advice.estimated_us, rel=0.01)
-
-
 def test_hosts_are_ranked_as_if_each_were_planned_alone():
     model, fleet = random_case(random.Random(0), 20, 18, 6)
     eligible = EligibleDevices(
@@ -217,5 +184,5 @@ def test_a_split_cannot_escape_a_bad_measurement():
     model = graph([(f"t{n + 1}", "Tanh", f"t{n}", {}) for n in range(9)], shape=(512, 512))
     fleet = device("cpu", capabilities(1.0), "CPU"), device("gpu", capabilities(0.1, launchUs=100))
     assert plan(model, *fleet).device == "gpu"
-    slow = FleetEvidence(measured={"gpu": MeasuredTime(*[20 * plan(model, fleet[0]).estimated_us] * 3)})
+    slow = FleetEvidence(measured={"gpu": WholeTime(*[20 * plan(model, fleet[0]).estimated_us] * 3)})
     assert [step.device for step in plan(model, *fleet, evidence=slow).steps] == ["cpu"]

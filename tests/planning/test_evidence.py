@@ -8,7 +8,7 @@ from app.errors import NoDevice
 from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
 from app.planning.eligible import EligibleDevices
-from app.planning.evidence import FleetEvidence, MeasuredTime
+from app.planning.evidence import FleetEvidence, WholeTime
 from app.planning.ranking import rank_hosts
 from app.planning.support_report import support_report
 from app.schemas.plan_options import PlanOptions, Strategy
@@ -29,7 +29,7 @@ def runtime(name, file_format, rows=1.0, whole=False, ops=None):
 
 
 def measured(**times):
-    return FleetEvidence(measured={name: MeasuredTime(us, us, us) for name, us in times.items()})
+    return FleetEvidence(measured={name: WholeTime(us, us, us) for name, us in times.items()})
 
 
 def support(model, on, evidence=None):

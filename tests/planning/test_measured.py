@@ -7,7 +7,7 @@ import pytest
 from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
 from app.planning.eligible import EligibleDevices
-from app.planning.evidence import FleetEvidence, MeasuredTime
+from app.planning.evidence import FleetEvidence, WholeTime
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
 from app.schemas.plan_options import PlanOptions, Preference, Strategy
@@ -20,7 +20,7 @@ ONE_PER_HOST = [device(f"d{n}", capabilities(1 + n), host=f"h{n}") for n in rang
 
 
 def measured(**times):
-    return FleetEvidence(measured={name: MeasuredTime(us, us, us) for name, us in times.items()})
+    return FleetEvidence(measured={name: WholeTime(us, us, us) for name, us in times.items()})
 
 
 def pages(workload, devices, options, evidence, size):

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from app.capability.document import Source
+from app.graph.memory import peak_bytes
 from app.graph.structure import handed_on, part
-from app.graph.work import peak_bytes
 from app.planning.cost.model import CostModel, Steps
 from app.planning.cost.workload import LAST_RESORT, Tensor, conversion_us, type_in_mode
 from app.schemas.plan_options import Executor
@@ -62,14 +62,14 @@ def price(costs: CostModel, steps: Steps) -> PricedPlan:
 
 
 def _outside_rules(costs: CostModel, steps: Steps) -> PricedPlan | None:
-    """The whole graph on a device whose rules do not decide: it has measured it, or it is left to its runtime."""
+    """The whole graph on a device whose rules do not decide: it was measured or compiled, or is left to its runtime."""
     if len(steps) != 1:
         return None
     device, operations = steps[0]
     if costs.is_restricted[device] or len(set(operations)) != len(costs.workload.operations):
         return None
-    if measured := costs.measured[device]:
-        us, energy = measured.us, measured.energy
+    if whole := costs.whole_costs[device]:
+        us, energy = whole.us, whole.energy
     elif costs.is_left_to_runtime[device]:
         us = energy = LAST_RESORT + costs.surcharge
     else:

@@ -14,7 +14,7 @@ from app.fleet.device import Device
 from app.graph.ir import Array
 from app.graph.types import OperandType
 from app.graph.work import reference_us
-from app.planning.cost.workload import Workload
+from app.planning.cost.workload import LAST_RESORT, Workload
 from app.schemas.plan_options import PlanOptions
 
 
@@ -33,8 +33,8 @@ ACROSS_HOSTS = Link(500, 100)
 THROUGH_SERVER = Link(1000, 250)
 
 
-class MeasuredCost(NamedTuple):
-    """A whole graph on one device, by its measured time."""
+class WholeCost(NamedTuple):
+    """A whole graph on one device, by its measured or compiled time."""
 
     us: float
     energy: float
@@ -76,12 +76,21 @@ def capabilities_of(device: Device) -> CapabilityIndex:
     return device.capabilities
 
 
+def _energies_at(times_us: Array, estimated_us: Array, estimated_energies: Array) -> Array:
+    """Energy follows time in proportion, and is unknown where either had no estimate."""
+    energies = np.where(np.isfinite(times_us), LAST_RESORT, np.inf)
+    known = (np.maximum(times_us, np.maximum(estimated_us, estimated_energies)) < LAST_RESORT) & (estimated_us > 0)
+    energies[known] = estimated_energies[known] * times_us[known] / estimated_us[known]
+    return energies
+
+
 class CostModel:
     """The cost of each operation on each device, and of moving tensors between the devices.
 
     `live` names the devices with a worker. `forbidden` is [device, operation], true where the request or a known wrong
     result rules the pair out. Those `left_to_runtime` may take the whole graph at an unknown cost, whatever their rules
-    say. `surcharge` is added to the time and the energy of every plan that was not measured.
+    say. `known_times_us` gives a device's time for each operation, in place of its document's rules and prices.
+    `surcharge` is added to the time and the energy of every plan that was not measured.
     """
 
     def __init__(
@@ -92,7 +101,8 @@ class CostModel:
         *,
         live: Collection[str] = (),
         forbidden: Array | None = None,
-        measured: Mapping[str, MeasuredCost] | None = None,
+        whole_costs: Mapping[str, WholeCost] | None = None,
+        known_times_us: Mapping[str, Array] | None = None,
         left_to_runtime: Collection[str] = (),
         surcharge: float = 0.0,
     ) -> None:
@@ -100,8 +110,9 @@ class CostModel:
         self.devices = devices
         self.options = options
         self.capabilities = [capabilities_of(device) for device in devices]
-        self.measured = [(measured or {}).get(device.name) for device in devices]
+        self.whole_costs = [(whole_costs or {}).get(device.name) for device in devices]
         self.is_left_to_runtime = [device.name in left_to_runtime for device in devices]
+        self.has_known_times = [device.name in (known_times_us or ()) for device in devices]
         self.surcharge = surcharge
         self.is_restricted = [forbidden is not None and bool(forbidden[at].any()) for at in range(len(devices))]
         self.launches = [device.launch_us for device in self.capabilities]
@@ -111,6 +122,11 @@ class CostModel:
         by_kind = workload.price_kinds(self.capabilities, options.relaxed)
         modes, times, energies = (table[:, workload.kind_of] for table in by_kind)
         self._spread_excess(times, energies)
+        for at, device in enumerate(devices):
+            if known_times_us and device.name in known_times_us:
+                energies[at] = _energies_at(known_times_us[device.name], times[at], energies[at])
+                times[at] = known_times_us[device.name]
+                modes[at] = ComputeMode.NATIVE
         if forbidden is not None:
             times[forbidden] = energies[forbidden] = np.inf
         # Each is [operation][device]. Lists are faster than arrays to read one value at a time.
@@ -126,9 +142,9 @@ class CostModel:
 
         Otherwise a plan could escape a bad measurement by moving one operation elsewhere.
         """
-        for device, measured in enumerate(self.measured):
-            if measured and measured.excess_us and (estimated_us := times[device].sum()):
-                factor = 1 + measured.excess_us / estimated_us
+        for device, whole in enumerate(self.whole_costs):
+            if whole and whole.excess_us and (estimated_us := times[device].sum()):
+                factor = 1 + whole.excess_us / estimated_us
                 times[device] *= factor
                 energies[device] *= factor
 

@@ -15,9 +15,10 @@ from app.capability.reasons import ReasonCode
 from app.capability.support import RETYPED, ComputeMode, Support, SupportCheck
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
+from app.graph.memory import peak_bytes
 from app.graph.types import OperandType
 from app.graph.variants import variant_of
-from app.graph.work import peak_bytes, reference_us, work_of
+from app.graph.work import reference_us, work_of
 
 # The cost of an operation on a device that states no performance for its type. It is far above any real time, yet
 # small enough that adding a real time to it still changes a float64, which is not so for FLT_MAX.
@@ -172,6 +173,10 @@ class Workload:
     @cached_property
     def total_reference_us(self) -> float:
         return float(self.reference_us @ self.counts)
+
+    @property
+    def operation_reference_us(self) -> Array:
+        return self.reference_us[self.kind_of]
 
     @cached_property
     def peak_bytes(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from app.graph.work import constant_bytes
+from app.graph.memory import constant_bytes
 from app.planning.cost.model import CostModel
 from app.planning.cost.workload import LAST_RESORT
 

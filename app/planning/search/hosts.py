@@ -50,14 +50,16 @@ def floor_of(eligible: EligibleDevices, slots: Array, *, splits_only: bool = Fal
 def _floors(eligible: EligibleDevices, slots: Array, starts: Array, splits_only: bool) -> Array:
     """The floor of each set of devices. A set is the stretch of `slots` from one of `starts` to the next."""
     floors = _estimated_floors(eligible, slots, starts)
-    if splits_only or not eligible.measured:
+    if splits_only or not (eligible.whole_costs or eligible.compiled):
         return floors
     # A measurement never lowers the cost of a split, but a device alone may be measured far below its estimate.
-    measured = np.full(len(eligible.fleet.devices), np.inf)
-    for name in eligible.measured:
-        slot = eligible.fleet.slots[name]
-        measured[slot] = eligible.alone[slot, eligible.metric]
-    return np.minimum(floors, np.minimum.reduceat(measured[slots], starts) * FLOOR_MARGIN)
+    known = np.full(len(eligible.fleet.devices), np.inf)
+    for name, compiled in eligible.compiled.items():
+        npu_us = compiled.result.accelerator_us if eligible.metric == TIME else None
+        known[eligible.fleet.slots[name]] = npu_us or 0
+    whole = eligible.slots_of(eligible.whole_costs)
+    known[whole] = eligible.alone[whole, eligible.metric]
+    return np.minimum(floors, np.minimum.reduceat(known[slots], starts) * FLOOR_MARGIN)
 
 
 def _estimated_floors(eligible: EligibleDevices, slots: Array, starts: Array) -> Array:

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from app.base.cache import Cache
 from app.fleet.snapshot import Fleet
-from app.planning.evidence import FleetEvidence, KnownWrong, MeasuredTime
+from app.planning.evidence import FleetEvidence, KnownWrong, WholeTime
 from app.schemas.measurements import MeasurementKind
 from app.services.measurements.subjects import conditions_of
 from app.services.models.graphs import ResolvedModel
-from app.store import measurements, wrong_results
+from app.store import findings, wrong_results
 from app.store.database import Database
-from app.store.measurements import Finding
+from app.store.findings import Finding
 from app.store.wrong_results import WrongResult
 
 
@@ -22,21 +22,19 @@ class EvidenceCache:
         self._recent: Cache[tuple[str, int], tuple[list[Finding], list[WrongResult]]] = Cache(64)
 
     def evidence(self, model: ResolvedModel, fleet: Fleet, relaxed: bool, loads: Mapping[str, int]) -> FleetEvidence:
-        findings, reports = self._recent.obtain((model.digest, fleet.version), lambda: self._load(model.digest))
-        measured = {}
-        refused = {}
-        for device, finding in _deciding_findings(findings, model, relaxed).items():
-            if fleet.find(device) is None:
-                continue
-            if finding.times_us:
-                measured[device] = MeasuredTime(*finding.times_us)
-            else:
-                refused[device] = finding.refusal or ""
-        return FleetEvidence(live=loads, measured=measured, wrong=_known_wrong(reports, fleet), refused=refused)
+        found, reports = self._recent.obtain((model.digest, fleet.version), lambda: self._load(model.digest))
+        deciding = [x for x in _deciding_findings(found, model, relaxed).values() if fleet.find(x.device)]
+        return FleetEvidence(
+            live=loads,
+            measured={x.device: WholeTime(*x.times_us) for x in deciding if x.times_us},
+            compiled={x.device: x.compiled for x in deciding if x.compiled},
+            wrong=_known_wrong(reports, fleet),
+            refused={x.device: x.refusal for x in deciding if x.refusal is not None},
+        )
 
     def _load(self, digest: str) -> tuple[list[Finding], list[WrongResult]]:
         with self._database.read() as connection:
-            return measurements.findings(connection, digest), wrong_results.for_graph(connection, digest)
+            return findings.for_graph(connection, digest), wrong_results.for_graph(connection, digest)
 
 
 def _deciding_findings(oldest_first: Sequence[Finding], model: ResolvedModel, relaxed: bool) -> dict[str, Finding]:
@@ -46,9 +44,9 @@ def _deciding_findings(oldest_first: Sequence[Finding], model: ResolvedModel, re
     conditions = conditions_of(model, relaxed)
     # A benchmark runs with the device's own options, whatever a request allows.
     benchmark_conditions = conditions_of(model, relaxed=False)
-    # A refusal at other shapes counts too, unless the device has run the model at some shape.
-    has_run = {finding.device for finding in oldest_first if finding.times_us}
-    deciding = {finding.device: finding for finding in oldest_first if finding.device not in has_run}
+    # A refusal at other shapes counts too, unless the device has taken the model at some shape.
+    has_taken = {finding.device for finding in oldest_first if finding.refusal is None}
+    deciding = {finding.device: finding for finding in oldest_first if finding.device not in has_taken}
     for finding in oldest_first:
         is_benchmark = finding.kind is MeasurementKind.BENCHMARK
         if finding.conditions != (benchmark_conditions if is_benchmark else conditions):

@@ -75,6 +75,11 @@ def _arithmetic_of(device: Device | None, relaxed: bool) -> Arithmetic:
     return Arithmetic(relaxed and stated[Precision.HALF].supported is not False, flushes)
 
 
+def _takes_steps(device: Device | None) -> bool:
+    """A CPU beside a compiled NPU may be planned a step that only its real runtime, on the board, could take."""
+    return not (device and device.capabilities and device.capabilities.support.whole_models_only)
+
+
 def steps_of(
     model: ResolvedModel, plan: Plan, fleet: Fleet, with_workers: Collection[str], relaxed: bool
 ) -> list[RunnableStep]:
@@ -89,7 +94,7 @@ def steps_of(
             # Some step must return the outputs that no operation writes.
             outputs += [name for name in graph.outputs if name in graph.inputs or graph.operands[name].constant]
         own_part = part(graph, operations, list(dict.fromkeys(outputs)))
-        if step.device in with_workers:
+        if step.device in with_workers and _takes_steps(fleet.find(step.device)):
             steps.append(RunnableStep.on_own_worker(model, own_part, step.device, relaxed))
         else:
             arithmetic = _arithmetic_of(fleet.find(step.device), relaxed)

@@ -1,0 +1,31 @@
+"""What would make a model fit or be faster. Each piece of advice names an edit, and is priced by planning again."""
+
+import math
+
+from app.fleet.snapshot import Fleet
+from app.planning.advice import model_edits, refusals, request_options
+from app.planning.advice.trial import Trial
+from app.planning.cost.workload import Workload
+from app.planning.eligible import EligibleDevices
+from app.planning.evidence import FleetEvidence
+from app.schemas.plan_options import PlanOptions
+from app.schemas.plans import Advice, Plan
+
+_ADVISERS = (
+    model_edits.fix_shapes,
+    model_edits.quantize,
+    model_edits.cut_post_processing,
+    request_options.allow_float16,
+    request_options.allow_several_hosts,
+    refusals.remove_refused_operators,
+    refusals.lower_peak_memory,
+)
+
+
+def advise(
+    workload: Workload, fleet: Fleet, options: PlanOptions, evidence: FleetEvidence, plan: Plan | None
+) -> list[Advice]:
+    """Most time saved first. `plan` is None when there is no feasible one."""
+    trial = Trial(EligibleDevices(workload, fleet, options.model_copy(update={"limit": 0}), evidence), plan)
+    found = [advice for adviser in _ADVISERS for advice in adviser(trial)]
+    return sorted(found, key=lambda advice: (-(advice.saved_us or 0), advice.estimated_us or math.inf))
