@@ -4,6 +4,7 @@ Errors build up over a network, so the tolerance is a share of each output's ran
 """
 
 from collections.abc import Sequence
+from enum import Enum
 
 import numpy as np
 
@@ -12,30 +13,39 @@ from app.graph.codec import is_float
 from app.graph.ir import Array
 from app.schemas.measurements import ReferenceComparison
 
-_FULL_PRECISION_SHARE = 0.001
-_REDUCED_PRECISION_SHARE = 0.03
+
+class Rounding(Enum):
+    """The coarsest arithmetic in a run. Each value is the share of an output's range that it may cost."""
+
+    FLOAT32 = 0.001
+    FLOAT16 = 0.03
+    # One step of a quantized logit can move a softmax far: LiteRT's two CPU paths differ by up to 29% on ResNet-8.
+    QUANTIZED = 0.5
+
+
 # For outputs that are all near zero.
 _LEAST_TOLERANCE = 1e-5
+_LEAST_SHARE_OF_TYPE = 0.03
 _OUTPUTS_LISTED = 1000
 
 
 def compare_outputs(
-    names: Sequence[str], actual: Sequence[Array], expected: Sequence[Array], reference: str, reduced_precision: bool
+    names: Sequence[str], actual: Sequence[Array], expected: Sequence[Array], reference: str, rounding: Rounding
 ) -> ReferenceComparison:
-    """`reduced_precision` is for a model or a device that computes in 16 bits or fewer."""
-    share = _REDUCED_PRECISION_SHARE if reduced_precision else _FULL_PRECISION_SHARE
     results = [
-        compare(name, ours, theirs, atol=_tolerance(theirs, share), rtol=0)
+        compare(name, ours, theirs, atol=_tolerance(theirs, rounding), rtol=0)
         for name, ours, theirs in zip(names, actual, expected, strict=True)
     ]
     passed = not any(result.mismatched for result in results)
     return ReferenceComparison(reference=reference, passed=passed, outputs=results[:_OUTPUTS_LISTED])
 
 
-def _tolerance(expected: Array, share: float) -> float:
+def _tolerance(expected: Array, rounding: Rounding) -> float:
     if is_float(expected.dtype):
         magnitudes = np.abs(expected.astype(np.float64))
-        return max(share * float(magnitudes[np.isfinite(magnitudes)].max(initial=0)), _LEAST_TOLERANCE)
-    is_quantized = expected.dtype.kind in "iu" and expected.itemsize <= 2
+        return max(rounding.value * float(magnitudes[np.isfinite(magnitudes)].max(initial=0)), _LEAST_TOLERANCE)
     # Wider integers are indices or counts, which must be equal.
-    return float(round(share * 256**expected.itemsize)) if is_quantized else 0.0
+    if expected.dtype.kind not in "iu" or expected.itemsize > 2 or expected.size == 0:
+        return 0.0
+    spread = int(expected.max()) - int(expected.min())
+    return float(round(max(rounding.value * spread, _LEAST_SHARE_OF_TYPE * 256**expected.itemsize)))

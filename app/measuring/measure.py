@@ -12,7 +12,7 @@ from app.backends.table import open_backend
 from app.errors import Conflict, MusterError, NotRunnable, TooLarge
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
-from app.measuring.agreement import compare_outputs
+from app.measuring.agreement import Rounding, compare_outputs
 from app.measuring.data_set import load_samples, run_both, saturation_warning
 from app.measuring.engine_model import EngineModel
 from app.measuring.memory import PeakMemory
@@ -134,9 +134,15 @@ def _compare_with_reference(
     model = _open(reference, path, task.format)
     model.bind(inputs)
     model.invoke()
-    precision = result.details.get("precision", "")
-    reduced = task.reduced_precision or any(name in precision for name in _SIXTEEN_BIT_FLOATS)
-    return compare_outputs(task.outputs, outputs, model.outputs(), reference.hardware.driver_version, reduced)
+    rounding = _rounding(task, result.details.get("precision", ""))
+    return compare_outputs(task.outputs, outputs, model.outputs(), reference.hardware.driver_version, rounding)
+
+
+def _rounding(task: Task, device_precision: str) -> Rounding:
+    if task.quantized:
+        return Rounding.QUANTIZED
+    is_reduced = task.reduced_precision or any(name in device_precision for name in _SIXTEEN_BIT_FLOATS)
+    return Rounding.FLOAT16 if is_reduced else Rounding.FLOAT32
 
 
 def _failure(error: MusterError | MemoryError) -> Result:

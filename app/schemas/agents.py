@@ -80,6 +80,7 @@ class Task(ResponseModel):
     outputs: list[str]
     own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")
     reduced_precision: bool = Field(description="The model computes in 16 bits or fewer")
+    quantized: bool = Field(False, description="It rounds its inner results to integers")
     seconds: float
     agreement: AgreementTask | None = None
 

@@ -9,7 +9,7 @@ import pytest
 
 from app.base.file_cache import FileCache
 from app.errors import Conflict
-from app.measuring.agreement import compare_outputs
+from app.measuring.agreement import Rounding, compare_outputs
 from app.measuring.isolation import Limits
 from app.measuring.machine_lock import machine_lock
 from app.measuring.measurer import Measurer
@@ -176,18 +176,22 @@ def test_warm_up_is_left_out():
 
 
 @pytest.mark.parametrize(
-    ("expected", "error", "reduced", "passes"),
+    ("expected", "error", "rounding", "passes"),
     [
-        (np.float32([100, 0]), 0.05, False, True),
-        (np.float32([100, 0]), 0.5, False, False),
-        (np.float32([100, 0]), 0.5, True, True),
-        (np.float32([0, 0]), 1e-6, False, True),
-        (np.float32([1, 0]), np.nan, True, False),
-        (np.int8([100, 0]), 2, True, True),
-        (np.int8([100, 0]), 20, True, False),
-        (np.int64([100, 0]), 1, True, False),
+        (np.float32([100, 0]), 0.05, Rounding.FLOAT32, True),
+        (np.float32([100, 0]), 0.5, Rounding.FLOAT32, False),
+        (np.float32([100, 0]), 0.5, Rounding.FLOAT16, True),
+        (np.float32([0, 0]), 1e-6, Rounding.FLOAT32, True),
+        (np.float32([1, 0]), np.nan, Rounding.FLOAT16, False),
+        (np.float32([0.8, 0.2]), [-0.25, 0.25], Rounding.QUANTIZED, True),
+        (np.int8([60, -100]), [-60, 60], Rounding.QUANTIZED, True),
+        (np.int8([60, -100]), [-160, 160], Rounding.QUANTIZED, False),
+        (np.int8([60, -100]), [-160, 0], Rounding.QUANTIZED, False),
+        (np.int8([5]), 2, Rounding.QUANTIZED, True),
+        (np.int8([5]), 20, Rounding.QUANTIZED, False),
+        (np.int64([100, 0]), 1, Rounding.QUANTIZED, False),
     ],
 )
-def test_the_tolerance_follows_the_outputs_range(expected, error, reduced, passes):
-    actual = (expected + error).astype(expected.dtype)
-    assert compare_outputs(["y"], [actual], [expected], "reference", reduced).passed is passes
+def test_the_tolerance_follows_the_outputs_range(expected, error, rounding, passes):
+    actual = (expected + np.array(error)).astype(expected.dtype)
+    assert compare_outputs(["y"], [actual], [expected], "reference", rounding).passed is passes

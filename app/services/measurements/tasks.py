@@ -83,6 +83,7 @@ class Tasks:
             outputs=list(base.graph.outputs),
             own_inputs=bool(given),
             reduced_precision=_has_reduced_precision(base.graph),
+            quantized=_is_quantized(base.graph),
             seconds=seconds,
         )
         if task.input_bytes > self._max_input_bytes:
@@ -119,3 +120,9 @@ def _has_reduced_precision(graph: Graph) -> bool:
     """True if it holds 16-bit floats, or integers of up to 16 bits, which stand for quantized values."""
     dtypes = {operand.dtype for operand in graph.operands.values() if operand.dtype is not None}
     return any(dtype.itemsize <= 2 and dtype.kind != "b" for dtype in dtypes)
+
+
+def _is_quantized(graph: Graph) -> bool:
+    """Quantized weights alone do not count, as every runtime reads the same values from them."""
+    results = (graph.operands[name] for operation in graph.operations for name in operation.writes)
+    return any(x.quantization or (x.dtype is not None and x.dtype.name in ("int8", "uint8")) for x in results)
