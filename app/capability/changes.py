@@ -63,7 +63,7 @@ def _if_moved(kind: str, subject: str, ratio: float, allowance: float, figures: 
 
 def _performance_rows(document: Capabilities) -> dict[str, PerformanceInfo]:
     """FLT_MAX means the same as no row."""
-    rows: dict[Any, PerformanceInfo | None] = {row.type: row.info for row in document.operand_performance}
+    rows: dict[Any, PerformanceInfo | None] = dict(document.performance_by_type())
     rows |= {"relaxedScalar": document.relaxed_scalar, "relaxedTensor": document.relaxed_tensor}
     rows |= {"if": document.if_performance, "while": document.while_performance}
     named = ((key.name if isinstance(key, OperandType) else key, rows.get(key)) for key in ROWS)
@@ -232,7 +232,7 @@ def _settings(old: Capabilities, new: Capabilities) -> Iterator[Change]:
     after = _flattened(new)
     extensions = sorted(key for key in before | after if key.startswith("extension "))
     features = ["supportsPermutation", "supportsSubTensorAlloc", *extensions]
-    for key in ("layout", "totalBytes", "maxAllocationBytes", *features):
+    for key in ("layout", "totalBytes", "maxAllocationBytes", "flashBytes", "sramBytes", *features):
         was = before.get(key)
         now = after.get(key)
         if (was or None) != (now or None):

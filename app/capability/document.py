@@ -30,9 +30,13 @@ from app.base.documents import (
     refuse,
     validate_with,
 )
-from app.capability.operator_names import OperatorName, is_likely_typo, may_be_newer, not_an_operator
+from app.capability.datasheet import DATASHEET, is_datasheet, spelled_out, stored_name
+from app.capability.operator_names import OperatorName, RuleName, is_likely_typo, may_be_newer, not_an_operator
 from app.capability.presets import PRESETS
 from app.capability.rules import Rule
+from app.capability.speed import Speed
+from app.capability.tflite_names import builtin_named
+from app.capability.type_names import families_of
 from app.errors import FaultCode
 from app.graph.names import canonical_operator
 from app.graph.types import Layout, OperandType, Precision, TypeName
@@ -161,6 +165,8 @@ class Extension(Document):
 class Memory(Document):
     total_bytes: Count | None = Field(None, gt=0)
     max_allocation_bytes: Count | None = Field(None, gt=0, description="The largest single tensor")
+    flash_bytes: Count | None = Field(None, gt=0, description="For the weights")
+    sram_bytes: Count | None = Field(None, gt=0, description="For the tensors that are live at once")
 
 
 class Sources(Document):
@@ -181,12 +187,16 @@ class RuntimeSupport(Document):
 
 
 class Capabilities(Document):
+    vocabulary: Literal["datasheet"] | None = Field(
+        None, description="Names such as MEAN and float16 are TFLite's operator and a plain type. Mostly inferred"
+    )
     driver_version: Text | None = None
     relaxed_scalar: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceScalar")
     relaxed_tensor: PerformanceInfo | None = Field(None, alias="relaxedFloat32toFloat16PerformanceTensor")
     operand_performance: list[OperandPerformance] = Field(
         max_length=1000, description="In ascending order of type number"
     )
+    speed: Speed | None = Field(None, description="For the types that have no row")
     if_performance: PerformanceInfo | None = None
     while_performance: PerformanceInfo | None = None
     floating_point: FloatingPoint | None = None
@@ -197,7 +207,7 @@ class Capabilities(Document):
     profile: Literal["armnn-cl", "armnn-cl-direct"] | None = Field(
         None, exclude=True, description="Rules that are copied into `operations`, where a null then drops one"
     )
-    operations: dict[OperatorName, Rule] | None = Field(
+    operations: dict[RuleName, Rule] | None = Field(
         None, max_length=MAX_ROWS, description="Left out: assumed to run everything"
     )
     runtime: RuntimeSupport | None = None
@@ -209,6 +219,15 @@ class Capabilities(Document):
     memory: Memory | None = None
     sources: Sources | None = None
     details: dict[Text, Text] | None = Field(None, max_length=200, description="Other facts, shown but not used")
+
+    def performance_by_type(self) -> dict[OperandType, PerformanceInfo]:
+        """The rows, and what `speed` implies for the types that have none."""
+        ratios = self.speed.ratios() if self.speed else {}
+        implied = {
+            kind: PerformanceInfo(exec_time=time, power_usage=energy or FLT_MAX)
+            for kind, (time, energy) in ratios.items()
+        }
+        return dict(sorted((implied | {row.type: row.info for row in self.operand_performance}).items()))
 
     def operator_names(self) -> set[str]:
         return {*(self.operations or ()), *(row.op for row in self.timings or ())}
@@ -233,9 +252,17 @@ class Capabilities(Document):
         rules = {op: rule for op, rule in PRESETS[name].items() if op not in replaced} | own
         return {**value, "profile": name, "operations": {op: rule for op, rule in rules.items() if rule is not None}}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_datasheet(cls, value: Any, info: ValidationInfo) -> Any:
+        is_new = info.context == USER_INPUT and isinstance(value, dict)
+        return spelled_out(value) if is_new and is_datasheet(value) else value
+
     @field_validator("operand_performance", mode="wrap")
     @classmethod
-    def _ascending(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+    def _ascending(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        if info.data.get("vocabulary") == DATASHEET and isinstance(value, list):
+            return _rows_by_exact_type(value, handler)
         return validate_with(_disorder(value), handler, value)
 
     @field_validator("extensions", mode="wrap")
@@ -245,14 +272,31 @@ class Capabilities(Document):
 
     @field_validator("operations", mode="wrap")
     @classmethod
-    def _distinct_operators(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+    def _distinct_operators(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        vocabulary = info.data.get("vocabulary")
         names = list(value) if isinstance(value, dict) and len(value) <= MAX_ROWS else []
-        repeats = _repeats([{"op": name} for name in names], lambda row: canonical_operator(row["op"]) or row["op"], "")
+        repeats = _repeats([{"op": name} for name in names], lambda row: stored_name(row["op"], vocabulary), "")
         faults: list[PathFault] = [
             ((names[int(path[0])],), code, "This operator is listed twice, in different letter cases.")
             for path, code, _ in repeats
         ]
-        return validate_with(faults, handler, value)
+        rules = validate_with(faults, handler, value)
+        return rules and {stored_name(name, vocabulary): rule for name, rule in rules.items()}
+
+
+def _rows_by_exact_type(rows: list[Any], handler: Callable[[Any], Any]) -> list[OperandPerformance]:
+    """A data sheet's rows come in any order. An exact type's row outranks that of its plain name."""
+    families = families_of([row.get("type") if isinstance(row, dict) else None for row in rows])
+    typed = [row | {"type": family[0]} if family else row for row, family in zip(rows, families, strict=True)]
+    marked = [
+        {**row, "plain": bool(family)} if isinstance(row, dict) else row
+        for row, family in zip(typed, families, strict=True)
+    ]
+    repeats = _repeats(marked, lambda row: (OperandType.lookup(row.get("type")), row.get("plain")), "type")
+    valid = list(zip(validate_with(repeats, handler, typed), families, strict=True))
+    infos = {kind: row.info for row, family in valid for kind in family}
+    infos |= {row.type: row.info for row, family in valid if not family}
+    return [OperandPerformance(type=kind, info=infos[kind]) for kind in sorted(infos)]
 
 
 def _rows(value: Any) -> Iterable[tuple[int, dict[str, Any]]]:
@@ -268,7 +312,7 @@ def _typos(document: dict[str, Any]) -> list[PathFault]:
         return []  # A probe wrote the names, and a new operator may well be one letter from an old one.
     paths: dict[str, Path] = {}
     if isinstance(operations := document.get("operations"), dict) and len(operations) <= MAX_ROWS:
-        paths |= {name: ("operations", name) for name in operations}
+        paths |= {name: ("operations", name) for name in operations if not builtin_named(name)}
     for index, row in _rows(document.get("timings")):
         paths.setdefault(str(row.get("op")), ("timings", index, "op"))
     typos = filter(is_likely_typo, itertools.islice(filter(may_be_newer, paths), MAX_FAULTS))

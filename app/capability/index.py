@@ -9,6 +9,7 @@ import numpy as np
 
 from app.capability.curves import Curve, Timings
 from app.capability.document import FLT_MAX, Capabilities, PerformanceInfo, Source, Sources, as_float32
+from app.capability.memory import MemoryLimits
 from app.capability.support import Support
 from app.graph.ir import Array
 from app.graph.types import Layout, OperandType
@@ -42,7 +43,7 @@ class CapabilityIndex:
     permutes: bool
     has_sub_tensors: bool
     updatable: bool
-    memory_bytes: int | None
+    memory: MemoryLimits
     driver_version: str | None
     transfers_source: Source
 
@@ -61,7 +62,7 @@ class CapabilityIndex:
             permutes=bool(document.supports_permutation),
             has_sub_tensors=bool(document.supports_sub_tensor_alloc),
             updatable=bool(document.updatable),
-            memory_bytes=document.memory.total_bytes if document.memory else None,
+            memory=MemoryLimits.of(document.memory),
             driver_version=document.driver_version,
             transfers_source=(document.sources or Sources()).transfers or Source.DECLARED,
         )
@@ -72,7 +73,7 @@ class CapabilityIndex:
 
 
 def _performance_table(document: Capabilities) -> Array:
-    rows: dict[Any, PerformanceInfo | None] = {row.type: row.info for row in document.operand_performance}
+    rows: dict[Any, PerformanceInfo | None] = dict(document.performance_by_type())
     # A missing relaxed row takes the strict figure, as when NNAPI upgrades an older driver.
     rows["relaxedScalar"] = document.relaxed_scalar or rows.get(OperandType.FLOAT32)
     rows["relaxedTensor"] = document.relaxed_tensor or rows.get(OperandType.TENSOR_FLOAT32)

@@ -8,7 +8,8 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from app.base.documents import refuse
-from app.errors import FaultCode
+from app.capability.tflite_names import BUILTIN_NAMES, builtin_named
+from app.errors import FaultCode, suggestion
 from app.graph.names import canonical_operator, known_operators, unknown_operator_hint
 
 # How ONNX and Muster spell their operators, as in "RotaryEmbedding" and "muster.Lstm".
@@ -19,7 +20,8 @@ _NAMES_SHOWN = 20
 
 
 def not_an_operator(name: str) -> str:
-    return f"'{name}' is not an operator.{unknown_operator_hint(name)}"
+    tflite_hint = suggestion(name, BUILTIN_NAMES) if "_" in name else ""
+    return f"'{name}' is not an operator.{tflite_hint or unknown_operator_hint(name)}"
 
 
 def _known(name: str) -> str:
@@ -33,6 +35,11 @@ def _known_or_newer(name: str) -> str:
     return name if may_be_newer(name) else _known(name)
 
 
+def _onnx_or_tflite(name: str) -> str:
+    """Only the whole document tells which of the two a name such as MEAN is, so that is left as it was written."""
+    return name if builtin_named(name) else _known_or_newer(name)
+
+
 def may_be_newer(name: str) -> bool:
     return canonical_operator(name) is None and _STANDARD_SPELLING.fullmatch(name) is not None
 
@@ -40,6 +47,7 @@ def may_be_newer(name: str) -> bool:
 _Text = Annotated[str, Field(min_length=1, max_length=255)]
 KnownOperatorName = Annotated[_Text, AfterValidator(_known)]
 OperatorName = Annotated[_Text, AfterValidator(_known_or_newer)]
+RuleName = Annotated[_Text, AfterValidator(_onnx_or_tflite)]
 
 
 def is_likely_typo(name: str) -> bool:
@@ -49,7 +57,7 @@ def is_likely_typo(name: str) -> bool:
 
 
 def unknown_operator_warnings(names: Iterable[str]) -> list[str]:
-    unknown = sorted(filter(may_be_newer, names))
+    unknown = sorted(name for name in names if may_be_newer(name) and name not in BUILTIN_NAMES)
     warnings = [
         f"This server's onnx has no operator '{name}'. It is kept, and counts once onnx is upgraded there."
         for name in unknown[:_NAMES_SHOWN]

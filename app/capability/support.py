@@ -12,6 +12,7 @@ from app.capability.document import Capabilities, FloatingPoint, RuntimeSupport
 from app.capability.facts import facts_of
 from app.capability.reasons import Reason, ReasonCode, mismatch
 from app.capability.rules import Allowed, Rule, TensorRule
+from app.capability.tflite_names import BUILTIN_NAMES, builtins_for
 from app.graph.expand import composite_of, is_known
 from app.graph.ir import Graph, Operand, Operation, describe_shape
 from app.graph.operators import attribute
@@ -71,6 +72,10 @@ class Support:
         key = listed, floats.model_dump_json(), types, largest, formats, runtime.whole_models_only
         return _supports.setdefault(key, Support(rules, floats, types, largest, formats, runtime.whole_models_only))
 
+    @cached_property
+    def uses_tflite_names(self) -> bool:
+        return not BUILTIN_NAMES.isdisjoint(self.operations or ())
+
     def format_refusal(self, file_format: str | None) -> Reason | None:
         if not self.whole_models_only or file_format in self.formats:
             return None
@@ -108,11 +113,25 @@ class SupportCheck:
         """Why the device refuses the operation as it is written. Empty if it takes it in any mode."""
         if self.mode_on(support, relaxed):
             return []
-        return list({reason.detail: reason for reason in self._refusals(support, ComputeMode.NATIVE, relaxed)}.values())
+        found = {reason.detail: reason for reason in self._refusals(support, ComputeMode.NATIVE, relaxed)}
+        return [self._in_own_words(reason, support) for reason in found.values()]
 
     def is_listed(self, support: Support) -> bool:
         """Whether the device has a rule for it. Otherwise it is at best assumed to run."""
         return self._listed_rule(support) is not None and all(nested.is_listed(support) for nested in self._nested)
+
+    def _in_own_words(self, reason: Reason, support: Support) -> Reason:
+        """Names the operator as the device's document does."""
+        op = self.operation.op
+        name = self._listed_name(support) or self._names[0]
+        if not (support.uses_tflite_names and name in BUILTIN_NAMES and reason.detail.startswith(op)):
+            return reason
+        return reason.model_copy(update={"detail": name + reason.detail.removeprefix(op)})
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        """Those under which a document may have its rule, the narrowest first."""
+        return *builtins_for(self.operation, self.graph), self.operation.definition, self.operation.op
 
     @cached_property
     def _tensors(self) -> list[tuple[str, Operand]]:
@@ -192,8 +211,15 @@ class SupportCheck:
         return _ANYTHING if support.operations is None and self._is_known else None
 
     def _listed_rule(self, support: Support) -> Rule | None:
+        return (support.operations or {}).get(self._listed_name(support))
+
+    def _listed_name(self, support: Support) -> str:
+        """Empty if the document has no rule for it."""
         rules = support.operations or {}
-        return rules.get(self.operation.definition) or rules.get(self.operation.op)
+        for name in self._names:
+            if name in rules:
+                return name
+        return ""
 
     def _violations(self, rule: Rule, mode: ComputeMode) -> Iterator[Reason]:
         op = self.operation.op

@@ -35,6 +35,8 @@ def print_choice(placement: Placement) -> None:
         say(best, "bold green")
     else:
         say(f"{best}; whether it runs there is unknown", "bold yellow")
+    if placement.memory:
+        say(f"  {placement.memory.describe()}")
     for note in placement.notes:
         say(f"  {note}", "dim")
     if len(placement.steps) > 1:

@@ -95,6 +95,8 @@ def parse_type(value: Any) -> OperandType:
     found = OperandType.lookup(value)
     if found is None:
         hint = suggestion(str(value), OperandType.__members__) or " Use a name such as TENSOR_FLOAT32, or its number."
+        if stored_so := [kind.name for kind in OperandType if kind.storage == str(value).lower()]:
+            hint = f" Here it must be one of those that are stored so: {', '.join(stored_so[:4])}."
         raise refuse(FaultCode.UNKNOWN_TYPE, f"{str(value)[:100]!r} is not an operand type.{hint}")
     if found is OperandType.SUBGRAPH:
         raise refuse(FaultCode.UNKNOWN_TYPE, "SUBGRAPH holds no data and has no performance; leave it out.")

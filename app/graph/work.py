@@ -14,6 +14,7 @@ from app.graph.variants import variant_of
 REFERENCE_FLOPS_PER_US = 50_000
 REFERENCE_BYTES_PER_US = 10_000
 REFERENCE_OVERHEAD_US = 1.0
+REFERENCE_WATTS = 5.0
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _TABLE_LOOKUPS = ("Gather", "GatherND", "GatherElements")

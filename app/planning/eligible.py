@@ -73,10 +73,11 @@ class EligibleDevices:
     @cached_property
     def alone(self) -> Array:
         """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
-        memory = self.fleet.column("memory", _memory_bytes, np.float64)
         costs = self.fleet_costs.alone + self._surcharge
         costs[self.left_to_runtime] = LAST_RESORT + self._surcharge
-        costs[memory < self.workload.peak_bytes] = np.inf
+        for at, needed_bytes in enumerate(self.workload.footprint):
+            limits = self.fleet.column(("memory", at), partial(_memory_limit, at), np.float64)
+            costs[limits < needed_bytes] = np.inf
         costs[self.slots_of(self.compiled)] = np.inf
         for name, whole in self.whole_costs.items():
             costs[self.fleet.slots[name], [TIME, ENERGY]] = whole.us, whole.energy
@@ -176,12 +177,7 @@ class EligibleDevices:
             return [refusal]
         if device.name in self.whole_costs or device.name in self.compiled:
             return []
-        memory = capabilities_of(device).memory_bytes
-        if memory and memory < self.workload.peak_bytes:
-            return [
-                mismatch(ReasonCode.MEMORY_EXCEEDED, "The whole graph", f"{self.workload.peak_bytes} bytes", memory)
-            ]
-        return []
+        return capabilities_of(device).memory.shortfalls(self.workload.footprint)
 
     def refusals(self, device: Device) -> Iterator[tuple[str, Reason]]:
         """The name of each operation that the device's compiler or document refuses, with each reason."""
@@ -272,9 +268,8 @@ class EligibleDevices:
                 yield mismatch(ReasonCode.FLAG_MISSING, f"{precision.title()} precision", ", ".join(missing), has)
 
 
-def _memory_bytes(device: Device) -> float:
-    """Unstated memory counts as unlimited."""
-    return (device.capabilities and device.capabilities.memory_bytes) or np.inf
+def _memory_limit(at: int, device: Device) -> float:
+    return device.capabilities.memory[at] if device.capabilities else np.inf
 
 
 def _unavailable(device: Device) -> Iterator[Reason]:

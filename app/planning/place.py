@@ -39,6 +39,7 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
         raise _missed_deadline(eligible) or _no_device(eligible, search.plan_selector.objection)
     return Decision(
         **dict(plan),
+        memory=report.memory_need(workload),
         candidates=report.candidates(eligible),
         candidates_total=len(eligible.candidates),
         rejected=report.rejections(eligible),
@@ -211,4 +212,7 @@ def _no_device(eligible: EligibleDevices, objection: str | None) -> NoDevice:
         first = f" {rejected[0].device}: {rejected[0].reasons[0].detail}" if rejected else ""
         detail = f"No feasible plan on the {counted(len(eligible.selected), 'device')} considered.{first}"
     listed = [rejection.model_dump(mode="json") for rejection in rejected]
-    return NoDevice(detail, rejected=listed, rejectedTotal=len(eligible.rejected))
+    memory = report.memory_need(eligible.workload)
+    if len(eligible.selected):
+        detail += f" {memory.describe()}"
+    return NoDevice(detail, rejected=listed, rejectedTotal=len(eligible.rejected), memory=memory.model_dump())

@@ -13,7 +13,7 @@ from app.planning.cost.checker import PricedPlan
 from app.planning.cost.model import CostModel, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices
-from app.schemas.plans import Candidate, Evidence, Movement, Plan, PlanStep, Rejection
+from app.schemas.plans import Candidate, Evidence, MemoryNeed, Movement, Plan, PlanStep, Rejection
 
 SearchQuality = Literal["exact", "bounded", "rule"]
 
@@ -34,6 +34,12 @@ def candidates(eligible: EligibleDevices) -> list[Candidate]:
             figures["checked"] = is_listed and not eligible.left_to_runtime[slot]
         found.append(Candidate(device=device.name, host=device.host, **figures))
     return found
+
+
+def memory_need(workload: Workload) -> MemoryNeed:
+    is_known = workload.has_known_sizes and not workload.is_stand_in
+    _, weights_bytes, working_bytes = workload.footprint
+    return MemoryNeed(weights_bytes=weights_bytes, peak_working_bytes=working_bytes if is_known else None)
 
 
 def rejections(eligible: EligibleDevices) -> list[Rejection]:

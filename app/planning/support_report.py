@@ -10,6 +10,7 @@ from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
+from app.planning.report import memory_need
 from app.schemas.placements import SupportReport
 from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import OperationSupport
@@ -57,5 +58,6 @@ def support_report(workload: Workload, device: Device, evidence: FleetEvidence, 
         supported=supported,
         checked=not supported or all(operation.checked for operation in operations),
         reasons=against_model,
+        memory=memory_need(workload),
         operations=operations,
     )

@@ -16,7 +16,7 @@ from app.capability.rules import Rule
 from app.errors import MusterError, RunFailed
 from app.graph.ir import Graph
 from app.graph.types import OperandType
-from app.graph.work import Work, work_of
+from app.graph.work import REFERENCE_WATTS, Work, work_of
 from app.probe import support
 from app.probe.files import FILE_TYPES, FileTimer, takes_only_files
 from app.probe.networks import NETWORKS, passthrough
@@ -35,7 +35,6 @@ from app.probe.sandbox import Sandbox
 # Told what is being measured, and the share of the whole that is done.
 Progress = Callable[[str, float], None]
 
-REFERENCE_WATTS = 5.0
 _MIN_ROUNDS = 3
 _MAX_ROUNDS = 25
 # A runtime that takes only files is judged by benchmarks of the user's models, so its probe is kept short.

@@ -12,7 +12,7 @@ from app.graph.tensors import MAX_RANK
 from app.schemas.accuracy import Accuracy
 from app.schemas.common import Page
 from app.schemas.plan_options import PlanOptions
-from app.schemas.plans import Advice, Decision, HostPlan, OperationSupport
+from app.schemas.plans import Advice, Decision, HostPlan, MemoryNeed, OperationSupport
 
 # The graph reader checks it, so that a posted graph and a stored one get the same errors.
 GraphJson = Annotated[dict[str, Any], documented_as(GraphDocument)]
@@ -69,6 +69,7 @@ class SupportReport(ResponseModel):
     supported: bool
     checked: bool | None = Field(None, description="If false, `supported` is only assumed: no rule or run says so")
     reasons: list[Reason] = Field([], description="Against the model as a whole, such as its runtime's refusal")
+    memory: MemoryNeed | None = None
     operations: list[OperationSupport]
 
 

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from app.base.documents import Choice, ResponseModel
+from app.base.units import size
 from app.capability.document import Source
 from app.capability.reasons import Reason
 
@@ -90,7 +91,19 @@ class Plan(Estimated):
     notes: list[str]
 
 
+class MemoryNeed(ResponseModel):
+    """Of the whole graph, by Muster's count: operations run in order, and none is tiled or works in place."""
+
+    weights_bytes: int
+    peak_working_bytes: int | None = Field(description="The most that is live at once; null if a size is not known")
+
+    def describe(self) -> str:
+        peak = "is not known" if self.peak_working_bytes is None else f"is {size(self.peak_working_bytes)}"
+        return f"The weights take {size(self.weights_bytes)}, and the peak of working memory {peak}."
+
+
 class Decision(Plan):
+    memory: MemoryNeed | None = Field(None, description="null in a placement that an earlier release stored")
     candidates: list[Candidate] = Field(description="Devices that can run the whole graph alone, best first")
     candidates_total: int
     rejected: list[Rejection] = Field(description="Devices that cannot run the whole graph alone")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from app.base.units import counted, size
+from app.capability.memory import UNLIMITED
 from app.capability.reasons import Reason, ReasonCode
 from app.fleet.device import Device
 from app.graph.ir import describe_shape
@@ -95,7 +96,7 @@ def _shortfall(device: Device, trial: Trial) -> str | None:
                 return f"It needs {size(use.needed_bytes)} of {kind}, and has {size(use.available_bytes)}."
         return None
     reasons = trial.eligible.reasons_against_model(device)
-    return next((reason.detail for reason in reasons if reason.code == ReasonCode.MEMORY_EXCEEDED), None)
+    return " ".join(reason.detail for reason in reasons if reason.code == ReasonCode.MEMORY_EXCEEDED) or None
 
 
 def _plan_if_it_fitted(device: Device, trial: Trial) -> Plan | None:
@@ -104,7 +105,7 @@ def _plan_if_it_fitted(device: Device, trial: Trial) -> Plan | None:
         compiled = {**evidence.compiled, device.name: result.model_copy(update={"error": None})}
         refused = {name: said for name, said in evidence.refused.items() if name != device.name}
         evidence = replace(evidence, compiled=compiled, refused=refused)
-    unlimited = replace(device, capabilities=replace(capabilities_of(device), memory_bytes=None))
+    unlimited = replace(device, capabilities=replace(capabilities_of(device), memory=UNLIMITED))
     return trial.replan(None, evidence, [unlimited if x is device else x for x in trial.promising_devices])
 
 

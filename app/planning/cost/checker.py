@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from app.capability.document import Source
-from app.graph.memory import peak_bytes
+from app.graph.memory import footprint
 from app.graph.structure import handed_on, part
 from app.planning.cost.model import CostModel, Steps
 from app.planning.cost.workload import LAST_RESORT, Tensor, conversion_us, type_in_mode
@@ -104,9 +104,10 @@ def _check_memory(costs: CostModel, steps: Steps) -> None:
     workload = costs.workload
     graph = workload.graph
     for device, capabilities in enumerate(costs.capabilities):
-        if capabilities.memory_bytes and capabilities.memory_bytes < workload.peak_bytes:
+        # A device with known times was measured or compiled for, which shows better than an estimate that it fits.
+        if not (costs.has_known_times[device] or capabilities.memory.holds(workload.footprint)):
             own = [workload.operations[at] for step in steps if step.device == device for at in step.operations]
-            if peak_bytes(part(graph, own, handed_on(graph, own))) > capabilities.memory_bytes:
+            if not capabilities.memory.holds(footprint(part(graph, own, handed_on(graph, own)))):
                 raise InvalidPlan(f"{costs.devices[device].name} has too little memory for its share")
 
 

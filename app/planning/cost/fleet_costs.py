@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from app.capability.index import TIME, CapabilityIndex
+from app.capability.memory import UNLIMITED
 from app.capability.support import ComputeMode
 from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
@@ -106,7 +107,7 @@ class _FleetPricer:
         capabilities = capabilities_of(device)
         key = modes.tobytes()
         if key not in self._converted:
-            unlimited = replace(device, capabilities=replace(capabilities, memory_bytes=None))
+            unlimited = replace(device, capabilities=replace(capabilities, memory=UNLIMITED))
             costs = CostModel(self._workload, [unlimited], PlanOptions(relaxed=self._relaxed))
             moves = price(costs, single_step(self._workload)).moves
             self._converted[key] = [move.tensor for move in moves if move.kind == "conversion"]

@@ -13,9 +13,10 @@ from app.capability.document import FLT_MAX
 from app.capability.index import ENERGY, ROWS, TIME, CapabilityIndex, row_of
 from app.capability.reasons import ReasonCode
 from app.capability.support import RETYPED, ComputeMode, Support, SupportCheck
+from app.capability.tflite_names import builtins_for
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
-from app.graph.memory import peak_bytes
+from app.graph.memory import Footprint, footprint
 from app.graph.types import OperandType
 from app.graph.variants import variant_of
 from app.graph.work import reference_us, work_of
@@ -157,7 +158,7 @@ class Workload:
         operands = (self.graph.operands.get(name) for name in operation.inputs + operation.outputs)
         return (
             (operation.op, operation.definition, operation.opset, operation.layout, operation.activation),
-            operation.doubt,
+            (operation.doubt, builtins_for(operation, self.graph)),
             frozen(operation.attributes),
             tuple(x and (x.dtype, x.declared_type, x.extension, x.shape, x.constant, _scale(x)) for x in operands),
             (len(operation.inputs), self._can_be_view(operation), variant_of(operation, self.graph)),
@@ -179,8 +180,12 @@ class Workload:
         return self.reference_us[self.kind_of]
 
     @cached_property
-    def peak_bytes(self) -> int:
-        return peak_bytes(self.graph)
+    def footprint(self) -> Footprint:
+        return footprint(self.graph)
+
+    @cached_property
+    def has_known_sizes(self) -> bool:
+        return all(tensor.operand.is_static for tensor in self.tensors)
 
     @cached_property
     def dynamic_inputs(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from app.graph.memory import constant_bytes
+from app.graph.memory import live_bytes
 from app.planning.cost.model import CostModel
 from app.planning.cost.workload import LAST_RESORT
 
@@ -24,8 +24,8 @@ def pipelines(costs: CostModel) -> Iterator[list[int]]:
         stages = fastest[:count]
         stage_us = slack / sum(1 / totals[device] for device in stages)
         capacities = [stage_us] * len(totals)
-        yield _fill_in_turn(costs, stages, costs.times, capacities)
-        yield _fill_in_turn(costs, stages[::-1], costs.times, capacities)
+        yield _fill_in_turn(stages, costs.times, costs.times, capacities)
+        yield _fill_in_turn(stages[::-1], costs.times, costs.times, capacities)
 
 
 def fill_memory(costs: CostModel) -> list[int]:
@@ -36,9 +36,12 @@ def fill_memory(costs: CostModel) -> list[int]:
     for operation in graph.operations:
         weight_bytes = sum(graph.operands[name].nbytes for name in operation.reads if graph.operands[name].constant)
         sizes.append([weight_bytes] * len(totals))
-    working_bytes = costs.workload.peak_bytes - constant_bytes(graph)
-    capacities = [(device.memory_bytes or math.inf) - working_bytes for device in costs.capabilities]
-    return _fill_in_turn(costs, sorted(range(len(totals)), key=totals.__getitem__), sizes, capacities)
+    limits = [device.memory for device in costs.capabilities]
+    working_bytes = costs.workload.footprint.working_bytes
+    capacities = [min(limit.total_bytes - working_bytes, limit.flash_bytes) for limit in limits]
+    outgrows_sram = np.array(list(live_bytes(graph)))[:, None] > [limit.sram_bytes for limit in limits]
+    times_us = np.where(outgrows_sram, np.inf, costs.time_table).tolist()
+    return _fill_in_turn(sorted(range(len(totals)), key=totals.__getitem__), times_us, sizes, capacities)
 
 
 def earliest_finish(costs: CostModel) -> tuple[list[int], list[int]]:
@@ -75,16 +78,16 @@ def _by_longest_path(costs: CostModel) -> list[int]:
 
 
 def _fill_in_turn(
-    costs: CostModel, devices: Sequence[int], sizes: Sequence[Sequence[float]], capacities: Sequence[float]
+    devices: Sequence[int], times_us: list[list[float]], sizes: Sequence[Sequence[float]], capacities: Sequence[float]
 ) -> list[int]:
-    """Gives operations to each device until it is full. `sizes` is [operation][device].
+    """Gives operations to each device until it is full. `times_us` and `sizes` are [operation][device].
 
     An operation that the current device refuses, or has no figure for, goes to the device that is fastest at it.
     """
     assignment = []
     turn = 0
     used = 0.0
-    for times, size in zip(costs.times, sizes, strict=True):
+    for times, size in zip(times_us, sizes, strict=True):
         device = devices[turn]
         if times[device] < LAST_RESORT and used + size[device] > capacities[device] and turn + 1 < len(devices):
             turn += 1

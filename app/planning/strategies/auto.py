@@ -50,7 +50,7 @@ def _propose_greedily(costs: CostModel, plan_selector: PlanSelector) -> None:
     if options.preference is Preference.SUSTAINED_SPEED or options.deadline_us:
         for assignment in greedy.pipelines(costs):
             plan_selector.consider_assignment(costs, assignment)
-    if any(device.memory_bytes and device.memory_bytes < costs.workload.peak_bytes for device in costs.capabilities):
+    if not all(device.memory.holds(costs.workload.footprint) for device in costs.capabilities):
         plan_selector.consider_assignment(costs, greedy.fill_memory(costs))
     if options.executor is Executor.PARALLEL:
         assignment, order = greedy.earliest_finish(costs)

@@ -44,9 +44,10 @@ def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
 
 
 def _check_size(resolved: ResolvedModel, max_run_bytes: int) -> None:
-    if resolved.workload.peak_bytes > max_run_bytes:
+    needed_bytes = resolved.workload.footprint.total_bytes
+    if needed_bytes > max_run_bytes:
         largest = max(resolved.graph.operands.values(), key=lambda operand: operand.nbytes)
         raise TooLarge(
-            f"The run needs {resolved.workload.peak_bytes} bytes, and the limit is {max_run_bytes}. Its largest tensor "
+            f"The run needs {needed_bytes} bytes, and the limit is {max_run_bytes}. Its largest tensor "
             f"is '{largest.name}', {largest.describe()}. Use smaller inputs, or raise MUSTER_MAX_RUN_BYTES."
         )
