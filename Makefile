@@ -23,7 +23,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # A stamp per set of extras, so that each installs once.
-.venv/.demo: EXTRAS := server,litert,onnxruntime
+.venv/.demo: EXTRAS := server,litert,onnxruntime,vela
 .venv/.dev: EXTRAS := dev
 .venv/.demo .venv/.dev: pyproject.toml | $(BIN)/python
 	@echo "Installing into .venv; the first time takes about a minute."

@@ -22,8 +22,9 @@ from app.base.names import as_name
 from app.cluster import transport as dask_transport
 from app.dashboard import routes as pages
 from app.errors import Invalid, Unavailable, Unreachable
-from app.hosting import LocalMeasuring
+from app.hosting import CompilerDevice, HostedCompiler, LocalMeasuring, compiler_devices
 from app.measuring.measurer import Measurer
+from app.schemas.agents import LONGEST_WAIT_SECONDS
 from app.services.alerts.courier import LOOK_SECONDS
 from app.services.container import Services
 from app.services.devices.agents import CHECK_SECONDS
@@ -52,6 +53,7 @@ def create_app(settings: Settings, connect: Connect = dask_transport.connect) ->
     """Migrates the store at once, so that a bad setting fails here. The workers start with the application."""
     database, files = open_store(settings)
     database.migrate()
+    compilers = compiler_devices(settings, _local_prefix(settings))
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -62,7 +64,7 @@ def create_app(settings: Settings, connect: Connect = dask_transport.connect) ->
             stack.callback(pool.close)
             local_workers = _local_workers(settings)
             app.state.services = Services(settings, database, files, pool, [config.name for config in local_workers])
-            await _start(app.state.services, local_workers, stack)
+            await _start(app.state.services, local_workers, compilers, stack)
             yield
 
     app = FastAPI(
@@ -80,9 +82,13 @@ def create_app(settings: Settings, connect: Connect = dask_transport.connect) ->
     return app
 
 
+def _local_prefix(settings: Settings) -> str:
+    """Replicas that share a scheduler need names that differ."""
+    return as_name(f"{socket.gethostname()}-{settings.port}".replace("_", "-")) if settings.scheduler else "local"
+
+
 def _local_workers(settings: Settings) -> list[WorkerConfig]:
-    # Replicas that share a scheduler need names that differ.
-    prefix = as_name(f"{socket.gethostname()}-{settings.port}".replace("_", "-")) if settings.scheduler else "local"
+    prefix = _local_prefix(settings)
     backends = {str(number): "numpy" for number in range(settings.workers)}
     backends |= {as_name(name.lower()): name for name in settings.extra_workers.replace(",", " ").split()}
     return [
@@ -91,7 +97,12 @@ def _local_workers(settings: Settings) -> list[WorkerConfig]:
     ]
 
 
-async def _start(services: Services, local_workers: Sequence[WorkerConfig], stack: contextlib.AsyncExitStack) -> None:
+async def _start(
+    services: Services,
+    local_workers: Sequence[WorkerConfig],
+    compilers: Sequence[CompilerDevice],
+    stack: contextlib.AsyncExitStack,
+) -> None:
     """Starts the background work. The stack stops it in the reverse order."""
 
     def repeat(chore: Chore, pause_seconds: Callable[[], float]) -> None:
@@ -108,6 +119,12 @@ async def _start(services: Services, local_workers: Sequence[WorkerConfig], stac
         repeat(
             LocalMeasuring(config.name, measurer, services.assignments, services.waiting_room).take_next, lambda: 0.1
         )
+    for device in compilers:
+        hosted = HostedCompiler(device, services)
+        await asyncio.to_thread(hosted.register)
+        services.local_compilers.append(device.name)
+        repeat(hosted.show_life, lambda: LONGEST_WAIT_SECONDS)
+        repeat(hosted.take_next, lambda: 0.1)
     stack.callback(services.waiting_room.close)
     repeat(services.waiting_room.look_for_work, lambda: 0.05)
     repeat(services.agents.check, lambda: CHECK_SECONDS)

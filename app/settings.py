@@ -69,6 +69,7 @@ class ClientSettings(BaseSettings):
 class Settings(ClientSettings):
     workers: int = Field(1, ge=0, le=256, description="Local numpy workers that the server starts")
     extra_workers: str = Field("", description="Back ends, such as cupy, that each get one more local worker")
+    compilers: str = Field("", description="NPU compilers that the server hosts, with semicolons between them")
     worker_threads: int = Field(1, ge=1, description="Math threads of a worker or a probe")
     database_url: SecretStr | None = Field(None, description="A SQLAlchemy URL; else SQLite in the data folder")
     files_url: str | None = Field(None, description="An fsspec URL for model and tensor files; else the data folder")

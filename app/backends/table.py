@@ -3,10 +3,14 @@
 import pkgutil
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from app.backends.interface import Backend, BackendConfig
 from app.base.extras import require
 from app.errors import Invalid
+
+if TYPE_CHECKING:  # The command line reads this table for its help, which must stay quick.
+    from app.backends.compiler import Compiler
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ BACKENDS = {
     "openvino": Family(
         "app.backends.openvino.backend:OpenVinoBackend", "openvino", ("openvino",), "DEVICE", has_options=True
     ),
+    "vela": Family("app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", has_options=True),
 }
 
 
@@ -50,6 +55,19 @@ def usage() -> str:
 
 
 def open_backend(config: BackendConfig) -> Backend:
+    """For a worker or a probe, which must compute."""
+    from app.backends.compiler import Compiler
+
+    opened = open_backend_or_compiler(config)
+    if isinstance(opened, Compiler):
+        raise Invalid(
+            f"{opened.name} is a compiler here: it has no NPU to run or time anything on. "
+            f"Attach it with `muster agent --backend {config.name}`, or with `muster serve --compiler`."
+        )
+    return opened
+
+
+def open_backend_or_compiler(config: BackendConfig) -> "Backend | Compiler":
     family = BACKENDS.get(config.family)
     if family is None or (config.variant and not family.variant):
         raise Invalid(f"There is no back end '{config.name}'. Use one of: {usage()}.")
@@ -59,5 +77,4 @@ def open_backend(config: BackendConfig) -> Backend:
         )
     if family.extra:
         require(family.extra, *family.modules)
-    backend: Backend = pkgutil.resolve_name(family.implementation)(config)
-    return backend
+    return pkgutil.resolve_name(family.implementation)(config)

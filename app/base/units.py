@@ -1,5 +1,12 @@
 """Figures as people read them."""
 
+import re
+
+from app.errors import Invalid
+
+# "256K" is left out, since people mean two things by it.
+_SIZE = re.compile(r"[0-9]{1,16}(\.[0-9]+)? ?([kMG]i?B|B)?", re.IGNORECASE)
+
 
 def duration(us: float | None) -> str:
     if us is None:
@@ -20,3 +27,22 @@ def size(nbytes: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def binary_size(nbytes: int) -> str:
+    """For a board's memories, which are sold in powers of two."""
+    if nbytes < 2**10:
+        return f"{nbytes} B"
+    return f"{nbytes / 2**10:.5g} KiB" if nbytes < 10 * 2**20 else f"{nbytes / 2**20:.5g} MiB"
+
+
+def memory_name(kind: str) -> str:
+    return kind.upper() if kind in ("sram", "dram") else kind
+
+
+def parse_size(text: str, what: str) -> int:
+    from pydantic import ByteSize, TypeAdapter  # The command line's help must stay quick.
+
+    if not _SIZE.fullmatch(text):
+        raise Invalid(f"{what} takes bytes, as in 262144, 256KiB or 2MiB; not '{text}'.")
+    return int(TypeAdapter(ByteSize).validate_python(text))

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.base.units import duration
 from app.cli.files import parse_pairs
 from app.cli.output import AsJson, connect, print_json, say, table
 from app.cli.probe import Backend, Host, Options, Url, backend_config, device_name
@@ -53,10 +52,12 @@ def agent(
 
 
 def _say_result(assignment: "Assignment", result: "Result") -> None:
+    from app.cli.measurement_table import time_of
+
     if result.error:
         outcome = f"{result.status}. {result.error.detail}"
     else:
-        outcome = duration(result.latency.median_us) if result.latency else result.status
+        outcome = time_of(result) if result.latency or result.accelerator_us else result.status
     model = f"{assignment.model}@{assignment.model_version}" if assignment.model else "A draft"
     say(f"{model}: {outcome}")
 

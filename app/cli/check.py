@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.base.units import parse_size
 from app.cli.arguments import Devices, Selector, Shapes, parse_shapes
 from app.cli.bench import follow
 from app.cli.files import check_report_name, file_errors, upload_draft
@@ -24,7 +25,7 @@ def check(
     devices: Devices = None,
     selector: Selector = None,
     max_us: Annotated[float | None, typer.Option(min=0, help="The longest median time, in microseconds.")] = None,
-    max_bytes: Annotated[int | None, typer.Option(min=0, help="The most memory.")] = None,
+    max_bytes: Annotated[str | None, typer.Option(help="The most memory, as in 256KiB. For a compiler, SRAM.")] = None,
     fully_accelerated: Annotated[bool, typer.Option("--fully-accelerated", help="Nothing may fall back.")] = False,
     against: Annotated[str | None, typer.Option(help="NAME or NAME@VERSION: it must be no slower than this.")] = None,
     threshold: Threshold = None,
@@ -50,6 +51,7 @@ def check(
         _clear_report(path, Path(file))
     if min_agreement is not None and not (against and inputs):
         raise Invalid("--min-agreement compares two files over a data set. Give --against and --inputs too.")
+    budget_bytes = None if max_bytes is None else parse_size(max_bytes, "--max-bytes")
     given_shapes = parse_shapes(shapes)
     with connect() as client:
         draft = upload_draft(client, file)
@@ -58,7 +60,7 @@ def check(
             devices=devices or None,
             selector=selector,
             max_us=max_us,
-            max_bytes=max_bytes,
+            max_bytes=budget_bytes,
             fully_accelerated=fully_accelerated,
             against=against,
             threshold=threshold,

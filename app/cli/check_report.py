@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from app.base.exports import JUnitCase, escape_markdown, junit_xml, markdown_table
-from app.base.units import counted, size
-from app.cli.measurement_table import HEADERS, median_of, shapes_of
+from app.base.units import counted
+from app.cli.measurement_table import HEADERS, legend, median_of, memory_of, shapes_of
 from app.cli.measurement_table import row as measurement_row
 from app.cli.output import say, table
 from app.schemas.checks import Check, DeviceCheck
@@ -59,8 +59,8 @@ def _cells(row: DeviceCheck) -> Cells:
     if row.against:
         cells["Stored>"] = median_of(row.against)
         cells["Speed-up>"] = None if row.speed_up is None else f"{row.speed_up:.2f}x"
-    if draft.error is None:
-        cells["Memory>"] = "unknown" if draft.needed_bytes is None else size(draft.needed_bytes)
+    if draft.error is None or draft.memory:
+        cells["Memory>"] = memory_of(draft) or "unknown"
         as_in_a_benchmark = dict(zip(HEADERS, measurement_row(draft), strict=True))
         cells |= {header: as_in_a_benchmark[header] for header in ("Accelerated>", "Outputs")}
     if draft.agreement:
@@ -83,6 +83,7 @@ def _remarks(check: Check) -> Iterator[str]:
     for row in check.devices:
         notes = _notes(check, row.measurement, row.against) if row.measurement else ()
         yield from (f"{row.device}: {remark}" for remark in (*row.reasons, *notes))
+    yield from legend([x for row in check.devices for x in (row.measurement, row.against) if x])
     agreement = next(
         (x.measurement.agreement for x in check.devices if x.measurement and x.measurement.agreement), None
     )
@@ -96,6 +97,8 @@ def _notes(check: Check, draft: Measurement, stored: Measurement | None) -> Iter
     """What a reader must know before trusting a row."""
     if draft.error:
         return
+    if check.requirements.max_bytes is not None and draft.memory:
+        yield "--max-bytes was held against its SRAM alone."
     if draft.details.get("software"):
         yield "The GPU is a program on the CPU, so this says nothing of any real GPU."
     if stored and sorted((stored.shapes or {}).values()) != sorted((draft.shapes or {}).values()):

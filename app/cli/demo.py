@@ -1,4 +1,4 @@
-"""`muster demo`. Every figure that it shows is measured on this machine."""
+"""`muster demo`. Every figure that it shows is measured or compiled on this machine."""
 
 import os
 from pathlib import Path
@@ -15,15 +15,18 @@ if TYPE_CHECKING:
     from app.services.container import Services
 
 _RUNTIMES = ("litert", "onnxruntime")
+_ETHOS_U = "vela:ethos-u55-128 name=ethos-u55 sram-bytes=256KiB flash-bytes=2MiB"
 _PLACED_MODEL = "cnn-int8"
 _SECONDS_PER_MODEL = 1
 
 
 def demo(host: Host = None, port: Port = None, data_dir: DataDir = None, workers: Workers = None) -> None:
-    """Serve with a worker for each installed runtime, and measure, place and run small example models."""
+    """Serve with each installed runtime and an Ethos-U, and measure, place and run small example models."""
     installed = [name for name in _RUNTIMES if BACKENDS[name].is_installed]
     extra_workers = os.environ.get("MUSTER_EXTRA_WORKERS") or " ".join(installed)
-    run_server(_show, "warning", host=host, port=port, data_dir=data_dir, workers=workers, extra_workers=extra_workers)
+    compilers = os.environ.get("MUSTER_COMPILERS") or (_ETHOS_U if BACKENDS["vela"].is_installed else None)
+    flags = {"host": host, "port": port, "data_dir": data_dir, "workers": workers}
+    run_server(_show, "warning", **flags, extra_workers=extra_workers, compilers=compilers)
 
 
 def _show(services: "Services") -> None:
@@ -33,7 +36,7 @@ def _show(services: "Services") -> None:
     try:
         token = settings.admin_token.get_secret_value() if settings.admin_token else settings.token_file.read_text()
         with Client(settings.local_url, token) as client:
-            _measure_examples(client, services.local_workers)
+            _measure_examples(client, [*services.local_workers, *services.local_compilers])
             _run_example(client, services.local_workers)
         link = f"{settings.local_url}/sign-in?code={services.sessions.open(token, one_time=True)}"
         say()
@@ -54,8 +57,8 @@ def _measure_examples(client: "Client", devices: list[str]) -> None:
     say("Measuring one small network, as three files, in each runtime on this machine.", "bold")
     benchmark = client.start_benchmark(names, devices=devices, seconds=_SECONDS_PER_MODEL)
     print_benchmark(follow(client, benchmark))
-    if absent := [name for name in _RUNTIMES if not BACKENDS[name].is_installed]:
-        say(f"For more runtimes: pip install '.[{','.join(absent)}]'", "yellow")
+    if absent := [name for name in (*_RUNTIMES, "vela") if not BACKENDS[name].is_installed]:
+        say(f"For more back ends: pip install '.[{','.join(absent)}]'", "yellow")
 
 
 def _run_example(client: "Client", devices: list[str]) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from app.base.units import duration, size
-from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome
+from app.base.units import binary_size, duration, memory_name, size
+from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, MemoryUse, Outcome, Result
 
 HEADERS = (
     *("Model", "Device", "Median>", "Min>", "p90>", "Load>", "First>", "Memory>"),
@@ -12,6 +12,7 @@ HEADERS = (
 CSV_HEADERS = (
     *("id", "model", "version", "device", "driver", "shapes", "status", "source", "median_us", "min_us", "p90_us"),
     *("runs", "load_us", "first_us", "peak_bytes", "accelerated", "operations", "outputs_agree", "gate", "error"),
+    *("accelerator_us", "sram_bytes", "sram_available_bytes", "flash_bytes", "flash_available_bytes"),
 )
 _OUTCOME_WORDS: dict[Outcome | None, str] = {
     Outcome.NO_BASELINE: "first",
@@ -22,7 +23,9 @@ _OUTCOME_WORDS: dict[Outcome | None, str] = {
 
 
 def model_of(measurement: Measurement) -> str:
-    return f"{measurement.model}@{measurement.model_version}" if measurement.model else "(posted graph)"
+    if measurement.model:
+        return f"{measurement.model}@{measurement.model_version}"
+    return "(draft of a check)" if measurement.kind is MeasurementKind.CHECK else "(posted graph)"
 
 
 def shapes_of(measurement: Measurement) -> str:
@@ -33,8 +36,25 @@ def median_of(measurement: Measurement) -> str:
     """Or else why there is none."""
     if measurement.status is not MeasurementStatus.SUCCEEDED:
         return measurement.status
-    median = duration(measurement.latency.median_us if measurement.latency else None)
+    median = time_of(measurement)
     return f"~{median}" if _is_unsettled(measurement) else median
+
+
+def time_of(result: Result) -> str:
+    if result.latency:
+        return ("est. " if result.is_compiled else "") + duration(result.latency.median_us)
+    return f"NPU part only: est. {duration(result.accelerator_us)}" if result.accelerator_us else "unknown"
+
+
+def memory_of(measurement: Measurement) -> str | None:
+    if measurement.memory:
+        return ", ".join(f"{memory_name(kind)} {_against_board(use)}" for kind, use in measurement.memory.items())
+    return None if measurement.peak_bytes is None else size(measurement.peak_bytes)
+
+
+def _against_board(use: MemoryUse) -> str:
+    needed = binary_size(use.needed_bytes)
+    return needed if use.available_bytes is None else f"{needed} of {binary_size(use.available_bytes)}"
 
 
 def _is_unsettled(measurement: Measurement) -> bool:
@@ -50,7 +70,7 @@ def row(measurement: Measurement) -> tuple[str | None, ...]:
         measurement.device,
         median_of(measurement),
         *(None if us is None else duration(us) for us in times_us),
-        None if measurement.peak_bytes is None else size(measurement.peak_bytes),
+        memory_of(measurement),
         _accelerated(measurement),
         _agreement(measurement),
         outcome_of(measurement),
@@ -98,13 +118,28 @@ def csv_row(measurement: Measurement) -> tuple[object, ...]:
         measurement.accuracy and measurement.accuracy.passed,
         measurement.outcome,
         measurement.error and measurement.error.detail,
+        measurement.accelerator_us,
+        *_needed_and_available_bytes(measurement, "sram"),
+        *_needed_and_available_bytes(measurement, "flash"),
     )
+
+
+def _needed_and_available_bytes(measurement: Measurement, kind: str) -> tuple[int | None, int | None]:
+    use = (measurement.memory or {}).get(kind)
+    return (use.needed_bytes, use.available_bytes) if use else (None, None)
 
 
 def footnotes(measurements: Sequence[Measurement]) -> Iterator[str]:
     for measurement in measurements:
         for remark in _remarks(measurement):
             yield f"{model_of(measurement)} on {measurement.device}: {remark}"
+    yield from legend(measurements)
+
+
+def legend(measurements: Sequence[Measurement]) -> Iterator[str]:
+    """Explains the marks on their times."""
+    if any(x.is_compiled and x.accelerator_us and not x.error for x in measurements):
+        yield "est. is a compiler's estimate: nothing ran on the NPU."
     if any(map(_is_unsettled, measurements)):
         yield "~ The median was still moving when time ran out. Give more --seconds."
 
@@ -115,6 +150,9 @@ def _remarks(measurement: Measurement) -> Iterator[str]:
         yield " ".join(measurement.verdict.reasons)
     elif measurement.error:
         yield measurement.error.detail
+    if measurement.is_compiled and measurement.fallback_count and not measurement.error:
+        operators = ", ".join(list(dict.fromkeys(x.op for x in measurement.operations if x.accelerated is False))[:10])
+        yield f"The CPU must run {operators}. For the reasons: muster measurements show {measurement.id}"
     if measurement.details.get("software"):
         yield "The GPU is a program on the CPU, so this says nothing of any real GPU."
     if measurement.kind is MeasurementKind.RUNS:

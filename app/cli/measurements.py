@@ -71,7 +71,8 @@ def _print_operations(measurement: "Measurement") -> None:
         (x.index, x.op, words[x.accelerated], None if x.us is None else duration(x.us), x.name, x.reason)
         for x in measurement.operations
     )
-    table(("#>", "Operator", "Accelerated", "Time>", "Name", "Why not"), rows)
+    time = "Est. time>" if measurement.is_compiled else "Time>"
+    table(("#>", "Operator", "Accelerated", time, "Name", "Why not"), rows)
 
 
 @cli.command()

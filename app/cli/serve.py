@@ -18,9 +18,18 @@ DataDir = Annotated[Path | None, typer.Option(help="Where the store and its file
 Workers = Annotated[int | None, typer.Option(help="Local numpy workers. [default: 1]")]
 
 
-def serve(host: Host = None, port: Port = None, data_dir: DataDir = None, workers: Workers = None) -> None:
+def serve(
+    host: Host = None,
+    port: Port = None,
+    data_dir: DataDir = None,
+    workers: Workers = None,
+    compiler: Annotated[
+        list[str] | None, typer.Option(help="To host, as in 'vela:ethos-u55-128 sram-bytes=256KiB'. May be repeated.")
+    ] = None,
+) -> None:
     """Migrate the store and serve."""
-    run_server(announce, host=host, port=port, data_dir=data_dir, workers=workers)
+    compilers = ";".join(compiler) if compiler else None
+    run_server(announce, host=host, port=port, data_dir=data_dir, workers=workers, compilers=compilers)
 
 
 def run_server(on_ready: Callable[["Services"], None], log_level: str | None = None, **flags: Any) -> None:

@@ -3,32 +3,25 @@
 import contextlib
 import logging
 import random
-import socket
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TypeVar
 
-from app import __version__
 from app.errors import (
     Conflict,
     Invalid,
     Malformed,
     MusterError,
     NotFound,
-    NotRunnable,
     RateLimited,
     TooLarge,
     Unavailable,
     Unreachable,
 )
 from app.measuring.http_source import HttpSource
-from app.measuring.isolation import run_isolated
-from app.measuring.measure import OpenBackend
 from app.measuring.measurer import Measurer
-from app.probe.description import description_of
+from app.measuring.registration import registration_of
 from app.schemas.agents import LONGEST_WAIT_SECONDS, AgentRegistration, Assignment
 from app.schemas.measurements import ErrorCode, Result
 
@@ -82,7 +75,7 @@ class Agent:
         if not self.registers:
             return False
         self._described_at = time.monotonic()
-        registration = self._describe()
+        registration = registration_of(self.measurer, self.host, self.labels)
         if registration == self._registration:
             return False
         self._patiently(self.source.register, registration)
@@ -95,13 +88,6 @@ class Agent:
         self._registration = None
         if not self._register_if_changed():
             time.sleep(_LONGEST_PAUSE_SECONDS)
-
-    def _describe(self) -> AgentRegistration:
-        outcome = run_isolated(partial(_description, self.measurer.opener), self.measurer.limits, threading.Event())
-        if outcome.last_value is None:
-            assert outcome.failure and outcome.failure.error
-            raise NotRunnable(f"The back end cannot start. {outcome.failure.error.detail}")
-        return outcome.last_value.model_copy(update={"host": self.host, "labels": dict(self.labels)})
 
     def _take(self, assignment: Assignment) -> None:
         # NotFound and Conflict from the server mean that the measurement was withdrawn.
@@ -144,18 +130,3 @@ class Agent:
 
 def _is_transient(error: MusterError) -> bool:
     return isinstance(error, Unreachable | Unavailable | RateLimited) or error.code == MusterError.code
-
-
-def _description(opener: OpenBackend) -> Iterator[AgentRegistration]:
-    backend = opener()
-    document = description_of(backend)
-    yield AgentRegistration(
-        version=__version__,
-        backend=backend.name,
-        type=backend.hardware.type,
-        product=backend.hardware.product,
-        driver_version=backend.hardware.driver_version,
-        formats=document.runtime.formats if document.runtime else None,
-        details=document.details or {},
-        machine=socket.gethostname(),
-    )

@@ -96,7 +96,7 @@ def _watch(process: subprocess.Popen[bytes], limits: Limits, stop: threading.Eve
 
 def _resident_bytes(process: psutil.Process) -> int:
     try:
-        return int(process.memory_info().rss)
+        return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
     except psutil.NoSuchProcess:
         return 0
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from app.backends.compiler import Compiler
 from app.backends.interface import Backend, BackendConfig
 from app.backends.runtime import OpenModel, Runtime
 from app.backends.table import open_backend
+from app.capability.document import Source
 from app.errors import Conflict, MusterError, NotRunnable, TooLarge
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
@@ -20,7 +22,7 @@ from app.measuring.timing import warm_latency
 from app.schemas.agents import AgreementTask, Assignment, Task
 from app.schemas.measurements import ErrorCode, MeasurementStatus, ReferenceComparison, Result
 
-OpenBackend = Callable[[], Backend]
+OpenBackend = Callable[[], Backend | Compiler]
 _SEED = 0
 _SIXTEEN_BIT_FLOATS = ("float16", "bfloat16", "f16", "bf16")
 
@@ -38,17 +40,53 @@ def measure(
             f"The driver changed from '{assignment.driver_version}' to '{backend.hardware.driver_version}'. "
             "Restart the worker or the agent."
         )
-    task = assignment.task
-    path = paths[task.digest]
+    if isinstance(backend, Compiler):
+        for result in _compiled(backend, assignment.task, paths, given):
+            yield result.model_copy(update={"source": Source.ESTIMATED})
+        return
     try:
-        inputs = _inputs(task, given)
-        result, outputs = _run(backend, assignment, path, inputs)
+        inputs = _inputs(assignment.task, given)
+        result, outputs = _run(backend, assignment, paths[assignment.task.digest], inputs)
     except (MusterError, MemoryError) as error:
         yield _failure(error)
         return
+    yield from _with_outputs_compared(result, backend, assignment.task, paths, inputs, outputs)
+
+
+def _compiled(
+    compiler: Compiler, task: Task, paths: Mapping[str, Path], given: Mapping[str, Array]
+) -> Iterator[Result]:
+    try:
+        _require_format(compiler, task.format)
+        inputs = _inputs(task, given)
+        compilation = compiler.compile(paths[task.digest], inputs, task.max_bytes)
+    except (MusterError, MemoryError) as error:
+        yield _failure(error)
+        return
+    result = compilation.result
+    if compilation.simulate is None or compiler.simulator is None:
+        yield result
+        return
+    yield result.with_note("The outputs were not compared: the simulator did not finish.")
+    try:
+        outputs = compilation.simulate()
+    except (MusterError, MemoryError) as error:
+        yield result.with_note(f"The outputs were not compared: the simulator failed. {error}")
+        return
+    yield from _with_outputs_compared(result, compiler.simulator, task, paths, inputs, outputs)
+
+
+def _with_outputs_compared(
+    result: Result,
+    backend: Backend,
+    task: Task,
+    paths: Mapping[str, Path],
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+) -> Iterator[Result]:
     yield result.with_note("The outputs were not compared: the reference did not finish.")
     try:
-        accuracy = _compare_with_reference(backend, task, path, inputs, outputs, result)
+        accuracy = _compare_with_reference(backend, task, paths[task.digest], inputs, outputs, result)
     except (MusterError, MemoryError) as error:
         result = result.with_note(f"The outputs were not compared: the reference failed. {error}")
     else:
@@ -78,11 +116,15 @@ def _inputs(task: Task, given: Mapping[str, Array]) -> list[Array]:
 def _open(backend: Backend, path: Path, file_format: str) -> OpenModel:
     if not isinstance(backend, Runtime) or _needs_export(backend, file_format):
         return EngineModel(backend, path)
+    _require_format(backend, file_format)
+    return backend.open(path)
+
+
+def _require_format(backend: Runtime | Compiler, file_format: str) -> None:
     if file_format not in backend.formats:
         raise NotRunnable(
             f"{backend.name} takes only {' and '.join(backend.formats)} files, and this is {file_format}."
         )
-    return backend.open(path)
 
 
 def _needs_export(backend: Backend, file_format: str) -> bool:

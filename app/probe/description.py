@@ -1,11 +1,12 @@
 """What a back end says about itself, before anything is measured."""
 
+from app.backends.compiler import Compiler
 from app.backends.interface import Backend
 from app.backends.runtime import Runtime
 from app.capability.document import Capabilities, RuntimeSupport
 
 
-def description_of(backend: Backend) -> Capabilities:
+def description_of(backend: Backend | Compiler) -> Capabilities:
     hardware = backend.hardware
     details = {"type": hardware.type, "product": hardware.product, "backend": backend.name}
     if hardware.is_software:
@@ -13,6 +14,9 @@ def description_of(backend: Backend) -> Capabilities:
     runtime = None
     if isinstance(backend, Runtime):
         runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=not backend.takes_graphs)
+    if isinstance(backend, Compiler):
+        runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=True)
+        details["compiler"] = "true"
     return Capabilities(
         driver_version=hardware.driver_version, operand_performance=[], runtime=runtime, details=details
     )

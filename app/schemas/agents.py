@@ -2,7 +2,7 @@
 
 import math
 from datetime import datetime
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
@@ -31,7 +31,10 @@ class AgentRegistration(Document):
     driver_version: Text
     formats: list[Text] | None = Field(None, max_length=20, description="Those that its runtime takes; null for any")
     details: dict[Text, Text] = Field({}, max_length=50)
-    machine: Text = Field(description="The machine's own name, which becomes the host of a device that has none")
+    figures: dict[str, Any] = Field({}, description="A compiler's speed and memory, as keys of a capability document")
+    machine: Text | None = Field(
+        None, description="It becomes the host of a device that has none. Without it, the device is its own host"
+    )
     host: Text | None = None
     labels: Labels = Field({}, max_length=64, description="Added to those that the device has")
 
@@ -83,6 +86,7 @@ class Task(ResponseModel):
     quantized: bool = Field(False, description="It rounds its inner results to integers")
     seconds: float
     agreement: AgreementTask | None = None
+    max_bytes: int | None = Field(None, description="A check's budget, which a compiler aims for")
 
     @property
     def formats_by_digest(self) -> dict[str, str]:

@@ -22,7 +22,7 @@ class Requirements(Document):
     """What a draft must meet on each device, beyond running there with right outputs."""
 
     max_us: Amount | None = Field(None, description="For the median")
-    max_bytes: Count | None = Field(None, description="For `peakBytes`, or else the sum of a compiler's `memory`")
+    max_bytes: Count | None = Field(None, description="For `peakBytes`, or else the SRAM in a compiler's `memory`")
     fully_accelerated: Flag = False
     against: ModelReference | None = Field(None, description="A stored model that it must be no slower than")
     min_agreement: Amount | None = Field(None, le=1, description="The least top-1 agreement with that model")

@@ -171,11 +171,8 @@ class Result(ResponseModel):
         return self.status in (MeasurementStatus.FAILED, MeasurementStatus.CANCELLED)
 
     @property
-    def needed_bytes(self) -> int | None:
-        """The measured peak, or else all that a compiler says it needs."""
-        if self.peak_bytes is not None or not self.memory:
-            return self.peak_bytes
-        return sum(use.needed_bytes for use in self.memory.values())
+    def is_compiled(self) -> bool:
+        return self.source is Source.ESTIMATED
 
     def with_note(self, note: str) -> "Result":
         return self.model_copy(update={"notes": [*self.notes, note[:2000]]})

@@ -48,6 +48,7 @@ class Services:
         self.settings = settings
         self.pool = pool
         self.local_workers = local_workers
+        self.local_compilers: list[str] = []
         self.fleet_cache = FleetCache(database)
         self.metrics = Metrics(AlertGauges(database))
         self.upkeep = Upkeep(database, files, settings.retention_days)

@@ -62,7 +62,7 @@ class Checks:
         check_shape_names(request, [draft])
         stored = self._models.by_reference(request.against) if request.against else None
         devices = self._chosen_devices(request)
-        tasks = self._tasks_for(request, draft, stored)
+        tasks = [_with_budget(task, request.max_bytes) for task in self._tasks_for(request, draft, stored)]
         if len(tasks) * len(devices) > MAX_MEASUREMENTS:
             raise TooLarge(f"A check has at most {MAX_MEASUREMENTS} measurements. Choose fewer devices.")
         wanted = [task.on(device, MeasurementKind.CHECK) for task in tasks for device in devices]
@@ -136,6 +136,10 @@ class Checks:
             data_digest=self._files.put(data.as_npz()),
         )
         return [of_stored, replace(of_draft, task=of_draft.task.model_copy(update={"agreement": agreement}))]
+
+
+def _with_budget(wanted: ModelTask, max_bytes: int | None) -> ModelTask:
+    return replace(wanted, task=wanted.task.model_copy(update={"max_bytes": max_bytes}))
 
 
 def _requirements(request: CheckRequest, stored: ModelInfo | None) -> Requirements:

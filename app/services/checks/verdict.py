@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from app.base.units import counted, duration, size
+from app.base.units import binary_size, counted, duration, size
 from app.schemas.checks import DeviceCheck, Requirements
 from app.schemas.measurements import UNFINISHED, Latency, Measurement
 from app.services.measurements.comparison import compare_speed, speed_up
@@ -55,21 +55,29 @@ def _why_no_result(measurement: Measurement | None) -> str:
         return "Its measurement was removed."
     if measurement.status in UNFINISHED:
         return "It has not been measured yet."
-    return f"It did not run. {measurement.error.detail}" if measurement.error else ""
+    if measurement.error is None:
+        return ""
+    return measurement.error.detail if measurement.is_compiled else f"It did not run. {measurement.error.detail}"
 
 
 def _time(draft: Measurement, max_us: float) -> Iterator[str]:
     if draft.latency is None:
         yield "The whole model's time is unknown."
     elif draft.latency.median_us > max_us:
-        yield f"It takes {duration(draft.latency.median_us)}, and may take {duration(max_us)}."
+        verb = "is estimated to take" if draft.is_compiled else "takes"
+        yield f"It {verb} {duration(draft.latency.median_us)}, and may take {duration(max_us)}."
 
 
 def _memory(draft: Measurement, max_bytes: int) -> Iterator[str]:
-    if draft.needed_bytes is None:
+    """A compiler is judged by its SRAM, which is a board's working memory."""
+    if draft.peak_bytes is not None:
+        if draft.peak_bytes > max_bytes:
+            yield f"It takes {size(draft.peak_bytes)} of memory, and may take {size(max_bytes)}."
+    elif sram := (draft.memory or {}).get("sram"):
+        if sram.needed_bytes > max_bytes:
+            yield f"It needs {binary_size(sram.needed_bytes)} of SRAM, and may take {binary_size(max_bytes)}."
+    else:
         yield "Its memory is unknown."
-    elif draft.needed_bytes > max_bytes:
-        yield f"It takes {size(draft.needed_bytes)} of memory, and may take {size(max_bytes)}."
 
 
 def _acceleration(draft: Measurement, idle: Container[int]) -> Iterator[str]:

@@ -59,7 +59,7 @@ class Agents:
         instance = new_id()
 
         def record(connection: Connection, version: int) -> None:
-            devices.register(connection, {name: _columns(agent, known)}, version)
+            devices.register(connection, {name: _columns(name, agent, known)}, version)
             agents.register(connection, name, instance, agent.backend, agent.version)
             measure_again(connection, name, agent.driver_version)
             audit.add(connection, actor.name, "start agent", name, detail=agent.driver_version)
@@ -151,12 +151,12 @@ class Agents:
             announce.finished_benchmarks(connection)
 
 
-def _columns(agent: AgentRegistration, known: Device | None) -> dict[str, object]:
+def _columns(name: str, agent: AgentRegistration, known: Device | None) -> dict[str, object]:
     return {
         "type": agent.type,
         "product": agent.product,
         # The machine's own name never replaces a host that the user set.
-        "host": agent.host or (known.host if known else None) or agent.machine,
+        "host": agent.host or (known.host if known else None) or agent.machine or name,
         "labels": {**((known.labels or {}) if known else {}), **agent.labels},
         "status": DeviceStatus.AVAILABLE,
     }

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from app.base.units import counted, duration, size
+from app.base.units import binary_size, counted, duration, memory_name, size
 from app.schemas.measurements import Latency, Outcome, Result
 
 # A process's resident memory differs by about this much between identical runs.
@@ -80,7 +80,8 @@ def _memory(baseline: Result, result: Result, threshold: float) -> Iterator[str]
     for kind, use in (result.memory or {}).items():
         earlier = (baseline.memory or {}).get(kind)
         if earlier and use.needed_bytes > earlier.needed_bytes * (1 + threshold):
-            yield f"It needs {size(use.needed_bytes)} of {kind}, not {size(earlier.needed_bytes)}."
+            needed = f"{binary_size(use.needed_bytes)} of {memory_name(kind)}"
+            yield f"It needs {needed}, not {binary_size(earlier.needed_bytes)}."
 
 
 def _fallbacks(baseline: Result, result: Result) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Arm's Vela compiler, which stands for an Ethos-U NPU."""

@@ -1,0 +1,115 @@
+"""An Ethos-U board as the user described it, and the flags that tell Vela of it."""
+
+import configparser
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Self
+
+from app.backends.interface import BackendConfig
+from app.base.text import decode
+from app.base.units import parse_size
+from app.errors import Invalid
+
+# For each family, a system and a memory mode of Arm's own vela.ini.
+_DEFAULTS = {
+    "ethos-u55": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
+    "ethos-u65": ("Ethos_U65_High_End", "Dedicated_Sram_384KB"),
+    "ethos-u85": ("Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"),
+}
+_ARMS_INI = "Arm/vela.ini"
+_MEMORIES = ("sram", "flash", "dram")
+_SET_BY_MUSTER = ("accelerator-config", "output-dir", "output-format", "enable-debug-db", "debug-force-legacy-core")
+_SRAM_TARGET = "arena-cache-size"
+
+
+@dataclass(frozen=True)
+class Board:
+    accelerator: str
+    ini_text: str
+    # What the board has, by kind of memory, as far as the user said.
+    available_bytes: Mapping[str, int]
+    # Vela's own, without their dashes.
+    options: Mapping[str, str]
+
+    @classmethod
+    def of(cls, config: BackendConfig) -> Self:
+        accelerator = config.variant.lower()
+        family, _, macs = accelerator.rpartition("-")
+        if family not in _DEFAULTS or not macs.isdecimal():
+            raise Invalid(
+                f"'{config.name}' names no Ethos-U. Give its family and its multiply-adds per cycle, "
+                "as in vela:ethos-u55-128, vela:ethos-u65-256 or vela:ethos-u85-256."
+            )
+        options = {key.lstrip("-").lower().replace("_", "-"): value for key, value in config.options.items()}
+        if taken := next((key for key in _SET_BY_MUSTER if key in options), None):
+            raise Invalid(f"Muster decides Vela's option '{taken}' itself. Leave it out.")
+        available_bytes = {
+            kind: parse_size(options.pop(f"{kind}-bytes"), f"The option '{kind}-bytes'")
+            for kind in _MEMORIES
+            if f"{kind}-bytes" in options
+        }
+        ini_text = _read_ini(options.pop("config", _ARMS_INI))
+        sections = _sections(ini_text)
+        system, mode = _DEFAULTS[family]
+        options["system-config"] = _chosen(sections, "System_Config", options.get("system-config"), system)
+        options["memory-mode"] = _chosen(sections, "Memory_Mode", options.get("memory-mode"), mode)
+        if "sram" in available_bytes:
+            options.setdefault(_SRAM_TARGET, str(available_bytes["sram"]))
+        return cls(accelerator, ini_text, available_bytes, options)
+
+    @property
+    def macs_per_cycle(self) -> int:
+        return int(self.accelerator.rpartition("-")[2])
+
+    def aiming_for(self, sram_bytes: int) -> "Board":
+        options = {**self.options, _SRAM_TARGET: str(sram_bytes)}
+        return Board(self.accelerator, self.ini_text, self.available_bytes, options)
+
+    def flags(self) -> list[str]:
+        """A flag that takes no value is given as true or false."""
+        flags = [f"--accelerator-config={self.accelerator}"]
+        for key, value in self.options.items():
+            if value.lower() != "false":
+                flags.append(f"--{key}" if value.lower() == "true" else f"--{key}={value}")
+        return flags
+
+    def settings(self) -> list[str]:
+        """All that changes a result. The user's vela.ini counts by its content, wherever it lies."""
+        stated = {**self.options, **{f"{kind}-bytes": str(count) for kind, count in self.available_bytes.items()}}
+        if self.ini_text != _read_ini(_ARMS_INI):
+            stated["config"] = hashlib.sha256(self.ini_text.encode()).hexdigest()[:12]
+        return [self.accelerator, *(f"{key}={value}" for key, value in sorted(stated.items()))]
+
+
+def _read_ini(name: str) -> str:
+    """As plain text with Unix line ends, which is all that Vela reads."""
+    source = files("ethosu") / "config_files" / name if name == _ARMS_INI else Path(name).expanduser()
+    try:
+        return "\n".join(decode(source.read_bytes()).splitlines()) + "\n"
+    except OSError as error:
+        raise Invalid(f"The option 'config' names a vela.ini, and {name} cannot be read: {error.strerror}.") from None
+
+
+def _sections(ini_text: str) -> list[str]:
+    parser = configparser.ConfigParser()
+    try:
+        parser.read_string(ini_text, "the option 'config'")
+    except configparser.Error as error:
+        raise Invalid(f"The vela.ini cannot be read. {' '.join(str(error).split())[:500]}") from None
+    return parser.sections()
+
+
+def _chosen(sections: list[str], kind: str, wanted: str | None, default: str) -> str:
+    """The name of one section of this kind. A file that has only one needs no choice."""
+    names = [section.removeprefix(f"{kind}.") for section in sections if section.startswith(f"{kind}.")]
+    if wanted is None and len(names) == 1:
+        return names[0]
+    for name in names:
+        if name.lower() == (wanted or default).lower():
+            return name
+    option = kind.lower().replace("_", "-")
+    remedy = f"Set the option '{option}' to one of: {', '.join(names)}." if names else "Add that section."
+    raise Invalid(f"The vela.ini has no [{kind}.{wanted or default}]. {remedy}")

@@ -1,0 +1,104 @@
+"""Runs Vela once, and reads what it prints and writes."""
+
+import csv
+import io
+import re
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from app.backends.vela.options import Board
+from app.errors import NotRunnable, RunFailed
+
+# A line of reason may be followed by lines that state the rule.
+_REFUSAL = re.compile(
+    r"^Warning \(.*?\) operator: .*?, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.+(?:\n(?!Warning|Tensor '|Info).+)*)",
+    re.MULTILINE,
+)
+_LAST_ERROR = re.compile(r".*^(?:\w*Error: |vela: error: |[\w.]+(?:Error|Exception): )(.*)", re.MULTILINE | re.DOTALL)
+_WEIGHTS_IN_SRAM = "Changing const_mem_area from Sram to OnChipFlash"
+_MAX_QUOTED_LENGTH = 1000
+
+
+@dataclass(frozen=True)
+class Report:
+    compiled_file: bytes
+    clock_hz: float
+    # It leaves out whatever stays on the CPU.
+    npu_us: float
+    # By kind of memory.
+    needed_bytes: dict[str, int]
+    # Why an operation stays on the CPU, by the name of its output.
+    reasons: dict[str, str]
+    # By the index of the file's operation, as far as Vela traces its cycles back.
+    times_us: dict[int, float]
+
+
+def run_vela(model: bytes, board: Board) -> Report:
+    with tempfile.TemporaryDirectory(prefix="muster-vela-") as scratch:
+        folder = Path(scratch)
+        (folder / "model.tflite").write_bytes(model)
+        (folder / "board.ini").write_text(board.ini_text, "utf-8")
+        own_flags = ["--config=./board.ini", "--output-dir=.", "--enable-debug-db", "--verbose-cycle-estimate"]
+        command = [sys.executable, "-m", "ethosu.vela", "model.tflite", *board.flags(), *own_flags]
+        ended = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+        printed = ended.stdout.decode(errors="replace").replace("\r\n", "\n")
+        if ended.returncode < 0:
+            raise RunFailed(f"Vela crashed with signal {-ended.returncode}.")
+        summary_file = next(folder.glob("model_summary_*.csv"), None)
+        if ended.returncode or summary_file is None:
+            raise NotRunnable(f"Vela refuses it: {_last_words(printed + ended.stderr.decode(errors='replace'))}")
+        (summary,) = _rows(summary_file.read_text("utf-8"))
+        compiled_file = (folder / "model_vela.tflite").read_bytes()
+        clock_hz = float(summary["core_clock"])
+        cycles = _cycles_by_operation(folder / "model_debug.xml")
+    return Report(
+        compiled_file=compiled_file,
+        clock_hz=clock_hz,
+        npu_us=float(summary["inference_time"]) * 1e6,
+        needed_bytes=_needed_bytes(summary, len(compiled_file), weights_in_sram=_WEIGHTS_IN_SRAM in printed),
+        reasons={found["tensor"]: _as_sentences(found["reason"]) for found in _REFUSAL.finditer(printed)},
+        times_us={index: count / clock_hz * 1e6 for index, count in cycles.items()},
+    )
+
+
+def _rows(text: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(io.StringIO(text.strip())))
+
+
+def _last_words(output: str) -> str:
+    """Without the traceback that Vela often ends in."""
+    error = _LAST_ERROR.match(output)
+    return _as_sentences(error[1][:_MAX_QUOTED_LENGTH] if error else output[-_MAX_QUOTED_LENGTH:])
+
+
+def _as_sentences(lines: str) -> str:
+    return " ".join(f"{line.strip(' -.')}." for line in lines.splitlines() if line.strip())
+
+
+def _needed_bytes(summary: dict[str, str], file_bytes: int, weights_in_sram: bool) -> dict[str, int]:
+    def used(area: str) -> int:
+        return round(float(summary[f"{area}_memory_used"]) * 1024)
+
+    # Where the memory mode puts the weights in SRAM, Vela still books them as on-chip flash.
+    sram = used("sram") + (used("on_chip_flash") if weights_in_sram else 0)
+    # Flash holds the whole compiled file, which is more than the constants that Vela counts.
+    needed = {"sram": sram, "flash": file_bytes}
+    return needed | ({"dram": used("dram")} if used("dram") else {})
+
+
+def _cycles_by_operation(debug_file: Path) -> dict[int, float]:
+    try:
+        tables = {table.get("name"): table.text or "" for table in ElementTree.parse(debug_file).iter("table")}
+    except (OSError, ElementTree.ParseError):  # Vela does not escape tensors' names.
+        return {}
+    indices = {row["id"]: int(row["ext_key"]) for row in _rows(tables.get("source", ""))}
+    cycles: dict[int, float] = defaultdict(float)
+    for row in _rows(tables.get("perf", "")):
+        if row["source_id"] in indices and (row["op_cycles"] or "").isdecimal():
+            cycles[indices[row["source_id"]]] += int(row["op_cycles"])
+    return cycles
