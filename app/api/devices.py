@@ -96,7 +96,7 @@ def upload_capabilities(
     options: Annotated[UploadOptions, Query()],
     if_match: Annotated[str | None, Header()] = None,
 ) -> Response:
-    """Stores an immutable revision. A document identical to the current one makes no new revision."""
+    """Stores an immutable revision, from JSON or YAML. A document identical to the current one makes none."""
     upload = services.uploads.upload(actor, name, replace_with(document), options, _tags(if_match))
     return reply(upload, headers=None if options.dry_run else {"ETag": f'"{upload.revision}"'})
 

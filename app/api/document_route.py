@@ -1,5 +1,6 @@
 """Lets a route take a `Document` as its body, read Muster's way: gzipped or not, in any encoding, within the limits."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -10,11 +11,20 @@ from starlette.datastructures import MutableHeaders
 from app.api.requests import authenticate, authenticate_any, in_thread_if_large, read_body
 from app.base.documents import Document
 from app.base.text import parse_json
+from app.capability.document import Capabilities
+from app.capability.reading import read_capabilities
 
 
 def with_examples(**bodies: Any) -> Any:
     """For the API docs, as in `batch: Annotated[DeviceBatch, with_examples(one=...)]`."""
     return Body(openapi_examples={name: {"value": value} for name, value in bodies.items()})
+
+
+async def _read(kind: type[Document], content: bytes) -> Document:
+    if kind is Capabilities:
+        # Aliases can make much work of a small body.
+        return await asyncio.to_thread(read_capabilities, content)
+    return await in_thread_if_large(len(content), lambda: kind.parse(parse_json(content)))
 
 
 class DocumentRoute(APIRoute):
@@ -30,7 +40,7 @@ class DocumentRoute(APIRoute):
             # FastAPI reads a body before it runs any dependency, and a stranger's body must not be read.
             await self._authenticate(request)
             content = await read_body(request)
-            document = await in_thread_if_large(len(content), lambda: kind.parse(parse_json(content)))
+            document = await _read(kind, content)
             return await handle(_ParsedRequest(request, content, document))
 
         return parse_then_handle

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from app.errors import Invalid
 
@@ -69,6 +69,7 @@ class Numerics:
 
 
 STRICT = Numerics()
+RELAXED = Numerics(relaxed=True)
 
 
 class LoadedGraph(Protocol):
@@ -90,3 +91,11 @@ class Backend(Protocol):
 
     def joules(self) -> float | None:
         """A rising count of the energy used, where the hardware has one that can be read."""
+
+
+@runtime_checkable
+class MayRelax(Protocol):
+    """A back end whose library can compute float32 as float16."""
+
+    # Whether a relaxed request makes it do so, on this hardware and with these options.
+    relaxes: bool

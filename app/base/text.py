@@ -35,10 +35,14 @@ def printable(text: object) -> str:
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], str(text))
 
 
+def unfenced(text: str) -> str:
+    """Without the Markdown code fence that it may have been copied with."""
+    fenced = _FENCE.match(text.strip())
+    return fenced.group(1) if fenced else text
+
+
 def parse_json(content: bytes | str) -> Any:
-    text = (content if isinstance(content, str) else decode(content)).strip()
-    if fenced := _FENCE.match(text):
-        text = fenced.group(1)
+    text = unfenced((content if isinstance(content, str) else decode(content)).strip())
     if not text:
         raise Malformed("The body is empty; send a JSON document.")
     try:
@@ -55,7 +59,7 @@ def parse_json(content: bytes | str) -> Any:
     if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
         _check_depth(value)
     # Neither a NUL nor half a surrogate pair can be stored in SQL or written as UTF-8.
-    if _SUSPECT_ESCAPE.search(text) and _holds_unstorable(value):
+    if _SUSPECT_ESCAPE.search(text) and holds_unstorable(value):
         raise Malformed("A string holds a NUL character or half of a surrogate pair; remove it.")
     return value
 
@@ -82,9 +86,9 @@ def _check_depth(value: Any) -> None:
     raise _too_deep()
 
 
-def _holds_unstorable(value: Any) -> bool:
+def holds_unstorable(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_holds_unstorable, [*value, *value.values()]))
+        return any(map(holds_unstorable, [*value, *value.values()]))
     if isinstance(value, list):
-        return any(map(_holds_unstorable, value))
+        return any(map(holds_unstorable, value))
     return isinstance(value, str) and _UNSTORABLE.search(value) is not None

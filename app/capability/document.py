@@ -1,8 +1,7 @@
 """The capability document, with NNAPI's validation."""
 
-import itertools
 import struct
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -16,7 +15,6 @@ from pydantic import (
 )
 
 from app.base.documents import (
-    MAX_FAULTS,
     USER_INPUT,
     Amount,
     Choice,
@@ -24,25 +22,23 @@ from app.base.documents import (
     Document,
     Flag,
     Name,
-    Path,
     PathFault,
     Text,
     refuse,
     validate_with,
 )
 from app.capability.datasheet import DATASHEET, is_datasheet, spelled_out, stored_name
-from app.capability.operator_names import OperatorName, RuleName, is_likely_typo, may_be_newer, not_an_operator
+from app.capability.operator_names import OperatorName, RuleName
 from app.capability.presets import PRESETS
+from app.capability.row_faults import MAX_ROWS, disorder_in, repeats_in, typos_in
 from app.capability.rules import Rule
 from app.capability.speed import Speed
-from app.capability.tflite_names import builtin_named
 from app.capability.type_names import families_of
 from app.errors import FaultCode
 from app.graph.names import canonical_operator
 from app.graph.types import Layout, OperandType, Precision, TypeName
 
 FLT_MAX = 3.4028234663852886e38
-MAX_ROWS = 20_000
 
 
 class Source(Choice):
@@ -159,7 +155,7 @@ class Extension(Document):
     @field_validator("operand_types", mode="wrap")
     @classmethod
     def _distinct(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
-        return validate_with(_repeats(value, lambda row: str(row.get("type")), "type"), handler, value)
+        return validate_with(repeats_in(value, lambda row: str(row.get("type")), "type"), handler, value)
 
 
 class Memory(Document):
@@ -167,6 +163,11 @@ class Memory(Document):
     max_allocation_bytes: Count | None = Field(None, gt=0, description="The largest single tensor")
     flash_bytes: Count | None = Field(None, gt=0, description="For the weights")
     sram_bytes: Count | None = Field(None, gt=0, description="For the tensors that are live at once")
+
+    def sizes(self) -> dict[str, int]:
+        """Those that are stated, by the names that people read."""
+        named = {"Memory": self.total_bytes, "Flash": self.flash_bytes, "SRAM": self.sram_bytes}
+        return {name: nbytes for name, nbytes in named.items() if nbytes}
 
 
 class Sources(Document):
@@ -237,7 +238,7 @@ class Capabilities(Document):
     def _no_typos(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
         """A stored document is never refused for its names, whichever onnx is installed by then."""
         is_new = info.context == USER_INPUT and isinstance(value, dict)
-        return validate_with(_typos(value) if is_new else [], handler, value)
+        return validate_with(typos_in(value) if is_new else [], handler, value)
 
     @model_validator(mode="before")
     @classmethod
@@ -263,19 +264,19 @@ class Capabilities(Document):
     def _ascending(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
         if info.data.get("vocabulary") == DATASHEET and isinstance(value, list):
             return _rows_by_exact_type(value, handler)
-        return validate_with(_disorder(value), handler, value)
+        return validate_with(disorder_in(value), handler, value)
 
     @field_validator("extensions", mode="wrap")
     @classmethod
     def _distinct_names(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
-        return validate_with(_repeats(value, lambda row: str(row.get("name")), "name"), handler, value)
+        return validate_with(repeats_in(value, lambda row: str(row.get("name")), "name"), handler, value)
 
     @field_validator("operations", mode="wrap")
     @classmethod
     def _distinct_operators(cls, value: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:
         vocabulary = info.data.get("vocabulary")
         names = list(value) if isinstance(value, dict) and len(value) <= MAX_ROWS else []
-        repeats = _repeats([{"op": name} for name in names], lambda row: stored_name(row["op"], vocabulary), "")
+        repeats = repeats_in([{"op": name} for name in names], lambda row: stored_name(row["op"], vocabulary), "")
         faults: list[PathFault] = [
             ((names[int(path[0])],), code, "This operator is listed twice, in different letter cases.")
             for path, code, _ in repeats
@@ -286,59 +287,12 @@ class Capabilities(Document):
 
 def _rows_by_exact_type(rows: list[Any], handler: Callable[[Any], Any]) -> list[OperandPerformance]:
     """A data sheet's rows come in any order. An exact type's row outranks that of its plain name."""
-    families = families_of([row.get("type") if isinstance(row, dict) else None for row in rows])
+    names = [row.get("type") if isinstance(row, dict) else None for row in rows]
+    families = families_of(names)
+    meanings = [{"of": tuple(family) or OperandType.lookup(name)} for name, family in zip(names, families, strict=True)]
+    repeats = repeats_in(meanings, lambda row: object() if row["of"] is None else row["of"], "type")
     typed = [row | {"type": family[0]} if family else row for row, family in zip(rows, families, strict=True)]
-    marked = [
-        {**row, "plain": bool(family)} if isinstance(row, dict) else row
-        for row, family in zip(typed, families, strict=True)
-    ]
-    repeats = _repeats(marked, lambda row: (OperandType.lookup(row.get("type")), row.get("plain")), "type")
     valid = list(zip(validate_with(repeats, handler, typed), families, strict=True))
     infos = {kind: row.info for row, family in valid for kind in family}
     infos |= {row.type: row.info for row, family in valid if not family}
     return [OperandPerformance(type=kind, info=infos[kind]) for kind in sorted(infos)]
-
-
-def _rows(value: Any) -> Iterable[tuple[int, dict[str, Any]]]:
-    """Nothing of a list that is refused for its length anyway."""
-    listed = value if isinstance(value, list) and len(value) <= MAX_ROWS else ()
-    rows = (row.to_json() if isinstance(row, Document) else row for row in listed)
-    return ((index, row) for index, row in enumerate(rows) if isinstance(row, dict))
-
-
-def _typos(document: dict[str, Any]) -> list[PathFault]:
-    sources = document.get("sources")
-    if isinstance(sources, dict) and sources.get("operations") == Source.MEASURED:
-        return []  # A probe wrote the names, and a new operator may well be one letter from an old one.
-    paths: dict[str, Path] = {}
-    if isinstance(operations := document.get("operations"), dict) and len(operations) <= MAX_ROWS:
-        paths |= {name: ("operations", name) for name in operations if not builtin_named(name)}
-    for index, row in _rows(document.get("timings")):
-        paths.setdefault(str(row.get("op")), ("timings", index, "op"))
-    typos = filter(is_likely_typo, itertools.islice(filter(may_be_newer, paths), MAX_FAULTS))
-    return [(paths[name], FaultCode.UNKNOWN_OPERATOR, not_an_operator(name)) for name in typos]
-
-
-def _repeats(value: Any, key: Callable[[dict[str, Any]], Hashable], field: str) -> list[PathFault]:
-    first: dict[Hashable, int] = {}
-    return [
-        ((index, field), FaultCode.DUPLICATE, f"It repeats entry {first[key(row)]}; keep one.")
-        for index, row in _rows(value)
-        if first.setdefault(key(row), index) != index
-    ]
-
-
-def _disorder(value: Any) -> list[PathFault]:
-    types = [(index, kind) for index, row in _rows(value) if (kind := OperandType.lookup(row.get("type"))) is not None]
-    faults: list[PathFault] = []
-    first: dict[OperandType, int] = {}
-    previous = -1
-    for index, kind in types:
-        if first.setdefault(kind, index) != index:
-            detail = f"{kind.name} already has row {first[kind]}; keep one."
-            faults.append(((index, "type"), FaultCode.DUPLICATE_TYPE, detail))
-        elif kind < previous:
-            order = ", ".join(f"{each.name} ({each.value})" for each in sorted({each for _, each in types}))
-            faults.append(((index, "type"), FaultCode.NOT_SORTED, f"Rows must ascend by type number: {order}."))
-        previous = kind
-    return faults

@@ -41,7 +41,7 @@ _ARMNN_CL: Rules = {
         "muster.Normalization",
         _F16,
         _F32,
-        attributes={"size": {"odd": True}},
+        attributes={"size": {"odd": True}, "method": "brightness"},
         anyOf=[{"facts": {"layout": "NCHW"}}, {"attributes": {"channel_type": "across"}}],
     ),
     **_each("muster.Pooling2d", _F16, _F32, _Q8, **_q8_only_if(attributes={"pool_type": ["max", "average"]})),

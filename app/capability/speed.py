@@ -35,3 +35,9 @@ class Speed(Document):
             time = REFERENCE_FLOPS_PER_US / flops_per_us
             found[kind] = time, time * self.watts / REFERENCE_WATTS if self.watts else None
         return found
+
+    def describe(self) -> str:
+        by_storage = {kind.storage: macs for kind, macs in self.macs_per_cycle.items()}
+        rates = ", ".join(f"{macs:g} in {storage}" for storage, macs in by_storage.items())
+        reached = f", {self.utilization:.0%} of it reached" if self.utilization else ""
+        return f"Multiply-adds per cycle: {rates}; at {self.clock_mhz:g} MHz{reached}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.text import printable
+from app.base.units import size
 from app.cli.arguments import Selector
 from app.cli.output import AsJson, connect, emit, print_json, say, table
 from app.errors import Invalid
@@ -79,7 +80,12 @@ def _print_facts(device: "DeviceInfo", revision: "Revision | None") -> None:
 
 def _print_capabilities(document: "Capabilities") -> None:
     say()
-    _print_performance(document)
+    if document.speed:
+        say(document.speed.describe())
+    if document.operand_performance or not document.speed:
+        _print_performance(document)
+    if document.memory and (sizes := document.memory.sizes()):
+        say(", ".join(f"{name}: {size(nbytes)}" for name, nbytes in sizes.items()))
     say()
     _print_floating_point(document)
     say()

@@ -115,14 +115,14 @@ def _github_job_url() -> str | None:
 
 def _is_capability_document(content: bytes) -> bool:
     """Also true of a document with broken JSON, so that the error is reported instead of a part being imported."""
+    from app.capability.reading import is_yaml
+
+    text = decode(content)
     with contextlib.suppress(Malformed):
-        document = parse_json(content)
-        return (
-            isinstance(document, dict)
-            and "operandPerformance" in document
-            and not {"name", "version"} & document.keys()
-        )
-    return '"operandPerformance"' in decode(content)
+        document = parse_json(text)
+        keys = document.keys() if isinstance(document, dict) else set()
+        return bool(keys & {"operandPerformance", "speed"}) and not keys & {"name", "version"}
+    return '"operandPerformance"' in text or is_yaml(text)
 
 
 def _is_model(content: bytes) -> bool:
@@ -152,9 +152,9 @@ def _register(client: "Client", name: str, device_flags: dict[str, Any], details
 def _upload_document(
     client: "Client", name: str, content: bytes, device_flags: dict[str, Any], options: dict[str, Any]
 ) -> "Upload":
-    from app.capability.document import Capabilities
+    from app.capability.reading import read_capabilities
 
-    document = Capabilities.parse(parse_json(content))  # A refused document must not leave a new device behind.
+    document = read_capabilities(content)  # A refused document must not leave a new device behind.
     if not options["dry_run"]:
         _register(client, name, device_flags, document.details or {})
     return client.upload(name, content, **options)

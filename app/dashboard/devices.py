@@ -73,6 +73,7 @@ def _facts(document: Capabilities) -> dict[tuple[str, str], object]:
     """One column of the compare page, keyed by section and label."""
     facts: dict[tuple[str, str], object] = {
         ("General", "Driver"): document.driver_version,
+        ("General", "Speed"): document.speed and document.speed.describe(),
         ("General", "Layout"): document.layout,
         ("General", "Launch, µs"): document.launch_us,
         ("General", "Permutes"): _WORDS[document.supports_permutation],

@@ -3,16 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Self
 
 from app.base.documents import Choice
 from app.capability.index import CapabilityIndex
 
 
 class DeviceType(Choice):
+    """In the order of NNAPI's numbers, which start at 1."""
+
     OTHER = "OTHER"
     CPU = "CPU"
     GPU = "GPU"
     ACCELERATOR = "ACCELERATOR"
+
+    @classmethod
+    def numbered(cls, value: object) -> Self | None:
+        return {str(number): member for number, member in enumerate(cls, 1)}.get(str(value).strip())
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        return cls.numbered(value) or super()._missing_(value)
 
 
 class DeviceStatus(Choice):

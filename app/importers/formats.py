@@ -7,9 +7,11 @@ from typing import Any, Literal
 from app.importers import (
     clinfo,
     clinfo_keys,
+    datasheet,
     masks,
     nnapi,
     offload,
+    offload_older,
     one_exec_time,
     onnxruntime_profile,
     tflite_benchmark,
@@ -30,6 +32,8 @@ class ReportFormat:
 
 # Tried in this order, so a format that is recognised only loosely belongs near the end.
 FORMATS = (
+    ReportFormat("data sheets", "text", datasheet.read_text),
+    ReportFormat("data sheets", "json", datasheet.read_json),
     ReportFormat("clinfo", "json", clinfo_keys.read_json),
     ReportFormat("Vulkan JSON", "json", vulkan.read),
     ReportFormat("NNAPI capabilities", "json", nnapi.read),
@@ -37,6 +41,7 @@ FORMATS = (
     ReportFormat("ONNX Runtime profiles", "json", onnxruntime_profile.read),
     ReportFormat("exec_time.json", "json", one_exec_time.read),
     ReportFormat("llvm-offload-device-info", "text", offload.read),
+    ReportFormat("llvm-offload-device-info", "text", offload_older.read),
     ReportFormat("clinfo", "text", clinfo_keys.read_raw),
     ReportFormat("TFLite benchmark output", "text", tflite_benchmark.read),
     ReportFormat("clinfo", "text", clinfo.read),

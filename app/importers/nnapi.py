@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from app.fleet.device import DeviceType
 from app.graph.types import OperandType
 from app.importers.report import Report, ReportedDevice, device_type
 
@@ -24,7 +25,8 @@ def read(document: Any) -> Report | None:
         stated = _from_operand_rows(struct)
     else:
         return None
-    device = ReportedDevice(str(document.get("name", "NNAPI driver")), device_type(document.get("type")), stated=stated)
+    kind = DeviceType.numbered(document.get("type")) or device_type(document.get("type"))
+    device = ReportedDevice(str(document.get("name", "NNAPI driver")), kind, stated=stated)
     device.set_driver_and_memory(document.get("version") or document.get("driverVersion"))
     return Report(f"nnapi-{version}", [device])
 

@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 import tflite
 
-from app.backends.interface import Backend
+from app.backends.interface import STRICT, Backend, Numerics
 from app.backends.runtime import OpenModel, Runtime
 from app.errors import NotRunnable
 from app.graph.ir import Array
@@ -57,9 +57,9 @@ def run_operation(runtime: Runtime, op: str, arrays: Sequence[Array]) -> Array:
 class FileTimer:
     """The same work as `performance.typical_work`, loaded once and then timed again and again."""
 
-    def __init__(self, runtime: Runtime, kind: OperandType) -> None:
+    def __init__(self, runtime: Runtime, kind: OperandType, numerics: Numerics = STRICT) -> None:
         work = _TypicalFile(kind)
-        self._model = _opened(runtime, work.writer.content())
+        self._model = _opened(runtime, work.writer.content(), numerics)
         self._model.bind(work.inputs)
         self.run_us()  # The first run compiles and warms up.
         if runtime.hardware.type != "CPU" and not all(result.accelerated for result in self._model.operations()):
@@ -138,9 +138,9 @@ def _operation(writer: TfliteWriter, op: str, inputs: Sequence[int], output: int
     return output
 
 
-def _opened(runtime: Runtime, content: bytes) -> OpenModel:
+def _opened(runtime: Runtime, content: bytes, numerics: Numerics = STRICT) -> OpenModel:
     """The runtime maps the file, so that it outlives its name."""
     with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
         file.write(content)
         file.flush()
-        return runtime.open(Path(file.name))
+        return runtime.open(Path(file.name), numerics)

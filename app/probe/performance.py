@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from app.backends.interface import Backend
+from app.backends.interface import RELAXED, STRICT, Backend, MayRelax, Numerics
 from app.capability.document import Capabilities, OperandPerformance, PerformanceInfo, Source, Sources
 from app.capability.rules import Rule
 from app.errors import MusterError
@@ -44,8 +44,8 @@ def reference_time_us(graph: Graph) -> float:
 class GraphTimer:
     """A graph that is loaded once and then timed again and again."""
 
-    def __init__(self, backend: Backend, graph: Graph) -> None:
-        self._prepared = backend.load(graph)
+    def __init__(self, backend: Backend, graph: Graph, numerics: Numerics = STRICT) -> None:
+        self._prepared = backend.load(graph, numerics)
         self._inputs = random_inputs(graph, np.random.default_rng(0))
         self.run_us()  # The first run compiles and warms up.
 
@@ -59,8 +59,10 @@ def measured_types(backend: Backend) -> Sequence[OperandType]:
     return FILE_TYPES if takes_only_files(backend) else MEASURED_TYPES
 
 
-def typical_timer(backend: Backend, kind: OperandType) -> GraphTimer | FileTimer:
-    return FileTimer(backend, kind) if takes_only_files(backend) else GraphTimer(backend, typical_work(kind))
+def typical_timer(backend: Backend, kind: OperandType, numerics: Numerics = STRICT) -> GraphTimer | FileTimer:
+    if takes_only_files(backend):
+        return FileTimer(backend, kind, numerics)
+    return GraphTimer(backend, typical_work(kind), numerics)
 
 
 def median_and_spread(samples: Sequence[float]) -> tuple[float, float]:
@@ -74,12 +76,26 @@ def performance_info(ratios: Sequence[float], energy_per_time: float = 1.0) -> P
     return PerformanceInfo(exec_time=ratio, power_usage=float(f"{ratio * energy_per_time:.4g}"), spread=spread)
 
 
+def _relaxed(
+    backend: Backend, kind: OperandType, rows: Mapping[OperandType, PerformanceInfo]
+) -> PerformanceInfo | None:
+    """Without a float16 mode it is the strict figure. With one, the two take turns, so that drift cancels."""
+    strict = rows.get(kind)
+    if strict is None or not (isinstance(backend, MayRelax) and backend.relaxes):
+        return strict
+    try:
+        strict_timer, relaxed_timer = typical_timer(backend, kind), typical_timer(backend, kind, RELAXED)
+        factors = [relaxed_timer.run_us() / strict_timer.run_us() for _ in range(_REPEATS)]
+    except MusterError:
+        return None
+    return performance_info([strict.exec_time * factor for factor in factors], strict.power_usage / strict.exec_time)
+
+
 def document_of(backend: Backend, rows: Mapping[OperandType, PerformanceInfo]) -> Capabilities:
-    """No back end computes float32 as float16 when allowed to, so the relaxed figures repeat the float32 ones."""
     measured = {
         "operand_performance": [OperandPerformance(type=kind, info=info) for kind, info in sorted(rows.items())],
-        "relaxed_scalar": rows.get(OperandType.FLOAT32),
-        "relaxed_tensor": rows.get(OperandType.TENSOR_FLOAT32),
+        "relaxed_scalar": _relaxed(backend, OperandType.FLOAT32, rows),
+        "relaxed_tensor": _relaxed(backend, OperandType.TENSOR_FLOAT32, rows),
         "floating_point": floating_point(backend),
         "supports_permutation": True,
         "sources": Sources(performance=Source.MEASURED, energy=Source.ESTIMATED) if rows else None,

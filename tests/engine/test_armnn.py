@@ -135,6 +135,18 @@ def test_normalization(channel_type, size):
     close(got, each(IMAGE.shape, formula))
 
 
+@pytest.mark.parametrize("channel_type", ["across", "within"])
+def test_local_contrast_is_local_brightness_of_the_difference_from_the_local_mean(channel_type):
+    def centred(n, c, h, w):
+        channels, rows, columns = (slice(max(at - 1, 0), at + 2) for at in (c, h, w))
+        window = IMAGE[n, channels, h, w] if channel_type == "across" else IMAGE[n, c, rows, columns]
+        return IMAGE[n, c, h, w] - window.mean()
+
+    attributes = {"channel_type": channel_type, "size": 3, "alpha": 0.5, "beta": 0.5}
+    expected = layer("muster.Normalization", np.float32(each(IMAGE.shape, centred)), **attributes)
+    close(layer("muster.Normalization", IMAGE, method="contrast", **attributes), expected)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_l2_normalization_with_channels_last(dtype):
     got = layer("muster.L2Normalization", dtype([[[[300, 400], [0, 0]]]]), layout="NHWC")

@@ -1,6 +1,7 @@
 """The back ends `litert`, `litert:gpu` and `litert:external`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from app.backends.interface import STRICT, BackendConfig, LoadedGraph, Numerics
@@ -23,11 +24,14 @@ class LiteRtBackend:
         self._options = Options.of(config)
         self.name = "litert" if self._options.variant is Variant.CPU else f"litert:{self._options.variant}"
         self.hardware = hardware_of(self._options)
+        # On a CPU, float16 is slower on some hardware that offers it, so only the option `precision` turns it on.
+        self.relaxes = self._options.variant is Variant.GPU and self._options.precision == "float32"
 
     def open(self, path: Path, numerics: Numerics = STRICT) -> OpenModel:
-        """Only the option `precision` turns float16 on, since it is slower on some hardware that offers it."""
         if numerics.imitated:
             raise NotRunnable("LiteRT cannot imitate another device's arithmetic.")
+        if numerics.relaxed and self.relaxes:
+            return CompiledModel(Outline(path), replace(self._options, precision="float16"))
         if self._options.variant is Variant.GPU or self._options.precision == "float16":
             return CompiledModel(Outline(path), self._options)
         return InterpretedModel(Outline(path), self._options)

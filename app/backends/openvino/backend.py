@@ -36,6 +36,8 @@ class OpenVinoBackend:
         if static_shapes.lower() not in _SWITCH:
             raise Invalid(f"The option '{_STATIC_SHAPES}' must be YES or NO, not '{static_shapes}'.")
         self._static_shapes = _SWITCH[static_shapes.lower()]
+        offered = self._compiler.core.get_property(self._compiler.device, "OPTIMIZATION_CAPABILITIES")
+        self.relaxes = "FP16" in offered and "INFERENCE_PRECISION_HINT" not in properties
 
     def open(self, path: Path, numerics: Numerics = STRICT) -> OpenModel:
         """In the precision that OpenVINO chooses, as in the user's own program, unless an option names one."""
@@ -47,7 +49,8 @@ class OpenVinoBackend:
 
     def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
         refuse_imitation(numerics, "OpenVINO")
-        return ExportedGraph(graph, partial(CompiledExport, self._compiler))
+        in_float16 = numerics.relaxed and self.relaxes
+        return ExportedGraph(graph, partial(CompiledExport, self._compiler, in_float16=in_float16))
 
     def operators(self) -> None:
         return None

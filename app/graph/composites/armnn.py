@@ -92,26 +92,34 @@ def normalization(
     *,
     size: int,
     channel_type: str = "across",
+    method: str = "brightness",
     alpha: float = 1.0,
     beta: float = 1.0,
     k: float = 1.0,
 ) -> Operand:
     if channel_type not in ("across", "within"):
         raise ValueError("'channel_type' must be 'across' or 'within'")
+    if method not in ("brightness", "contrast"):
+        raise ValueError("'method' must be 'brightness' or 'contrast'")
     if not isinstance(size, int) or size < 1:
         raise ValueError("'size' must be an integer, 1 or more")
     shape = image_shape(builder, x)
     batch, channels, height, width = shape
-    wide = widened(builder, x)
-    squares = builder.op("Mul", wide, wide)
     if channel_type == "across":
-        squares = builder.reshape(squares, [batch, 1, channels, height * width])
-        radii = [min(size // 2, channels), 0]
+        planes, radii = [batch, 1, channels, height * width], [min(size // 2, channels), 0]
     else:
-        radii = [min(size // 2, height), min(size // 2, width)]
+        planes, radii = list(shape), [min(size // 2, height), min(size // 2, width)]
     kernel = [2 * radius + 1 for radius in radii]
-    means = builder.op("AveragePool", squares, kernel_shape=kernel, pads=radii * 2, count_include_pad=1)
-    scaled_sums = builder.op("Mul", builder.reshape(means, shape), checked_number("alpha", alpha) * math.prod(kernel))
+
+    def window_means(values: Operand, count_include_pad: int) -> Operand:
+        window = {"kernel_shape": kernel, "pads": radii * 2, "count_include_pad": count_include_pad}
+        return builder.reshape(builder.op("AveragePool", builder.reshape(values, planes), **window), shape)
+
+    wide = widened(builder, x)
+    if method == "contrast":
+        wide = builder.op("Sub", wide, window_means(wide, count_include_pad=0))
+    mean_squares = window_means(builder.op("Mul", wide, wide), count_include_pad=1)
+    scaled_sums = builder.op("Mul", mean_squares, checked_number("alpha", alpha) * math.prod(kernel))
     divisor = builder.op("Pow", builder.op("Add", scaled_sums, checked_number("k", k)), checked_number("beta", beta))
     return builder.cast(builder.op("Div", wide, divisor), x.dtype)
 

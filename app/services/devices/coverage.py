@@ -9,6 +9,7 @@ import numpy as np
 from app.capability.document import FLT_MAX, Capabilities, FloatFlag
 from app.capability.index import ROWS, TIME, CapabilityIndex
 from app.capability.operator_names import may_be_newer
+from app.capability.tflite_names import BUILTIN_NAMES
 from app.errors import NotFound
 from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
@@ -34,7 +35,7 @@ class Share:
 
 
 def _test(kind: str, key: str) -> Test:
-    if kind == "operator" and (canonical_operator(key) == key or may_be_newer(key)):
+    if kind == "operator" and (canonical_operator(key) == key or may_be_newer(key) or key in BUILTIN_NAMES):
         return lambda x: None if (rules := x.support.operations) is None else key in rules and not rules[key].wrong
     if kind == "type" and (operand_type := OperandType.lookup(key)) is not None:
         return lambda x: x.exec_time(operand_type) is not None

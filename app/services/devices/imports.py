@@ -83,7 +83,8 @@ class Imports:
     ) -> _Entry:
         stated = dict(reported.stated)
         if "transfers" in stated:
-            stated["transfers"] = [row | {"to": names.get(row["to"], row["to"])} for row in stated["transfers"]]
+            rows = stated["transfers"]
+            stated["transfers"] = [row | {"to": names[row["to"]]} if row.get("to") in names else row for row in rows]
         run = reported.run
         if run is None:
             return _Entry(name, reported, stated, None)

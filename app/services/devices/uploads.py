@@ -155,6 +155,18 @@ def _add(
     announce.regressed_revisions(connection, added)
 
 
+def _scalar_warnings(document: Capabilities) -> list[str]:
+    lists = [[row.type for row in document.operand_performance]]
+    lists += [rule.types or [] for rule in (document.operations or {}).values()]
+    only_scalars = [types for types in lists if types and all(kind.is_scalar for kind in types)]
+    if not only_scalars:
+        return []
+    return [
+        f"{only_scalars[0][0].name} is read as NNAPI's scalar type, which no tensor has. "
+        'If you mean tensors too, add "vocabulary": "datasheet" to the document.'
+    ]
+
+
 def _result(name: str, judged: _Judged, options: UploadOptions) -> Upload:
     return Upload(
         **dict(judged.gate),
@@ -163,5 +175,5 @@ def _result(name: str, judged: _Judged, options: UploadOptions) -> Upload:
         stored=judged.is_new and not options.dry_run,
         unchanged=not judged.is_new,
         capabilities=judged.content,
-        warnings=unknown_operator_warnings(judged.document.operator_names()),
+        warnings=unknown_operator_warnings(judged.document.operator_names()) + _scalar_warnings(judged.document),
     )
