@@ -11,7 +11,7 @@ from app.errors import Fault, Malformed, TooLarge, pointer
 
 MAX_YAML_CHARACTERS = 2**20
 # These two count an alias each time that it is used.
-_MAX_VALUES = 200_000
+_MAX_VALUES = 50_000
 _MAX_EXPANDED_CHARACTERS = 8 * MAX_YAML_CHARACTERS
 _TAG = "tag:yaml.org,2002:"
 _DATA_TAGS = {_TAG + name for name in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value")}
@@ -130,7 +130,9 @@ class _Builder:
         self._values += 1
         self._characters += len(node.value)
         if self._values > _MAX_VALUES or self._characters > _MAX_EXPANDED_CHARACTERS:
-            raise TooLarge(f"At line {_line(node)} the YAML grows too large with its aliases written out. Use fewer.")
+            raise TooLarge(
+                f"At line {_line(node)} the YAML is too large, with its aliases written out. Send it as JSON."
+            )
 
 
 def _storable(node: yaml.ScalarNode) -> str:
