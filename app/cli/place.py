@@ -27,6 +27,9 @@ Strategy = Annotated[
     str | None, typer.Option(help="How to search; docs/placement.md lists the strategies. [default: auto]")
 ]
 Executor = Annotated[str | None, typer.Option(help="linear, dataflow or parallel.")]
+Partitioning = Annotated[
+    str | None, typer.Option(help="none (all on a CPU), withFallback or withoutFallback. [default: withFallback]")
+]
 AcrossHosts = Annotated[bool, typer.Option("--across-hosts", help="A plan may use several hosts.")]
 Pin = Annotated[list[str] | None, typer.Option(help="OPERATION=DEVICE or OPERATOR=DEVICE. May be repeated.")]
 Exclude = Annotated[list[str] | None, typer.Option(help="OPERATION=DEVICE,DEVICE: keep it off these.")]
@@ -46,6 +49,7 @@ def place(
     require_worker: RequireWorker = False,
     strategy: Strategy = None,
     executor: Executor = None,
+    partitioning: Partitioning = None,
     across_hosts: AcrossHosts = False,
     pin: Pin = None,
     exclude: Exclude = None,
@@ -89,6 +93,7 @@ def run(
     require_worker: RequireWorker = False,
     strategy: Strategy = None,
     executor: Executor = None,
+    partitioning: Partitioning = None,
     across_hosts: AcrossHosts = False,
     pin: Pin = None,
     exclude: Exclude = None,
@@ -172,7 +177,7 @@ def _plan_options(context: typer.Context) -> dict[str, Any]:
     needs = parse_pairs([x if "=" in x else f"{x}=" for x in flags["requires"] or ()], "--requires", "single=DENORM")
     return {
         **{key: flags[key] for key in ("preference", "relaxed", "selector", "require_worker", "strategy")},
-        **{key: flags[key] for key in ("executor", "across_hosts", "max_steps", "deadline_us")},
+        **{key: flags[key] for key in ("executor", "partitioning", "across_hosts", "max_steps", "deadline_us")},
         "pin": parse_pairs(flags["pin"], "--pin", "Conv=npu"),
         "exclude": {
             key: value.split(",") for key, value in parse_pairs(flags["exclude"], "--exclude", "Pad=npu").items()

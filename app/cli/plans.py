@@ -1,6 +1,7 @@
 """Prints placements and runs: the answer first, then the reasons."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from app.base.units import counted, duration
 from app.capability.reasons import Reason
@@ -9,7 +10,7 @@ from app.graph.ir import Array
 from app.graph.tensors import to_values
 from app.schemas.accuracy import Accuracy
 from app.schemas.placements import Placement, Ranking, Run, RunStep
-from app.schemas.plans import Estimated
+from app.schemas.plans import Estimated, PlanStep
 
 _ROWS_SHOWN = 12
 _REASONS_SHOWN = 3
@@ -39,7 +40,7 @@ def print_choice(placement: Placement) -> None:
         say(f"  {placement.memory.describe()}")
     for note in placement.notes:
         say(f"  {note}", "dim")
-    if len(placement.steps) > 1:
+    if not placement.is_on_one_device:
         _print_steps(placement)
 
 
@@ -60,14 +61,20 @@ def _print_steps(placement: Placement) -> None:
     between = duration(sum(move.estimated_us for move in placement.movements))
     proof = {"exact": "no plan is cheaper", "bounded": "the best of a bounded search", "rule": "by rule"}
     say(
-        f"{len(placement.steps)} steps, with {between} between them; {proof.get(placement.search, placement.search)}",
+        f"{counted(len(placement.steps), 'step')}, with {between} between them; "
+        f"{proof.get(placement.search, placement.search)}",
         "bold",
     )
-    rows = []
-    for step in placement.steps[:_ROWS_SHOWN]:
-        first_and_last = dict.fromkeys(step.operations[:1] + step.operations[-1:])
-        rows.append((step.device, duration(step.estimated_us), len(step.operations), " .. ".join(first_and_last)))
-    table(("Device", "Time>", "Operations>", ""), rows)
+    table(("Device", "Time>", "Operations>", ""), islice(_step_rows(placement.steps), _ROWS_SHOWN))
+
+
+def _step_rows(steps: list[PlanStep], within: str = "") -> Iterator[tuple[str, str, int, str]]:
+    """The steps inside an If or a Loop follow its own."""
+    for step in steps:
+        label = within + " .. ".join(dict.fromkeys(step.operations[:1] + step.operations[-1:]))
+        yield step.device, duration(step.estimated_us), len(step.operations), label
+        for key, subgraph in step.subgraphs.items():
+            yield from _step_rows(subgraph.steps, f"{label} > {key} > ")
 
 
 def _print_hosts(ranking: Ranking) -> None:

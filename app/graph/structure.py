@@ -157,6 +157,19 @@ def closed(subgraph: Graph) -> Graph:
     return replace(subgraph, operands={**subgraph.operands, **free}, inputs=subgraph.inputs + subgraph.free_names)
 
 
+def standalone(subgraph: Graph, outer: Graph) -> Graph:
+    """A subgraph that can be cut into parts. Unlike in `closed`, the constants around it stay constants."""
+    captured = [name for name in subgraph.free_names if not subgraph.operands[name].constant]
+    outer_setup = needed_operations(outer.setup, subgraph.free_names)
+    constants = {name: outer.operands[name] for each in outer_setup for name in each.reads + each.writes}
+    return replace(
+        subgraph,
+        operands={**constants, **subgraph.operands},
+        inputs=(*subgraph.inputs, *captured),
+        setup=(*outer_setup, *subgraph.setup),
+    )
+
+
 def handed_on(graph: Graph, operations: Sequence[Operation]) -> list[str]:
     """The results of these operations that are needed elsewhere: by other operations, or as graph outputs."""
     own = set(operations)

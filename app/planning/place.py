@@ -13,13 +13,14 @@ from app.graph.ir import Array
 from app.planning import report
 from app.planning.cost.model import capabilities_of, single_step
 from app.planning.cost.workload import LAST_RESORT, Workload
+from app.planning.cpus import default_cpus
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
 from app.planning.search import compiled_splits, hosts
 from app.planning.search.plan_selector import PlanSelector
 from app.planning.strategies.spec import Propose
 from app.planning.strategies.table import STRATEGIES
-from app.schemas.plan_options import PlanOptions, Preference
+from app.schemas.plan_options import Partitioning, PlanOptions, Preference
 from app.schemas.plans import Decision, Plan
 
 # Operations times hosts that one request may search.
@@ -70,6 +71,28 @@ class PlanSearch:
     def _run(self, slots: Array, by_floor: Iterable[hosts.Host]) -> Plan | None:
         eligible = self._eligible
         candidates = eligible.candidates[np.isin(eligible.candidates, slots)]
+        mode = eligible.options.partitioning
+        if mode is Partitioning.NONE:
+            return self._on_cpu(candidates, "Partitioning is off, so the whole graph is on a CPU.")
+        plan = self._by_strategy(slots, candidates, by_floor)
+        if plan is None and mode is Partitioning.WITH_FALLBACK and (objection := self.plan_selector.objection):
+            plan = self._on_cpu(candidates, f"The whole graph falls back to a CPU, as {objection}.")
+            self.plan_selector.objection = objection
+        return plan
+
+    def _on_cpu(self, candidates: Array, note: str) -> Plan | None:
+        eligible = self._eligible
+        cpus = candidates[default_cpus([eligible.fleet[slot] for slot in candidates])]
+        if not len(cpus):
+            self.plan_selector.objection = "partitioning is off, and no device of type CPU can run the whole graph"
+        _consider_alone(eligible, cpus, self.plan_selector)
+        if self.plan_selector.best is None:
+            return None
+        plan = report.plan(eligible, *self.plan_selector.best, "rule")
+        return plan.model_copy(update={"notes": [note, *plan.notes]})
+
+    def _by_strategy(self, slots: Array, candidates: Array, by_floor: Iterable[hosts.Host]) -> Plan | None:
+        eligible = self._eligible
         if self._follows_rule:
             _consider_alone(eligible, _outside_rules(eligible, candidates), self.plan_selector)
             self._search_measured_hosts(candidates)
@@ -84,7 +107,7 @@ class PlanSearch:
         costs, priced = best
         if self._follows_rule:
             return report.plan(eligible, costs, priced, "rule")
-        if len(priced.steps) == 1:
+        if priced.step_count == 1:
             less_loaded = _less_loaded(eligible, costs.devices[priced.steps[0].device], candidates)
             if less_loaded is not None:
                 stand_in = PlanSelector(eligible.options)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, Literal
 
 from app.base.units import duration
@@ -10,10 +11,12 @@ from app.capability.index import ENERGY, TIME
 from app.fleet.device import Device
 from app.planning.compiled import compiled_range_us
 from app.planning.cost.checker import PricedPlan
-from app.planning.cost.model import CostModel, capabilities_of
+from app.planning.cost.model import CostModel, Step, Steps, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices
-from app.schemas.plans import Candidate, Evidence, MemoryNeed, Movement, Plan, PlanStep, Rejection
+from app.planning.strategies.heft import Heft
+from app.schemas.plan_options import Executor
+from app.schemas.plans import Candidate, Evidence, MemoryNeed, Movement, Plan, PlanStep, Rejection, SubgraphPlan
 
 SearchQuality = Literal["exact", "bounded", "rule"]
 
@@ -50,15 +53,16 @@ def rejections(eligible: EligibleDevices) -> list[Rejection]:
 def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search: SearchQuality) -> Plan:
     shares = _shares(costs, priced)
     used = [costs.devices[at] for at in shares]
-    helpers = [costs.devices[move.on] for move in priced.moves if move.on is not None]
+    moves = [move for _, each in _with_bodies(costs, priced) for move in each.moves]
+    helpers = [costs.devices[move.on] for move in moves if move.on is not None]
     has_estimate = _figure(costs.workload, priced.us) is not None
     steps = _steps(costs, priced, has_estimate)
-    if len(steps) == 1 and used[0].name in eligible.whole_costs:
+    if priced.step_count == 1 and used[0].name in eligible.whole_costs:
         figures = _whole_figures(eligible, used[0])
         us = figures["estimated_us"]
         steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": us and 0.0, "end_us": us})]
         notes = list(_notes_on_compilers(eligible, used))
-    elif len(steps) == 1 and costs.is_left_to_runtime[priced.steps[0].device]:
+    elif priced.step_count == 1 and costs.is_left_to_runtime[priced.steps[0].device]:
         figures = _estimate(eligible, Evidence.NONE, priced.us, priced.energy) | {"checked": False}
         notes = [f"Only the runtime of {used[0].name} can tell whether it runs this file. Ask it with `muster bench`."]
     else:
@@ -75,6 +79,14 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
         notes=notes,
         **figures,
     )
+
+
+def _with_bodies(costs: CostModel, priced: PricedPlan) -> Iterator[tuple[CostModel, PricedPlan]]:
+    """The plan, and every plan inside its control flow."""
+    yield costs, priced
+    for at, bodies in priced.bodies.items():
+        for key, body in bodies.items():
+            yield from _with_bodies(costs.bodies[at][key].costs, body)
 
 
 def _figure(workload: Workload, value: float) -> float | None:
@@ -114,6 +126,10 @@ def _summed_figures(eligible: EligibleDevices, costs: CostModel, priced: PricedP
         else:
             evidence.add(_evidence_of_document(device))
             checked &= costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
+    for inner_costs, body in islice(_with_bodies(costs, priced), 1, None):
+        for step in body.steps:
+            evidence.add(_evidence_of_document(costs.devices[step.device]))
+            checked &= inner_costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
     weakest = max(evidence, key=list(Evidence).index, default=Evidence.RATIOS)
     figures = _estimate(eligible, weakest, priced.us, priced.energy) | {"checked": checked}
     if compiled_us and figures["estimated_us"] is not None:
@@ -142,16 +158,39 @@ def _whole_figures(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
 
 def _shares(costs: CostModel, priced: PricedPlan) -> dict[int, float]:
     """Each device's share of the reference CPU's time for the graph, largest first."""
-    reference_us = costs.workload.operation_reference_us
-    by_device: Counter[int] = Counter()
-    for step in priced.steps:
-        by_device[step.device] += reference_us[list(step.operations)].sum()
+    by_device = _reference_us_by_device(costs, priced.steps)
     total = by_device.total()
     return {device: round(us / total, 4) if total else 1 for device, us in by_device.most_common()}
 
 
+def _reference_us_by_device(costs: CostModel, steps: Steps) -> Counter[int]:
+    reference_us = costs.workload.operation_reference_us
+    by_device: Counter[int] = Counter()
+    for step in steps:
+        by_device[step.device] += reference_us[[at for at in step.operations if at not in costs.bodies]].sum()
+    for bodies in costs.bodies.values():
+        for body in bodies.values():
+            by_device.update({device: us / len(bodies) for device, us in _reference_us_by_device(*body).items()})
+    return by_device
+
+
+def _subgraphs(costs: CostModel, priced: PricedPlan, step: Step, has_estimate: bool) -> dict[str, SubgraphPlan]:
+    found = {}
+    for at in priced.bodies.keys() & step.operations:
+        for key, body in priced.bodies[at].items():
+            inner = costs.bodies[at][key].costs
+            found[key] = SubgraphPlan(
+                estimated_us=_figure(inner.workload, body.us) if has_estimate else None,
+                steps=_steps(inner, body, has_estimate),
+                movements=_movements(inner, body, has_estimate),
+            )
+    return found
+
+
 def _steps(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list[PlanStep]:
     workload = costs.workload
+    is_ranked = costs.options.executor is Executor.DATAFLOW and len(priced.steps) > 1
+    ranks = Heft(costs).ranks if is_ranked else []
     return [
         PlanStep(
             device=costs.devices[step.device].name,
@@ -160,6 +199,8 @@ def _steps(costs: CostModel, priced: PricedPlan, has_estimate: bool) -> list[Pla
             launch_us=costs.launches[step.device],
             start_us=_figure(workload, start) if has_estimate else None,
             end_us=_figure(workload, end) if has_estimate else None,
+            rank=max(ranks[at] for at in step.operations) if ranks else None,
+            subgraphs=_subgraphs(costs, priced, step, has_estimate),
         )
         for step, (us, start, end) in zip(priced.steps, priced.spans, strict=True)
     ]
@@ -196,7 +237,8 @@ def _notes_on_compilers(eligible: EligibleDevices, used: list[Device]) -> Iterat
 def _notes(costs: CostModel, priced: PricedPlan) -> Iterator[str]:
     workload = costs.workload
     by_document = [step for step in priced.steps if not costs.has_known_times[step.device]]
-    for at in dict.fromkeys(step.device for step in by_document):
+    inner_steps = [step for _, body in islice(_with_bodies(costs, priced), 1, None) for step in body.steps]
+    for at in dict.fromkeys(step.device for step in by_document + inner_steps):
         if costs.capabilities[at].support.operations is None:
             yield f"{costs.devices[at].name} lists no operators, so it is assumed to run everything."
     if workload.is_stand_in:

@@ -99,6 +99,7 @@ class RunStep(ResponseModel):
     worker: str
     emulated: bool = Field(description="A numpy worker imitated the device, so `us` is not the device's time")
     us: float = Field(description="Time spent computing on the worker")
+    passes: int = Field(1, description="How often it ran. Inside a Loop, `us` is the sum of all passes")
     cold: bool | None = Field(None, description="A first run at these shapes, so `us` is above the device's time")
     reexported: bool | None = Field(
         None, description="A runtime ran Muster's export of the graph, so `us` is not its time for the model's file"

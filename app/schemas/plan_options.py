@@ -27,12 +27,24 @@ class Executor(Choice):
     PARALLEL = "parallel"
 
 
+class Partitioning(Choice):
+    """NNAPI's modes."""
+
+    NONE = "none"
+    WITH_FALLBACK = "withFallback"
+    WITHOUT_FALLBACK = "withoutFallback"
+
+
 class PlanOptions(Document):
     preference: Preference = Preference.FAST_SINGLE_ANSWER
     relaxed: Flag = Field(False, description="float32 may be computed as float16")
     requires: dict[Precision, list[FloatFlag]] = Field({}, description="Precisions, and the flags that each must have")
     strategy: Strategy = Strategy.AUTO
     executor: Executor = Executor.LINEAR
+    partitioning: Partitioning = Field(
+        Partitioning.WITH_FALLBACK,
+        description="none: all on a CPU. withFallback: a CPU takes over if the plan or a step fails",
+    )
     devices: list[Name] | None = Field(None, max_length=10_000, description="Only these devices")
     selector: str | None = Field(None, description="Only devices whose labels match")
     require_worker: Flag = Field(False, description="Only devices with a live worker")

@@ -49,6 +49,10 @@ class PlanStep(ResponseModel):
     launch_us: float = 0
     start_us: float | None = None
     end_us: float | None = None
+    rank: int | None = Field(None, description="Of the ready steps, the dataflow executor takes the highest first")
+    subgraphs: dict[str, "SubgraphPlan"] = Field(
+        {}, description="Set if the step is one If or Loop that is partitioned inside. By the attribute's name"
+    )
 
 
 class MovementKind(Choice):
@@ -71,6 +75,14 @@ class Movement(ResponseModel):
     start_us: float | None = None
 
 
+class SubgraphPlan(ResponseModel):
+    """A branch of an If, or one pass of a Loop. Its times count from its own start."""
+
+    estimated_us: float | None
+    steps: list[PlanStep]
+    movements: list[Movement]
+
+
 class Search(Choice):
     EXACT = "exact"
     BOUNDED = "bounded"
@@ -89,6 +101,10 @@ class Plan(Estimated):
         "rule: what the strategy's own rule gives"
     )
     notes: list[str]
+
+    @property
+    def is_on_one_device(self) -> bool:
+        return len(self.steps) == 1 and not self.steps[0].subgraphs
 
 
 class MemoryNeed(ResponseModel):

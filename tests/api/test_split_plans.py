@@ -24,11 +24,20 @@ def test_a_split_run_gives_the_unsplit_outputs(sqlite_server, pair, strategy, ex
     assert all(np.array_equal(array, whole[name]) for name, array in outputs_of(placement.run).items())
 
 
-@pytest.mark.parametrize(("fallback", "scopes"), [(True, ["step", "graph"]), (False, [])])
-def test_fallback_tries_the_step_and_then_the_graph(sqlite_server, pair, fallback, scopes):
+@pytest.mark.parametrize(
+    ("options", "scopes"),
+    [({}, ["step", "graph"]), ({"fallback": False}, []), ({"partitioning": "withoutFallback"}, [])],
+)
+def test_fallback_tries_the_step_and_then_the_graph(sqlite_server, pair, options, scopes):
     model = graph("t=Abs(x) y=Gather(t,i)", shape=[4], i=tensor(1, type="TENSOR_INT64"))
-    run = sqlite_server.client.run({"x": X, "i": [9]}, graph=model, devices=pair, fallback=fallback).run
+    run = sqlite_server.client.run({"x": X, "i": [9]}, graph=model, devices=pair, **options).run
     assert (run.status, [x.scope for x in run.fallbacks]) == ("FAILED", scopes)
+
+
+def test_a_dataflow_run_starts_with_the_longest_path(sqlite_server, pair):
+    placement = sqlite_server.client.run({"x": X}, graph=FORK, devices=pair, executor="dataflow", strategy="nnapi")
+    by_rank = sorted(placement.steps, key=lambda step: -step.rank)
+    assert [step.device for step in placement.run.steps] == [step.device for step in by_rank]
 
 
 def test_support_ranking_and_advice(sqlite_server, pair, name):

@@ -93,3 +93,32 @@ def test_a_loop_with_unknown_sizes_stays_on_the_cpu(size, winner):
 def test_many_drivers_on_one_host():
     drivers = [capabilities(0.9 - at / 1000, ops="Add" if at % 2 else "Mul") for at in range(40)]
     assert steps(PAIR, *drivers) == [("d39", "t"), ("d38", "y")]
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_a_cpu_driver_wins_no_tie(with_reference):
+    gpu, tuned = device("gpu", capabilities(0.5)), device("tuned", capabilities(0.5), "CPU")
+    reference = [CPU] if with_reference else []
+    assert plan(PAIR, *reference, gpu, tuned, strategy="nnapi").device == "gpu"
+    assert plan(PAIR, *reference, tuned, gpu, strategy="nnapi").device == "tuned"
+
+
+def test_a_type_without_any_ratio_goes_to_the_cpu():
+    devices = device("gpu", capabilities(0.5)), device("tuned", capabilities(0.7), "CPU")
+    assert plan(graph("y=Neg(x)", type="TENSOR_INT64"), *devices, strategy="nnapi").device == "tuned"
+
+
+@pytest.mark.parametrize("strategy", ["auto", "single", "nnapi", "heft"])
+def test_without_partitioning_all_is_on_the_reference_cpu(strategy):
+    gpu, tuned = device("gpu", capabilities(0.1)), device("tuned", capabilities(0.5), "CPU")
+    assert plan(PAIR, gpu, tuned, CPU, strategy=strategy, partitioning="none").shares == {"cpu": 1}
+    assert plan(PAIR, gpu, tuned, strategy=strategy, partitioning="none").shares == {"tuned": 1}
+    with pytest.raises(NoDevice, match="partitioning is off"):
+        plan(PAIR, gpu, strategy=strategy, partitioning="none")
+
+
+def test_a_partition_that_fails_falls_back_to_the_cpu_unless_that_is_forbidden():
+    cramped = capabilities(0.5, memory={"totalBytes": 1})
+    assert steps(PAIR, cramped) == [("cpu", "t y")]
+    with pytest.raises(NoDevice, match="too little memory"):
+        steps(PAIR, cramped, partitioning="withoutFallback")

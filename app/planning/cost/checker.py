@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Literal
 
 from app.capability.document import Source
@@ -45,6 +46,13 @@ class PricedPlan:
     # Per step: its own time, its start and its end.
     spans: list[tuple[float, float, float]] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
+    # By operation and attribute, as in `CostModel.bodies`.
+    bodies: dict[int, dict[str, "PricedPlan"]] = field(default_factory=dict)
+
+    @property
+    def step_count(self) -> int:
+        """With the steps inside control flow."""
+        return len(self.steps) + sum(body.step_count for each in self.bodies.values() for body in each.values())
 
 
 def price(costs: CostModel, steps: Steps) -> PricedPlan:
@@ -63,7 +71,7 @@ def price(costs: CostModel, steps: Steps) -> PricedPlan:
 
 def _outside_rules(costs: CostModel, steps: Steps) -> PricedPlan | None:
     """The whole graph on a device whose rules do not decide: it was measured or compiled, or is left to its runtime."""
-    if len(steps) != 1:
+    if len(steps) != 1 or costs.bodies:
         return None
     device, operations = steps[0]
     if costs.is_restricted[device] or len(set(operations)) != len(costs.workload.operations):
@@ -137,6 +145,33 @@ class _Timeline:
         """A step starts once all its inputs are there, and gives its outputs when it ends."""
         workload = self._costs.workload
         ready = max([self._arrival(tensor, device) for at in operations for tensor in workload.reads[at]], default=0.0)
+        if operations and operations[0] in self._costs.bodies:
+            self._interpret(operations, device, ready)
+        else:
+            self._compute(number, operations, device, ready)
+        for at in operations:
+            for tensor in workload.writes[at]:
+                self._deliver(tensor, at, device)
+
+    def _interpret(self, operations: tuple[int, ...], device: int, ready: float) -> None:
+        """A partitioned If costs the mean of its branches' plans, and a Loop one pass. It holds all their devices."""
+        [at] = operations
+        priced = self._priced
+        priced.bodies[at] = {key: price(*body) for key, body in self._costs.bodies[at].items()}
+        bodies = priced.bodies[at].values()
+        busy_us = [fmean(each) for each in zip(*(body.busy_us for body in bodies), strict=True)]
+        held = [device, *(other for other, us in enumerate(busy_us) if us)]
+        launch_us = self._costs.launches[device]
+        start = self._occupy(device, launch_us, max(ready, *(self._clocks[other] for other in held)))
+        us = launch_us + fmean(body.us for body in bodies)
+        for other in held:
+            self._clocks[other] = start + us
+        priced.us = max(priced.us, start + us)
+        priced.energy += launch_us + fmean(body.energy for body in bodies)
+        priced.busy_us = [before + more for before, more in zip(priced.busy_us, busy_us, strict=True)]
+        priced.spans.append((us, start, start + us))
+
+    def _compute(self, number: int, operations: tuple[int, ...], device: int, ready: float) -> None:
         launch_us = self._costs.launches[device]
         start = self._occupy(device, launch_us, ready)
         if self._costs.converts:
@@ -147,9 +182,6 @@ class _Timeline:
         self._occupy(device, work_us, ready)
         self._priced.energy += launch_us + sum(energy for _, energy in figures)
         self._priced.spans.append((launch_us + work_us, start, self._clocks[device]))
-        for at in operations:
-            for tensor in workload.writes[at]:
-                self._deliver(tensor, at, device)
 
     def _time_and_energy(self, at: int, device: int, step: int) -> tuple[float, float]:
         """With sub-tensors, a Concat or a Split is free if its inputs are made in the same step."""
@@ -184,7 +216,9 @@ class _Timeline:
     def _arrival(self, index: int, device: int) -> float:
         """When a tensor is on the device. The first call for a device moves it there."""
         tensor = self._tensors[index]
-        source = None if tensor.producer is None else self._priced.steps[self._step_of[tensor.producer]].device
+        source = self._costs.holder
+        if tensor.producer is not None:
+            source = self._priced.steps[self._step_of[tensor.producer]].device
         if source == device:
             return self._made_at[index]
         if (index, device) not in self._arrivals:
@@ -197,6 +231,8 @@ class _Timeline:
     def _moves(self, index: int, source: int | None, target: int | None) -> Iterator[Move]:
         costs = self._costs
         tensor = self._tensors[index]
+        if source == target:
+            return
         if source is not None and target is not None:
             crossing = costs.crossing(index, source, target)
             yield Move("transfer", tensor, source, target, None, crossing.transfer_us, crossing.origin)
@@ -208,6 +244,9 @@ class _Timeline:
         device = source if source is not None else target or 0
         if us := costs.host_transfer_us(tensor.bytes, device):
             yield Move("transfer", tensor, source, target, None, us, costs.capabilities[device].transfers_source)
+        if us := costs.edge_permute_us(tensor, device):
+            on = device if costs.capabilities[device].permutes else None
+            yield Move("permute", tensor, source, target, on, us, Source.ESTIMATED)
 
     def _convert_inputs(self, at: int, device: int) -> None:
         """Only where the type changes, so that nothing is converted between two widened operations."""
@@ -236,5 +275,6 @@ class _Timeline:
         if tensor.is_output:
             if type_in_mode(tensor.operand.type, costs.modes[at][device]) != tensor.operand.type:
                 self._convert(tensor, device)
-            for move in self._moves(index, device, None):
-                self._move(move, self._clocks[device])
+            time = self._clocks[device]
+            for move in self._moves(index, device, costs.holder):
+                time = self._move(move, time)

@@ -12,6 +12,7 @@ from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning.cost.checker import price
+from app.planning.cost.layouts import edge_permute_us
 from app.planning.cost.model import CostModel, capabilities_of, single_step
 from app.planning.cost.workload import Tensor, Workload, conversion_us
 from app.schemas.plan_options import PlanOptions
@@ -51,9 +52,9 @@ class _FleetPricer:
         self._kinds_by_group = np.argsort(groups, kind="stable")
         _, self._group_starts = np.unique(groups[self._kinds_by_group], return_index=True)
         self._group_reference_us = np.bincount(groups, workload.reference_us * workload.counts)
-        inputs = [tensor.bytes for tensor in workload.tensors if tensor.producer is None and tensor.consumers]
-        outputs = [tensor.bytes for tensor in workload.tensors if tensor.producer is not None and tensor.is_output]
-        self._host_transfer_bytes = inputs + outputs
+        inputs = [tensor for tensor in workload.tensors if tensor.producer is None and tensor.consumers]
+        outputs = [tensor for tensor in workload.tensors if tensor.producer is not None and tensor.is_output]
+        self._edges = inputs + outputs
         no_floors = np.zeros((2, 0, len(self._group_starts)), np.float32)
         self._last = FleetCosts(np.zeros(0, np.int64), np.zeros((0, 2)), no_floors)
 
@@ -94,13 +95,17 @@ class _FleetPricer:
         if not len(self._group_starts):
             return by_kind
         rates = by_kind / np.maximum(self._workload.reference_us, 1e-9)
+        # Control flow that is partitioned inside may cost less than on any one device.
+        control_flow = list(self._workload.subgraphs)
+        rates[..., control_flow] = np.where(np.isinf(rates[..., control_flow]), np.inf, 0)
         best_rates = np.minimum.reduceat(rates[..., self._kinds_by_group], self._group_starts, axis=2)
         return best_rates * self._group_reference_us * FLOOR_MARGIN
 
     def _overhead_us(self, capabilities: CapabilityIndex) -> float:
-        """One launch, and the transfers of the graph's inputs and outputs."""
+        """One launch, and the transfers and permutes of the graph's inputs and outputs."""
         curve = capabilities.transfers.get(None)
-        return capabilities.launch_us + (sum(map(curve.at, self._host_transfer_bytes)) if curve else 0.0)
+        us = capabilities.launch_us + (sum(curve.at(tensor.bytes) for tensor in self._edges) if curve else 0.0)
+        return us + sum(edge_permute_us(x.operand, self._workload.layout, capabilities) for x in self._edges)
 
     def _conversions_us(self, device: Device, modes: Array) -> float:
         """Which tensors convert depends on the modes alone, so the checker is asked once for each set of modes."""

@@ -1,5 +1,6 @@
 """One workload on a handful of devices: the cost model that every strategy is priced by."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -12,9 +13,8 @@ from app.capability.index import CapabilityIndex
 from app.capability.support import ComputeMode
 from app.fleet.device import Device
 from app.graph.ir import Array
-from app.graph.types import OperandType
-from app.graph.work import reference_us
-from app.planning.cost.workload import LAST_RESORT, Workload
+from app.planning.cost.layouts import edge_permute_us, is_image, permute_us
+from app.planning.cost.workload import LAST_RESORT, Tensor, Workload
 from app.schemas.plan_options import PlanOptions
 
 
@@ -50,6 +50,13 @@ class Step(NamedTuple):
 
 
 Steps = Sequence[Step]
+
+
+class Body(NamedTuple):
+    """The plan for one subgraph of an If or a Loop."""
+
+    costs: "CostModel"
+    steps: Steps
 
 
 def single_step(workload: Workload) -> Steps:
@@ -91,6 +98,9 @@ class CostModel:
     result rules the pair out. Those `left_to_runtime` may take the whole graph at an unknown cost, whatever their rules
     say. `known_times_us` gives a device's time for each operation, in place of its document's rules and prices.
     `surcharge` is added to the time and the energy of every plan that was not measured.
+
+    A subgraph's model has a `holder`, the device on which its inputs start and its outputs end, and takes over the
+    `slowdowns` that measurements showed for the graph around it.
     """
 
     def __init__(
@@ -105,6 +115,8 @@ class CostModel:
         known_times_us: Mapping[str, Array] | None = None,
         left_to_runtime: Collection[str] = (),
         surcharge: float = 0.0,
+        holder: int | None = None,
+        slowdowns: Array | None = None,
     ) -> None:
         self.workload = workload
         self.devices = devices
@@ -114,6 +126,10 @@ class CostModel:
         self.is_left_to_runtime = [device.name in left_to_runtime for device in devices]
         self.has_known_times = [device.name in (known_times_us or ()) for device in devices]
         self.surcharge = surcharge
+        self.holder = holder
+        self.forbidden = forbidden
+        # By operation and attribute: the plans inside the control flow that is partitioned.
+        self.bodies: Mapping[int, Mapping[str, Body]] = {}
         self.is_restricted = [forbidden is not None and bool(forbidden[at].any()) for at in range(len(devices))]
         self.launches = [device.launch_us for device in self.capabilities]
         self._live = [device.name in live for device in devices]
@@ -121,7 +137,9 @@ class CostModel:
 
         by_kind = workload.price_kinds(self.capabilities, options.relaxed)
         modes, times, energies = (table[:, workload.kind_of] for table in by_kind)
-        self._spread_excess(times, energies)
+        self.slowdowns = self._slowdowns(times) if slowdowns is None else slowdowns
+        times *= self.slowdowns[:, None]
+        energies *= self.slowdowns[:, None]
         for at, device in enumerate(devices):
             if known_times_us and device.name in known_times_us:
                 energies[at] = _energies_at(known_times_us[device.name], times[at], energies[at])
@@ -137,16 +155,21 @@ class CostModel:
         # Whether any device widens or narrows an operation.
         self.converts = bool((modes > ComputeMode.NATIVE).any())
 
-    def _spread_excess(self, times: Array, energies: Array) -> None:
-        """Scales up the operations of a device that was measured slower than estimated.
+    def with_bodies(self, bodies: Mapping[int, Mapping[str, Body]]) -> "CostModel":
+        other = copy.copy(self)
+        other.bodies = bodies
+        return other
+
+    def _slowdowns(self, times: Array) -> Array:
+        """The factors that scale up the operations of a device that was measured slower than estimated.
 
         Otherwise a plan could escape a bad measurement by moving one operation elsewhere.
         """
+        factors = np.ones(len(self.devices))
         for device, whole in enumerate(self.whole_costs):
             if whole and whole.excess_us and (estimated_us := times[device].sum()):
-                factor = 1 + whole.excess_us / estimated_us
-                times[device] *= factor
-                energies[device] *= factor
+                factors[device] += whole.excess_us / estimated_us
+        return factors
 
     @cached_property
     def feasible(self) -> bool:
@@ -154,8 +177,10 @@ class CostModel:
         return bool(np.isfinite(self.time_table).any(axis=1).all())
 
     @cached_property
-    def has_host_transfers(self) -> bool:
-        return any(None in device.transfers for device in self.capabilities)
+    def has_edge_costs(self) -> bool:
+        """Whether the graph's inputs and outputs may cost a transfer or a permute."""
+        layout = self.workload.layout
+        return any(None in x.transfers or (layout and x.layout not in (None, layout)) for x in self.capabilities)
 
     @cached_property
     def has_views(self) -> bool:
@@ -174,16 +199,19 @@ class CostModel:
     def crossing(self, tensor: int, source: int, target: int) -> Crossing:
         """Infinite where the layouts differ and nothing on the host can permute."""
         found = self.workload.tensors[tensor]
-        return self._crossing(found.bytes, len(found.operand.shape or ()) == 4, source, target)
+        return self._crossing(found.bytes, is_image(found.operand), source, target)
 
     def host_transfer_us(self, nbytes: int, device: int) -> float:
         curve = self.capabilities[device].transfers.get(None)
         return curve.at(nbytes) if curve else 0.0
 
-    def _price_crossing(self, nbytes: int, is_image: bool, source: int, target: int) -> Crossing:
+    def edge_permute_us(self, tensor: Tensor, device: int) -> float:
+        return edge_permute_us(tensor.operand, self.workload.layout, self.capabilities[device])
+
+    def _price_crossing(self, nbytes: int, has_layout: bool, source: int, target: int) -> Crossing:
         direct = self._transfer(nbytes, source, target)
         layouts = {self.capabilities[source].layout, self.capabilities[target].layout}
-        if not is_image or None in layouts or len(layouts) == 1:
+        if not has_layout or None in layouts or len(layouts) == 1:
             return direct
         hosts = self.devices[source].host, self.devices[target].host
         ways = [Crossing(direct.transfer_us, direct.origin, np.inf)]
@@ -196,11 +224,11 @@ class CostModel:
         """A crossing that changes layout on `permuter`, which is one of its two ends or a third device."""
         capabilities = self.capabilities[permuter]
         legs = [self._transfer(nbytes, a, b) for a, b in ((source, permuter), (permuter, target)) if a != b]
-        permute_us = reference_us(0, 2 * nbytes) * (capabilities.exec_time(OperandType.TENSOR_FLOAT32) or 1)
+        us = permute_us(nbytes, capabilities)
         if permuter not in (source, target):
-            permute_us += capabilities.launch_us
+            us += capabilities.launch_us
         origin = legs[0].origin if legs[0].origin == legs[-1].origin else Source.ESTIMATED
-        return Crossing(sum(leg.us for leg in legs), origin, permute_us, permuter)
+        return Crossing(sum(leg.us for leg in legs), origin, us, permuter)
 
     def _transfer(self, nbytes: int, source: int, target: int) -> Crossing:
         capabilities = self.capabilities[source]

@@ -17,9 +17,11 @@ from app.capability.tflite_names import builtins_for
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.memory import Footprint, footprint
-from app.graph.types import OperandType
+from app.graph.structure import standalone
+from app.graph.types import Layout, OperandType
 from app.graph.variants import variant_of
 from app.graph.work import reference_us, work_of
+from app.planning.cost.layouts import layout_of
 
 # The cost of an operation on a device that states no performance for its type. It is far above any real time, yet
 # small enough that adding a real time to it still changes a float64, which is not so for FLT_MAX.
@@ -186,6 +188,15 @@ class Workload:
     @cached_property
     def has_known_sizes(self) -> bool:
         return all(tensor.operand.is_static for tensor in self.tensors)
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        return layout_of(self.graph)
+
+    def bodies_of(self, at: int) -> dict[str, "Workload"]:
+        """An operation's subgraphs, each ready to be planned on its own."""
+        subgraphs = self.operations[at].subgraphs
+        return {key: Workload(standalone(subgraph, self.graph)) for key, subgraph in subgraphs.items()}
 
     @cached_property
     def dynamic_inputs(self) -> list[str]:

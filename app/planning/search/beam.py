@@ -104,15 +104,17 @@ class Beam:
         return us * self._overhead_weight if us < math.inf else us
 
     def _host_cost(self, at: int, device: int) -> float:
-        """Of transfers to and from host memory. An input with several readers is charged to the first."""
-        if not self._costs.has_host_transfers:
+        """Of transfers and permutes to and from host memory. An input with several readers is charged to the first."""
+        costs = self._costs
+        if not costs.has_edge_costs:
             return 0.0
-        workload = self._costs.workload
+        workload = costs.workload
         written = map(workload.tensors.__getitem__, workload.writes[at])
         read = map(workload.tensors.__getitem__, workload.reads[at])
         moved = [tensor for tensor in written if tensor.is_output]
         moved += [tensor for tensor in read if tensor.producer is None and tensor.consumers[0] == at]
-        return self._overhead_weight * sum(self._costs.host_transfer_us(tensor.bytes, device) for tensor in moved)
+        us = sum(costs.host_transfer_us(x.bytes, device) + costs.edge_permute_us(x, device) for x in moved)
+        return self._overhead_weight * us
 
 
 def _as_assignment(choices: Any) -> list[int]:

@@ -43,12 +43,12 @@ class PlanSelector:
             self.objection = str(fault)
             return None
         options = self.options
-        if options.max_steps and len(steps) > options.max_steps:
+        if options.max_steps and priced.step_count > options.max_steps:
             self.objection = f"a plan needs more than {options.max_steps} steps"
         elif options.deadline_us is not None and priced.us > options.deadline_us:
             self.objection = f"no plan was found that ends within {options.deadline_us:g} us"
         else:
-            score = (_rounded(objective(options, priced)), _rounded(priced.us), len(steps))
+            score = (_rounded(objective(options, priced)), _rounded(priced.us), priced.step_count)
             if score < self._score:
                 self.best = costs, priced
                 self._score = score

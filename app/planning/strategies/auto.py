@@ -27,11 +27,13 @@ _PENALTY_WEIGHTS = (1 / 16, 1 / 4, 1, 4, 16, 256, 2**16)
 
 def propose(eligible: EligibleDevices, slots: Array, plan_selector: PlanSelector) -> bool:
     shortlisted = len(slots) > hosts.MAX_DEVICES
-    if shortlisted:
-        # NNAPI's rule may pick devices that the shortlist drops, and this strategy must never lose to it.
+    # Only NNAPI's rule partitions control flow, so the search below proves nothing about such plans.
+    may_miss_plans = shortlisted or bool(eligible.workload.subgraphs)
+    if may_miss_plans:
+        # That rule may also pick devices that the shortlist drops, and this strategy must never lose to it.
         nnapi.propose(eligible, slots, plan_selector)
     costs = eligible.cost_model(hosts.shortlist(eligible, slots))
-    return _search(costs, plan_selector) and not shortlisted
+    return _search(costs, plan_selector) and not may_miss_plans
 
 
 def _search(costs: CostModel, plan_selector: PlanSelector) -> bool:
@@ -121,7 +123,7 @@ def _objective_is_a_sum(options: PlanOptions) -> bool:
 
 def _beam_may_overcharge(costs: CostModel) -> bool:
     """The beam only approximates these costs. For example, another order of operations may save a launch."""
-    return any(costs.launches) or costs.converts or costs.has_host_transfers
+    return any(costs.launches) or costs.converts or costs.has_edge_costs
 
 
 STRATEGY = StrategySpec(propose)

@@ -1,16 +1,20 @@
 """Android NNAPI's partitioner: each operation goes to the device with the best ratio for its first input's type."""
 
 from collections.abc import Sequence
+from itertools import chain, groupby
 
 import numpy as np
 
 from app.capability.document import FLT_MAX
 from app.capability.index import ENERGY, ROWS, TIME, CapabilityIndex, row_of
 from app.capability.support import ComputeMode
-from app.fleet.device import Device, DeviceType
+from app.fleet.device import Device
 from app.graph.ir import Array
-from app.planning.cost.model import CostModel, Step, capabilities_of
+from app.planning.bodies import body_costs
+from app.planning.cost.checker import InvalidPlan, price
+from app.planning.cost.model import Body, CostModel, Step, capabilities_of
 from app.planning.cost.workload import Workload
+from app.planning.cpus import default_cpus, is_reference_cpu
 from app.planning.eligible import EligibleDevices
 from app.planning.search import hosts
 from app.planning.search.ordering import drain_queues
@@ -20,28 +24,76 @@ from app.schemas.plan_options import PlanOptions, Preference
 
 # The ratio of an If or a loop on a CPU that states none.
 _CPU_CONTROL_FLOW = 1.0
+# NNAPI's CPU has a ratio for every type, so where no device states one, the CPU is just ahead.
+_CPU_UNSTATED = np.nextafter(np.float32(FLT_MAX), np.float32(0))
+# NNAPI's IF and WHILE.
+_PARTITIONED_INSIDE = ("If", "Loop")
 _NO_DEVICE = -1
 
 
 def propose(eligible: EligibleDevices, slots: Array, plan_selector: PlanSelector) -> bool:
-    costs = eligible.cost_model(_contenders(eligible, slots))
-    plan_selector.consider(costs, partition(costs))
+    plan_selector.consider(*_partition_deeply(eligible, eligible.cost_model(_contenders(eligible, slots))))
     return False
 
 
 def partition(costs: CostModel) -> list[Step] | None:
-    """None if no device takes some operation."""
+    """With control flow left whole. None if no device takes some operation."""
     winners = _winners(costs.workload, costs.devices, costs.options, np.isfinite(costs.time_table)).tolist()
     if _NO_DEVICE in winners:
         return None
-    order = _asking_order(costs.devices)
+    cpus = default_cpus(costs.devices)
+    order = sorted(range(len(costs.devices)), key=cpus.__contains__)
     queues = [order.index(winner) for winner in winners]
     for at in _interpreted_operations(costs, winners):
         queues[at] += len(order)  # The interpreter's queue ranks above every device's.
     if len(set(queues)) <= 1:
-        return [Step(winners[0] if winners else order[-1], tuple(range(len(winners))))]
+        idle = order[-1] if costs.holder is None else costs.holder
+        return [Step(winners[0] if winners else idle, tuple(range(len(winners))))]
     steps = drain_queues(costs.workload, queues, pick=max)
     return [Step(order[queue % len(order)], operations) for queue, operations in steps]
+
+
+def _partition_deeply(eligible: EligibleDevices, costs: CostModel) -> tuple[CostModel, list[Step] | None]:
+    """Also partitions inside each If and Loop that the CPU interprets. Each of those becomes a step of its own."""
+    steps = partition(costs)
+    if steps is None or not costs.workload.subgraphs:
+        return costs, steps
+    device_of = {at: step.device for step in steps for at in step.operations}
+    bodies = {}
+    for at in _interpreted_operations(costs, [device_of[at] for at in sorted(device_of)]):
+        if found := _partition_bodies(eligible, costs, at, device_of[at]):
+            bodies[at] = found
+    cut = [
+        Step(step.device, tuple(stretch))
+        for step in steps
+        for _, stretch in groupby(step.operations, key=lambda at: at if at in bodies else None)
+    ]
+    return costs.with_bodies(bodies), cut or steps
+
+
+def _partition_bodies(eligible: EligibleDevices, costs: CostModel, at: int, cpu: int) -> dict[str, Body] | None:
+    """None if the operation stays whole: all inside it falls to that CPU anyway, or has no valid plan."""
+    if not _can_be_interpreted(costs.workload, at):
+        return None
+    bodies = {}
+    for key, workload in costs.workload.bodies_of(at).items():
+        inner_costs, steps = _partition_deeply(eligible, body_costs(eligible, costs, at, workload, cpu))
+        if steps is None:
+            return None
+        try:
+            price(inner_costs, steps)
+        except InvalidPlan:
+            return None
+        bodies[key] = Body(inner_costs, steps)
+    leaves_cpu = any(body.costs.bodies or any(step.device != cpu for step in body.steps) for body in bodies.values())
+    return bodies if leaves_cpu else None
+
+
+def _can_be_interpreted(workload: Workload, at: int) -> bool:
+    """The server runs no kernel, so it cannot start from a constant that a worker has yet to compute."""
+    operation = workload.operations[at]
+    inputs = [workload.graph.operands[name] for name in operation.inputs if name]
+    return operation.op in _PARTITIONED_INSIDE and not any(x.constant and x.data is None for x in inputs)
 
 
 def _contenders(eligible: EligibleDevices, slots: Array) -> list[int]:
@@ -49,14 +101,18 @@ def _contenders(eligible: EligibleDevices, slots: Array) -> list[int]:
     if len(slots) <= hosts.MAX_DEVICES:
         return slots.tolist()
     devices = [eligible.fleet[slot] for slot in slots]
-    winners = set(_winners(eligible.workload, devices, eligible.options, None).tolist()) - {_NO_DEVICE}
+    winners = _winners_at_any_depth(eligible.workload, devices, eligible.options) - {_NO_DEVICE}
     pinned = np.flatnonzero(np.isin(slots, eligible.pinned_slots)).tolist()
-    return hosts.with_permuter(eligible, slots, sorted(winners) + pinned)
+    # With it in the list, no other CPU is taken for the default one.
+    default_cpu = default_cpus(devices)[-1:]
+    return hosts.with_permuter(eligible, slots, sorted(winners) + pinned + default_cpu)
 
 
-def _asking_order(devices: Sequence[Device]) -> list[int]:
-    """Drivers in the order given, and the CPU last."""
-    return sorted(range(len(devices)), key=lambda at: devices[at].type is DeviceType.CPU)
+def _winners_at_any_depth(workload: Workload, devices: Sequence[Device], options: PlanOptions) -> set[int]:
+    winners = set(_winners(workload, devices, options, None).tolist())
+    for subgraph in chain.from_iterable(workload.subgraphs.values()):
+        winners |= _winners_at_any_depth(subgraph, devices, options)
+    return winners
 
 
 def _winners(workload: Workload, devices: Sequence[Device], options: PlanOptions, allowed: Array | None) -> Array:
@@ -66,13 +122,18 @@ def _winners(workload: Workload, devices: Sequence[Device], options: PlanOptions
     winners = np.full(len(best), _NO_DEVICE)
     held_by_updatable = np.zeros(len(best), np.bool_)
     cpu_only = [kind for kind in workload.subgraphs if _has_unknown_sizes(workload, kind)]
-    for at in _asking_order(devices):
+    cpus = set(default_cpus(devices))
+    is_reference = [is_reference_cpu(device) for device in devices]
+    # Drivers are asked in the order given, and the reference CPU last.
+    for at in sorted(range(len(devices)), key=is_reference.__getitem__):
         capabilities = capabilities_of(devices[at])
-        is_cpu = devices[at].type is DeviceType.CPU
+        is_cpu = at in cpus
         able = workload.modes(capabilities.support, options.relaxed) != ComputeMode.REFUSED
         able[cpu_only] &= is_cpu
         ratios = _ratios(workload, capabilities, is_cpu, options)[columns]
-        wins_ties = is_cpu | (capabilities.updatable & ~held_by_updatable)
+        if is_cpu:
+            ratios = np.minimum(ratios, _CPU_UNSTATED)
+        wins_ties = is_reference[at] | (capabilities.updatable & ~held_by_updatable)
         wins = able[columns] & ((ratios < best) | ((ratios == best) & wins_ties))
         if allowed is not None:
             wins &= allowed[:, at]
@@ -102,7 +163,8 @@ def _interpreted_operations(costs: CostModel, winners: list[int]) -> list[int]:
     workload = costs.workload
     kinds = [kind for kind in workload.subgraphs if not _has_unknown_sizes(workload, kind)]
     control_flow = np.flatnonzero(np.isin(workload.kind_of, kinds)).tolist()
-    return [at for at in control_flow if costs.devices[winners[at]].type is DeviceType.CPU]
+    cpus = default_cpus(costs.devices)
+    return [at for at in control_flow if winners[at] in cpus]
 
 
 def _has_unknown_sizes(workload: Workload, kind: int) -> bool:

@@ -49,7 +49,7 @@ class PlanningContext:
         return _taking(self.base.graph.format, self.fleet, self.evidence.live)
 
     def runs_file(self, plan: Plan) -> bool:
-        return len(plan.steps) == 1 and plan.device in self.serving_runtimes
+        return plan.is_on_one_device and plan.device in self.serving_runtimes
 
 
 def _taking(file_format: str | None, fleet: Fleet, names: Iterable[str]) -> set[str]:

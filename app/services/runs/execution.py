@@ -1,8 +1,7 @@
 """Takes one run through its steps on the workers."""
 
-import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
 from app.backends.interface import Numerics
@@ -10,9 +9,11 @@ from app.errors import Cancelled, DeadlineExceeded, MusterError, WorkerLost, err
 from app.graph.ir import Array
 from app.schemas.accuracy import Accuracy
 from app.schemas.placements import Fallback, FallbackScope, OperationTime, RunError, RunResult, RunStep
-from app.schemas.plan_options import Executor
+from app.schemas.plan_options import Partitioning
+from app.services.runs.executors import run_steps
+from app.services.runs.interpreter import Tensors, interpret
 from app.services.runs.job import Job
-from app.services.runs.steps import RunnableStep
+from app.services.runs.steps import RunnableStep, worker_steps
 from app.store.files import Files
 from app.worker.messages import Identity, StepCall, StepReply
 from app.worker.pool import LiveWorker, WorkerPool
@@ -38,9 +39,11 @@ class Execution:
         self._max_attempts = max_attempts
         self._on_start = on_start
         self._workers_lost = 0
-        self._tensors = dict(job.inputs)
-        self._finished_steps: list[RunStep] = []
-        self._operation_times: list[OperationTime] = []
+        # By the step's key. A step inside a Loop has one entry for all its passes.
+        self._finished_steps: dict[str, RunStep] = {}
+        self._operation_times: dict[tuple[str, str], OperationTime] = {}
+        # What runs in place of each step that failed, so that a Loop does not try it on every pass.
+        self._replacements: dict[RunnableStep, RunnableStep] = {}
         self._fallbacks: list[Fallback] = []
         self._accuracy: Accuracy | None = None
         self._ran_only_on_numpy = True
@@ -51,66 +54,55 @@ class Execution:
     def result(self) -> RunResult:
         """What has happened so far."""
         return RunResult(
-            steps=self._finished_steps,
+            steps=list(self._finished_steps.values()),
             fallbacks=self._fallbacks,
             accuracy=self._accuracy,
-            profile=self._operation_times if self._job.options.profile else None,
+            profile=list(self._operation_times.values()) if self._job.options.profile else None,
         )
 
     async def outputs(self) -> dict[str, Array]:
         model = self._plan.model
+        tensors = dict(self._job.inputs)
         try:
-            if self._plan.options.executor is Executor.PARALLEL:
-                await self._run_in_parallel()
-            else:
-                await self._run_in_order()
+            await self._run_steps(self._plan.steps, tensors)
         except _StepFailed as failure:
-            if len(self._plan.steps) == 1 or not self._may_fall_back():
+            if self._plan.placement.is_on_one_device or not self._may_fall_back():
                 raise failure.error from None
             self._note_fallback(FallbackScope.GRAPH, failure.step, failure.error)
-            await self._run(RunnableStep.as_fallback(model, model.graph))
-        outputs = {name: self._tensors[name] for name in model.graph.outputs}
+            await self._run(RunnableStep.as_fallback(model, model.graph), tensors)
+        outputs = {name: tensors[name] for name in model.graph.outputs}
         if self._job.options.verify:
             await self._verify(outputs)
         return outputs
 
-    async def _run_in_order(self) -> None:
-        for step in self._plan.steps:
-            await self._run_or_fall_back(step)
+    async def _run_steps(self, steps: Sequence[RunnableStep], tensors: Tensors) -> None:
+        """Of the graph or of one subgraph, each of which has tensors of its own."""
 
-    async def _run_in_parallel(self) -> None:
-        """Each step starts when the steps that it reads from have ended."""
-        producers: dict[str, asyncio.Task[None]] = {}
+        async def run(step: RunnableStep) -> None:
+            if step.bodies:
+                tensors.update(await interpret(step, tensors, self._run_steps))
+            else:
+                await self._run_or_fall_back(step, tensors)
 
-        async def run_after(needed: set[asyncio.Task[None]], step: RunnableStep) -> None:
-            for task in needed:
-                await task
-            await self._run_or_fall_back(step)
+        await run_steps(self._plan.options.executor, steps, run, lambda step: self._pool.has_idle_worker(step.worker))
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                for step in self._plan.steps:
-                    needed = {producers[name] for name in step.graph.inputs if name in producers}
-                    producers |= dict.fromkeys(step.graph.outputs, group.create_task(run_after(needed, step)))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
-
-    async def _run_or_fall_back(self, step: RunnableStep) -> None:
+    async def _run_or_fall_back(self, step: RunnableStep, tensors: Tensors) -> None:
         """NNAPI's rule, with a shared numpy worker as the CPU: a step that fails is run there, unless it just was."""
-        error = await self._attempt(step)
+        error = await self._attempt(self._replacements.get(step, step), tensors)
         if error is None:
             return
         ran_on_shared_worker = step.worker is not None and self._pool.has_shared_worker(step.worker)
         if self._may_fall_back() and (isinstance(error, WorkerLost) or not ran_on_shared_worker):
             self._note_fallback(FallbackScope.STEP, step, error)
-            error = await self._attempt(RunnableStep.as_fallback(self._plan.model, step.graph))
+            self._replacements[step] = step.on_shared_worker()
+            error = await self._attempt(self._replacements[step], tensors)
         if error is not None:
             raise _StepFailed(step, error)
 
-    async def _attempt(self, step: RunnableStep) -> MusterError | None:
+    async def _attempt(self, step: RunnableStep, tensors: Tensors) -> MusterError | None:
         """The error, if it is one that another worker might not have."""
         try:
-            await self._run(step)
+            await self._run(step, tensors)
         except (DeadlineExceeded, Cancelled):
             raise
         except MusterError as error:
@@ -118,16 +110,17 @@ class Execution:
         return None
 
     def _may_fall_back(self) -> bool:
-        is_allowed = self._job.options.fallback and self._workers_lost < self._max_attempts
+        is_wanted = self._job.options.fallback and self._plan.options.partitioning is Partitioning.WITH_FALLBACK
+        is_allowed = is_wanted and self._workers_lost < self._max_attempts
         return is_allowed and self._pool.has_worker(None) and not self._plan.model.operators_without_kernel
 
     def _note_fallback(self, scope: FallbackScope, step: RunnableStep, error: MusterError) -> None:
         cause = RunError(code=error.code, detail=error.detail)
         self._fallbacks.append(Fallback(scope=scope, device=step.device or "", cause=cause))
 
-    async def _run(self, step: RunnableStep) -> None:
+    async def _run(self, step: RunnableStep, tensors: Tensors) -> None:
         profile = self._job.options.profile
-        inputs = {name: self._tensors[name] for name in step.graph.inputs}
+        inputs = {name: tensors[name] for name in step.graph.inputs}
         call = StepCall(
             self._job.run.id,
             step.key,
@@ -141,7 +134,7 @@ class Execution:
         imitates = not all(arithmetic.is_numpys_own for arithmetic in step.numerics.imitated.values())
         if imitates or worker.backend != "numpy":
             self._ran_only_on_numpy = False
-        self._tensors |= reply.outputs
+        tensors.update(reply.outputs)
         finished = RunStep(
             device=step.device or worker.name,
             worker=worker.name,
@@ -150,7 +143,10 @@ class Execution:
             cold=not reply.warm,
             reexported=reply.reexported,
         )
-        self._finished_steps.append(finished)
+        if earlier := self._finished_steps.get(step.key):
+            totals = {"us": round(earlier.us + reply.us, 1), "passes": earlier.passes + 1}
+            finished = finished.model_copy(update=totals | {"cold": earlier.cold or finished.cold})
+        self._finished_steps[step.key] = finished
         if step.file and not finished.caveats and not profile:
             self.device_time_us = reply.us
         if profile:
@@ -160,20 +156,19 @@ class Execution:
         operations = self._plan.model.graph.file_operations if reply.from_file else step.graph.operations
         for operation in operations:
             if (us := reply.operation_us.get(operation.name)) is not None:
-                self._operation_times.append(
-                    OperationTime(
-                        operation=operation.name,
-                        op=operation.op,
-                        device=device,
-                        emulated=step.emulated,
-                        us=round(us, 1),
-                    )
+                earlier = self._operation_times.get((step.key, operation.name))
+                self._operation_times[step.key, operation.name] = OperationTime(
+                    operation=operation.name,
+                    op=operation.op,
+                    device=device,
+                    emulated=step.emulated,
+                    us=round(us + (earlier.us if earlier else 0), 1),
                 )
 
     async def _verify(self, outputs: Mapping[str, Array]) -> None:
         steps = self._plan.steps
         numerics = Numerics(
-            relaxed=any(step.numerics.relaxed for step in steps),
+            relaxed=any(step.numerics.relaxed for step in worker_steps(steps)),
             imitated={name: arithmetic for step in steps for name, arithmetic in step.numerics.imitated.items()},
         )
         graph = self._plan.model.graph
@@ -181,7 +176,7 @@ class Execution:
             self._job.run.id, "", self._job.inputs, graph=graph, numerics=numerics, outputs_to_verify=outputs
         )
         # Every worker has numpy, so a lone GPU worker can check itself.
-        device = None if self._pool.has_worker(None) else steps[0].worker
+        device = None if self._pool.has_worker(None) else next(worker_steps(steps)).worker
         _, reply = await self._call(device, call)
         assert reply.accuracy is not None
         self._accuracy = reply.accuracy.model_copy(update={"independent": not self._ran_only_on_numpy})

@@ -1,18 +1,18 @@
 """Cuts a placed graph into the steps that workers run."""
 
 import hashlib
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from app.backends.interface import STRICT, Numerics
 from app.capability.document import FloatFlag, FloatingPoint
 from app.engine.arithmetic import Arithmetic
 from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
-from app.graph.ir import Graph
-from app.graph.structure import handed_on, part
+from app.graph.ir import Graph, Operation
+from app.graph.structure import handed_on, part, standalone
 from app.graph.types import Precision
-from app.schemas.plans import Plan
+from app.schemas.plans import Plan, PlanStep
 from app.services.models.graphs import ResolvedModel
 from app.worker.messages import ModelFile
 
@@ -31,6 +31,10 @@ class RunnableStep:
     emulated: bool
     # Set if the step is the whole model, on its device's own worker.
     file: ModelFile | None = None
+    # The dataflow executor takes the highest first.
+    rank: int = 0
+    # Set if the step is one If or Loop, which the server interprets. By the attribute's name.
+    bodies: Mapping[str, "RunnableBody"] = field(default_factory=dict)
 
     @classmethod
     def whole(cls, model: ResolvedModel, device: str, relaxed: bool) -> "RunnableStep":
@@ -56,10 +60,32 @@ class RunnableStep:
     def as_fallback(cls, model: ResolvedModel, graph: Graph) -> "RunnableStep":
         return cls(None, graph, _key(model, graph, STRICT.relaxed), STRICT, emulated=False)
 
+    def on_shared_worker(self) -> "RunnableStep":
+        """The same part of the graph, as a fallback."""
+        return RunnableStep(None, self.graph, f"{self.key} fallback", STRICT, emulated=False)
+
     @property
     def worker(self) -> str | None:
         """The device whose worker runs it, or None for any shared one."""
         return None if self.emulated else self.device
+
+
+@dataclass(frozen=True)
+class RunnableBody:
+    """A branch of an If, or the body of a Loop."""
+
+    # Its inputs end with what it reads from around it.
+    graph: Graph
+    steps: Sequence[RunnableStep]
+
+
+def worker_steps(steps: Sequence[RunnableStep]) -> Iterator[RunnableStep]:
+    """Those that a worker may be sent, at any depth."""
+    for step in steps:
+        if not step.bodies:
+            yield step
+        for body in step.bodies.values():
+            yield from worker_steps(body.steps)
 
 
 def _key(model: ResolvedModel, graph: Graph, *numerics: object) -> str:
@@ -83,20 +109,42 @@ def _takes_steps(device: Device | None) -> bool:
 def steps_of(
     model: ResolvedModel, plan: Plan, fleet: Fleet, with_workers: Collection[str], relaxed: bool
 ) -> list[RunnableStep]:
-    if len(plan.steps) == 1 and plan.device in with_workers:
+    if plan.is_on_one_device and plan.device in with_workers:
         return [RunnableStep.whole(model, plan.device, relaxed)]
-    graph = model.graph
-    steps = []
-    for step in plan.steps:
-        operations = [graph.operations[model.workload.index[name]] for name in step.operations]
-        outputs = handed_on(graph, operations)
-        if step is plan.steps[-1]:
-            # Some step must return the outputs that no operation writes.
-            outputs += [name for name in graph.outputs if name in graph.inputs or graph.operands[name].constant]
-        own_part = part(graph, operations, list(dict.fromkeys(outputs)))
-        if step.device in with_workers and _takes_steps(fleet.find(step.device)):
-            steps.append(RunnableStep.on_own_worker(model, own_part, step.device, relaxed))
-        else:
-            arithmetic = _arithmetic_of(fleet.find(step.device), relaxed)
-            steps.append(RunnableStep.imitating(model, own_part, step.device, arithmetic))
-    return steps
+    return _Cutter(model, fleet, with_workers, relaxed).cut(model.graph, plan.steps)
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    model: ResolvedModel
+    fleet: Fleet
+    with_workers: Collection[str]
+    relaxed: bool
+    # The operations and attributes that lead to a subgraph. Names repeat between subgraphs, so keys include it.
+    path: tuple[str, ...] = ()
+
+    def cut(self, graph: Graph, planned: Sequence[PlanStep]) -> list[RunnableStep]:
+        by_name = {operation.name: operation for operation in graph.operations}
+        # Some step must return the outputs that no operation writes.
+        unwritten = [name for name in graph.outputs if name in graph.inputs or graph.operands[name].constant]
+        if planned[-1].subgraphs and any(name not in graph.inputs for name in unwritten):
+            planned = [*planned, PlanStep(device=planned[-1].device, operations=[], estimated_us=None)]
+        steps = []
+        for step in planned:
+            operations = [by_name[name] for name in step.operations]
+            outputs = handed_on(graph, operations) + (unwritten if step is planned[-1] else [])
+            runnable = self._on_device(part(graph, operations, list(dict.fromkeys(outputs))), step.device)
+            bodies = {key: self._body(graph, operations[0], key, each.steps) for key, each in step.subgraphs.items()}
+            key = f"{runnable.key} {self.path}" if self.path else runnable.key
+            steps.append(replace(runnable, key=key, rank=step.rank or 0, bodies=bodies))
+        return steps
+
+    def _on_device(self, graph: Graph, name: str) -> RunnableStep:
+        device = self.fleet.find(name)
+        if name in self.with_workers and _takes_steps(device):
+            return RunnableStep.on_own_worker(self.model, graph, name, self.relaxed)
+        return RunnableStep.imitating(self.model, graph, name, _arithmetic_of(device, self.relaxed))
+
+    def _body(self, outer: Graph, operation: Operation, key: str, planned: Sequence[PlanStep]) -> RunnableBody:
+        graph = standalone(operation.subgraphs[key], outer)
+        return RunnableBody(graph, replace(self, path=(*self.path, operation.name, key)).cut(graph, planned))

@@ -19,7 +19,7 @@ from app.services.placements.inputs import check_can_run, check_has_kernels
 from app.services.placements.planner import Planner, PlanningContext
 from app.services.runs.driver import RunDriver
 from app.services.runs.job import Job, RunnablePlan
-from app.services.runs.steps import steps_of
+from app.services.runs.steps import steps_of, worker_steps
 from app.settings import Settings
 from app.store import placements, runs
 from app.store.database import Database, new_id, now, read_version
@@ -139,7 +139,7 @@ class Submissions:
 
     def _accept_if_current(self, plan: RunnablePlan, request: PlacementRequest) -> Job | None:
         """None if the store has changed since the plan was made."""
-        if not all(self._pool.has_worker(step.worker) for step in plan.steps):
+        if not all(self._pool.has_worker(step.worker) for step in worker_steps(plan.steps)):
             return None
         self._check_capacity()
         job = self._new_job(plan, request.inputs or {}, request)
@@ -198,7 +198,7 @@ class Submissions:
             raise Unavailable(f"{self._driver.unfinished} runs are waiting, which is the limit. Try again shortly.")
 
     def _new_job(self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest) -> Job:
-        for step in plan.steps:
+        for step in worker_steps(plan.steps):
             if not self._pool.has_worker(step.worker):
                 raise Unavailable(f"{step.device} has no worker, and no shared numpy worker is live to imitate it.")
         placement = plan.placement
@@ -216,7 +216,7 @@ class Submissions:
         return Job(run, plan, request.run_options(), inputs, run.created_at + allowed)
 
     def _stored_run(self, job: Job) -> StoredRun:
-        with_workers = sorted({step.worker for step in job.plan.steps if step.worker})
+        with_workers = sorted({step.worker for step in worker_steps(job.plan.steps) if step.worker})
         return StoredRun(job.run, job.options, with_workers, job.deadline, StoredTensors.of(job.inputs, self._files))
 
 
