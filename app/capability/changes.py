@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from app.base.documents import ResponseModel
+from app.capability.averaging import as_last_measured
 from app.capability.curves import Curve
 from app.capability.document import (
     FLT_MAX,
+    UNSUPPORTED_US,
     Capabilities,
     FloatFlag,
     FloatingPoint,
@@ -40,7 +42,8 @@ class Change(ResponseModel):
 def changes(old: Capabilities, new: Capabilities, threshold: float) -> list[Change]:
     """Regressions first. A figure has changed if it moved by more than the threshold plus both spreads."""
     found = [*_driver(old, new), *_settings(old, new), *_operators(old, new), *_precisions(old, new)]
-    found += [*_performance(old, new, threshold), *_times(old, new, threshold)]
+    found += [*_performance(old, new, threshold), *_markers(old, new)]
+    found += _times(as_last_measured(old), as_last_measured(new), threshold)
     return sorted(found, key=lambda change: not change.regression)
 
 
@@ -95,16 +98,18 @@ class _Point(NamedTuple):
     flops: int | None
     us: float
     spread: float
+    is_carried_over: bool | None = None
 
 
 def _series(document: Capabilities) -> dict[tuple[str, str], list[_Point]]:
     """Every time in the document, by kind of change and subject."""
     series: dict[tuple[str, str], list[_Point]] = defaultdict(list)
     for row in document.timings or ():
-        point = _Point(row.variant, row.bytes, row.flops, row.us, row.spread or 0)
-        series["timing", f"{row.op} on {row.type.name}"].append(point)
+        if row.us != UNSUPPORTED_US:
+            point = _Point(row.variant, row.bytes, row.flops, row.us, row.spread or 0, row.carried_over)
+            series["timing", f"{row.op} on {row.type.name}"].append(point)
     for link in document.transfers or ():
-        point = _Point(None, link.bytes, None, link.us, link.spread or 0)
+        point = _Point(None, link.bytes, None, link.us, link.spread or 0, link.carried_over)
         series["transfer", f"A transfer to {link.to or 'host memory'}"].append(point)
     series["launch", "A launch"].append(_Point(None, 0, None, document.launch_us or 0, document.launch_spread or 0))
     return series
@@ -114,15 +119,29 @@ def _times(old: Capabilities, new: Capabilities, threshold: float) -> Iterator[C
     """At most one change per series, from all its sizes, since a single point is too noisy."""
     before = _series(old)
     for (kind, subject), points in _series(new).items():
+        # Sizes that were not measured again must not water down those that were.
+        unchanged = {point._replace(is_carried_over=True) for point in before[kind, subject]}
+        fresh = [point for point in points if point not in unchanged]
         pairs = [
             (was, now)
-            for now in points
+            for now in fresh
             if (was := _counterpart(now, before[kind, subject])) and max(was.us, now.us) >= _LEAST_COMPARED_US
         ]
         if pairs:
             ratio = statistics.geometric_mean(max(now.us, 1) / max(was.us, 1) for was, now in pairs)
             spread = statistics.mean(was.spread + now.spread for was, now in pairs)
             yield from _if_moved(kind, subject, ratio, threshold + spread)
+
+
+def _markers(old: Capabilities, new: Capabilities) -> Iterator[Change]:
+    def marked(document: Capabilities) -> set[str]:
+        rows = (row for row in document.timings or () if row.us == UNSUPPORTED_US)
+        return {f"{row.variant or ''} {row.op} on {row.type.name}".strip() for row in rows}
+
+    for subject in sorted(marked(new) - marked(old)):
+        yield _lost("operator", subject, f"{subject} is now marked as unsupported.")
+    for subject in sorted(marked(old) - marked(new)):
+        yield Change(kind="operator", subject=subject, detail=f"{subject} is no longer marked as unsupported.")
 
 
 def _counterpart(point: _Point, earlier: Sequence[_Point]) -> _Point | None:

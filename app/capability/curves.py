@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from app.capability.document import Timing
+from app.capability.document import UNSUPPORTED_US, Timing
 from app.graph.ir import Array
 from app.graph.types import OperandType
 from app.graph.work import Work
@@ -77,7 +77,8 @@ class Timings:
     def __init__(self, rows: Sequence[Timing]) -> None:
         series = defaultdict(list)
         for row in rows:
-            series[row.op, row.type, row.variant].append(row)
+            if row.us != UNSUPPORTED_US:
+                series[row.op, row.type, row.variant].append(row)
         self._series: dict[tuple[str, OperandType | None, str | None], Curve | Surface] = {
             key: Surface([(row.flops or 0, row.bytes, row.us) for row in found])
             if len(found) > 2 and all(row.flops is not None for row in found)

@@ -39,6 +39,8 @@ from app.graph.names import canonical_operator
 from app.graph.types import Layout, OperandType, Precision, TypeName
 
 FLT_MAX = 3.4028234663852886e38
+# ONE's marker. As a timing's `us`, it says that the device cannot run that operator on that type, at any size.
+UNSUPPORTED_US = 2**31 - 1
 
 
 class Source(Choice):
@@ -125,7 +127,19 @@ class FloatingPoint(Document):
         return getattr(self, precision.value) or _UNKNOWN_PRECISION
 
 
-class Timing(Document):
+class Averaged(Document):
+    """The row's `us` is a running mean, and no single measurement."""
+
+    count: Count = Field(ge=2, description="How many measurements went into it")
+    latest_us: Amount = Field(description="The last of them, which is what the gate compares")
+
+
+class _Time(Document):
+    averaged: Averaged | None = None
+    carried_over: Flag | None = Field(None, description="The last update of its series did not measure this size")
+
+
+class Timing(_Time):
     op: OperatorName
     type: TypeName
     bytes: Count = Field(description="Of the operation's inputs and outputs")
@@ -135,7 +149,7 @@ class Timing(Document):
     spread: Spread | None = None
 
 
-class Transfer(Document):
+class Transfer(_Time):
     to: Name | None = Field(None, description="Left out: to or from host memory")
     bytes: Count
     us: Amount

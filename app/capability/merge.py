@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from app.capability.document import Capabilities, FloatFlag, FloatingPoint, PrecisionSupport, Source
+from app.capability import averaging
+from app.capability.document import UNSUPPORTED_US, Capabilities, FloatFlag, FloatingPoint, PrecisionSupport, Source
 from app.graph.types import Precision
 
 # The lists that hold series of points, and the keys that tell one series from another.
@@ -24,16 +25,30 @@ def merged(current: Capabilities | None, stated: Mapping[str, Any]) -> Capabilit
     if "operandPerformance" not in stated or old_sources.get("performance") == Source.MEASURED:
         new = _without_performance(new)
     for key in _SERIES_KEYS.keys() & new.keys():
-        kept = _other_series(old, new, key)
-        new[key] = kept + new[key]
-        if kept and old_sources.get(key) != Source.MEASURED:
-            new.get("sources", {}).pop(key, None)
+        _add_series(old, new, key)
     for key in {"memory", "details", "sources"} & new.keys():
         new[key] = old.get(key, {}) | new[key]
     if incoming.floating_point:
         new["floatingPoint"] = _floating_point(current.floating_point or FloatingPoint(), incoming.floating_point)
         _forget_withdrawn_flags(new["floatingPoint"], current, incoming)
     return Capabilities.parse(old | new)
+
+
+def _add_series(old: Json, new: Json, key: str) -> None:
+    """Puts the old timings or transfers into `new`. Only measurements under one driver are averaged."""
+    old_rows = old.get(key, [])
+    was_measured = old.get("sources", {}).get(key) == Source.MEASURED or any("averaged" in row for row in old_rows)
+    is_measured = new.get("sources", {}).get(key) == Source.MEASURED
+    same_driver = new.get("driverVersion") in (None, old.get("driverVersion"))
+    if not (was_measured and is_measured and same_driver):
+        markers = [row for row in old_rows if same_driver and row["us"] == UNSUPPORTED_US]
+        kept = _other_series(old, new, key)
+        old_rows = kept + [row for row in markers if row not in kept]
+        if kept and not was_measured:
+            new.get("sources", {}).pop(key, None)
+    new[key] = averaging.updated(old_rows, new[key])
+    if any("averaged" in row for row in new[key]):
+        new.setdefault("sources", {})[key] = Source.ESTIMATED
 
 
 def _forget_withdrawn_flags(floating_point: Json, current: Capabilities, incoming: Capabilities) -> None:

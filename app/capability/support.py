@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 from app.capability.document import Capabilities, FloatingPoint, RuntimeSupport
 from app.capability.facts import facts_of
+from app.capability.markers import Markers
 from app.capability.reasons import Reason, ReasonCode, mismatch
 from app.capability.rules import Allowed, Rule, TensorRule
 from app.capability.tflite_names import BUILTIN_NAMES, builtins_for
@@ -17,6 +18,7 @@ from app.graph.expand import composite_of, is_known
 from app.graph.ir import Graph, Operand, Operation, describe_shape
 from app.graph.operators import attribute
 from app.graph.types import OperandType
+from app.graph.work import Work, work_of
 
 
 class ComputeMode(IntEnum):
@@ -56,6 +58,7 @@ class Support:
     # The formats whose files the device's runtime takes as they are.
     formats: frozenset[str]
     whole_models_only: bool
+    markers: Markers
 
     @staticmethod
     def of(capabilities: Capabilities) -> "Support":
@@ -69,8 +72,8 @@ class Support:
         listed = None if rules is None else tuple((op, id(rule)) for op, rule in rules.items())
         runtime = capabilities.runtime or RuntimeSupport(formats=[])
         formats = frozenset(runtime.formats)
-        key = listed, floats.model_dump_json(), types, largest, formats, runtime.whole_models_only
-        return _supports.setdefault(key, Support(rules, floats, types, largest, formats, runtime.whole_models_only))
+        others = types, largest, formats, runtime.whole_models_only, Markers.of(capabilities)
+        return _supports.setdefault((listed, floats.model_dump_json(), others), Support(rules, floats, *others))
 
     @cached_property
     def uses_tflite_names(self) -> bool:
@@ -160,6 +163,10 @@ class SupportCheck:
         return max(operand.nbytes for _, operand in self._tensors)
 
     @cached_property
+    def _work(self) -> Work:
+        return work_of(self.operation, self.graph)
+
+    @cached_property
     def _facts(self) -> dict[str, Any]:
         return facts_of(self.operation, self.graph)
 
@@ -190,6 +197,12 @@ class SupportCheck:
                 self._results[id(rule), mode] = rule, list(self._violations(rule, mode))
             yield from self._results[id(rule), mode][1]
         op = self.operation.op
+        if support.markers.marked:
+            work = self._work
+            computed_as = RETYPED[mode].get(work.type, work.type)
+            if computed_as is not None and support.markers.cover(work.op, computed_as, work.variant):
+                detail = f"The device's timings mark {op} on {computed_as.name} as unsupported."
+                yield Reason(code=ReasonCode.TYPE_UNSUPPORTED, detail=detail, needed=computed_as.name, op=op)
         for precision in self._precisions[mode]:
             if support.floating_point.of(precision).supported is False:
                 yield mismatch(ReasonCode.PRECISION_UNSUPPORTED, op, f"{precision} precision", "none", op)

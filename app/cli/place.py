@@ -84,6 +84,9 @@ def run(
     verify: Annotated[bool, typer.Option("--verify", help="Compare with a full-precision run; exit 1 if off.")] = False,
     fallback: Annotated[bool, typer.Option(help="Run a step that fails on a numpy worker instead.")] = True,
     profile: Annotated[bool, typer.Option("--profile", help="Time each operation.")] = False,
+    record_timings: Annotated[
+        bool, typer.Option("--record-timings", help="Average those times into each device's timings.")
+    ] = False,
     preference: Preference = None,
     relaxed: Relaxed = False,
     requires: Requires = None,
@@ -106,6 +109,8 @@ def run(
     from app.cli import floats
 
     options: dict[str, Any] = _plan_options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
+    if record_timings:
+        options["record_timings"] = True
     if output:
         check_folder_of(output)
     with connect() as client:
@@ -148,7 +153,7 @@ def _gather_inputs(
 
 
 def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> None:
-    """Prints the run and writes its outputs. Exits with 1 if it failed or was inaccurate."""
+    """Prints the run and writes its outputs. Exits with 1 if it failed, was inaccurate or recorded a regression."""
     from app.cli import arrays
     from app.cli.plans import print_choice, print_outputs, print_run, warn_of_fallbacks
     from app.client import outputs_of
@@ -167,7 +172,8 @@ def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> N
         arrays.write_outputs(output, outputs)
     if not as_json:
         print_outputs(outputs)
-    if placement.run.accuracy and not placement.run.accuracy.passed:
+    is_inaccurate = placement.run.accuracy and not placement.run.accuracy.passed
+    if is_inaccurate or any(recorded.regression for recorded in placement.run.recorded):
         raise typer.Exit(1)
 
 

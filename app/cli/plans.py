@@ -114,6 +114,10 @@ def _manner(step: RunStep) -> str:
     return f"{', '.join(step.caveats)}: not the device's own time" if step.caveats else "measured"
 
 
+def _passes(step: RunStep) -> str:
+    return f"; {step.passes} passes in all" if step.passes > 1 else ""
+
+
 def warn_of_fallbacks(run: Run) -> None:
     for fallback in run.fallbacks:
         what = f"{fallback.device} failed, so the {fallback.scope} ran on a numpy worker instead"
@@ -125,13 +129,16 @@ def print_run(run: Run) -> None:
     say(f"Run {run.id}: {run.status}", "bold red" if run.error else "bold")
     if run.error:
         say(f"  {run.error.detail}")
-    rows = ((x.device, x.worker, duration(x.us), _manner(x)) for x in run.steps[:_ROWS_SHOWN])
+    rows = ((x.device, x.worker, duration(x.us), _manner(x) + _passes(x)) for x in run.steps[:_ROWS_SHOWN])
     table(("Device", "Worker", "Time>", ""), rows)
     if run.profile:
         say()
         say("Slowest operations", "bold")
         slowest = sorted(run.profile, key=lambda time: -time.us)[:_ROWS_SHOWN]
         table(("Operation", "Operator", "Time>"), ((x.operation, x.op, duration(x.us)) for x in slowest))
+    for recorded in run.recorded:
+        verdict = "A regression." if recorded.regression else "No regression."
+        say(f"{recorded.device}: its timings are now revision {recorded.revision}. {verdict}")
     if run.accuracy:
         _print_accuracy(run.accuracy)
 

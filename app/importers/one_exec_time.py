@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from app.capability.document import UNSUPPORTED_US
 from app.graph.names import canonical_operator
 from app.importers.report import Report, ReportedDevice, device_type, unique_names
 
-# The time that ONE records for an operation which a back end cannot run.
-_UNSUPPORTED = 2**31 - 1
 _OPERATOR_NAMES = {
     "Conv2D": "Conv",
     "DepthwiseConv2D": "Conv",
@@ -33,8 +32,8 @@ def read(document: Any) -> Report | None:
         stated = _stated(table, device_names)
         report.devices.append(ReportedDevice(backend, device_type(backend), stated=stated))
         for key, series in table.items():
-            if any(us == _UNSUPPORTED for _, _, us in _records(series)):
-                report.warnings.append(f"{backend} marks {key} as unsupported for some type. Say so in `operations`.")
+            if any(us == UNSUPPORTED_US for _, _, us in _records(series)):
+                report.warnings.append(f"{backend} marks {key} as unsupported for some type.")
     return report
 
 
@@ -56,7 +55,7 @@ def _stated(table: Mapping[str, Any], device_names: Mapping[str, str]) -> dict[s
         # Back ends have lower-case names, which tells one that has no table of its own from an unknown operation.
         is_transfer = key in device_names or (op is None and key.islower())
         for quantized, size, us in _records(series):
-            if us == _UNSUPPORTED:
+            if is_transfer and us == UNSUPPORTED_US:
                 continue
             if is_transfer:
                 destination = device_names.get(key) or unique_names([key])[0]

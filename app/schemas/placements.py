@@ -50,6 +50,7 @@ class RunOptions(Document):
     encoding: Encoding = Field(Encoding.DATA, description="Of the outputs")
     verify: Flag = Field(False, description="Compare the outputs with a full-precision run")
     profile: Flag = Field(False, description="Time each operation")
+    record_timings: Flag = Field(False, description="Average each operation's time into its device's `timings`")
     fallback: Flag = Field(True, description="If a step fails, try it on a numpy worker, and then the whole graph")
     timeout_seconds: float | None = Field(None, gt=0, strict=True, description="At most MUSTER_MAX_RUN_SECONDS")
 
@@ -137,12 +138,19 @@ class Fallback(ResponseModel):
     cause: RunError
 
 
+class RecordedTimings(ResponseModel):
+    device: str
+    revision: int | None
+    regression: bool = Field(description="The gate's verdict on this run's own times, not on the means")
+
+
 class RunResult(ResponseModel):
     steps: list[RunStep] = []
     error: RunError | None = None
     fallbacks: list[Fallback] = []
     accuracy: Accuracy | None = None
     profile: list[OperationTime] | None = None
+    recorded: list[RecordedTimings] = Field([], description="The devices whose `timings` took this run's times")
 
 
 class Run(RunResult):

@@ -94,7 +94,9 @@ class Services:
 
         attempts = settings.max_run_attempts
         self.runs = Runs(database, files)
-        self.run_driver = RunDriver(database, files, self.runs, pool, self.observations, self.metrics, attempts)
+        self.run_driver = RunDriver(
+            database, files, self.runs, pool, self.observations, self.uploads, self.metrics, attempts
+        )
         self.submissions = Submissions(database, files, self.planner, self.run_driver, pool, settings)
         self.takeover = Takeover(
             database, files, self.fleet_cache, self.placements, self.runs, self.run_driver, attempts

@@ -82,7 +82,7 @@ def test_profiles_become_timings():
         [{"op": "Conv", "type": F32, "bytes": 64, "us": 9}],
         [{"to": "gpu", "bytes": 8, "us": 3}],
     )
-    assert "timings" not in gpu
+    assert gpu["timings"] == [{"op": "Add", "type": "TENSOR_QUANT8_ASYMM", "bytes": 3, "us": 2**31 - 1}]
     assert documents(REPORTS["onnxruntime-profile"])[0]["timings"] == [
         {"op": "Relu", "type": F32, "bytes": 64, "us": 4}
     ]

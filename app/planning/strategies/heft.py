@@ -6,6 +6,7 @@ import math
 from functools import cache
 
 from app.capability.curves import Curve
+from app.capability.document import UNSUPPORTED_US
 from app.fleet.device import DeviceType
 from app.graph.ir import Array
 from app.planning.cost.model import CostModel, Step
@@ -16,8 +17,6 @@ from app.planning.search.plan_selector import PlanSelector
 from app.planning.strategies.spec import StrategySpec
 from app.schemas.plan_options import Executor
 
-# ONE's time for an operation that a device cannot run.
-_UNSUPPORTED = 2**31 - 1
 # ONE's speed for a transfer that has no timing.
 _BYTES_PER_US = 400
 # What ONE adds to a transfer, to discourage it, under the dataflow and parallel executors.
@@ -77,7 +76,7 @@ class Heft:
         if series is None:
             return None
         us = exec_time(series, work.bytes) if isinstance(series, Curve) else round(series.at(work.flops, work.bytes))
-        return min(us, _UNSUPPORTED - 1)
+        return min(us, UNSUPPORTED_US - 1)
 
     def _times_of(self, at: int, timings: list[int | None]) -> list[int]:
         """An operation's time on each device.
@@ -88,10 +87,10 @@ class Heft:
         times = []
         for timing, estimate in zip(timings, self._costs.times[at], strict=True):
             if estimate == math.inf:
-                times.append(_UNSUPPORTED)
+                times.append(UNSUPPORTED_US)
             elif timing is None:
                 self._all_timed = False
-                times.append(1 if self._costs.options.profiling else min(math.ceil(estimate), _UNSUPPORTED - 1))
+                times.append(1 if self._costs.options.profiling else min(math.ceil(estimate), UNSUPPORTED_US - 1))
             else:
                 times.append(timing)
         return times
@@ -110,7 +109,7 @@ class Heft:
 
         ranks = [0] * len(self._times)
         for at in reversed(range(len(ranks))):
-            usable = [time for time in self._times[at] if time != _UNSUPPORTED]
+            usable = [time for time in self._times[at] if time != UNSUPPORTED_US]
             mean = sum(usable) // len(usable)
             variance = sum((time - mean) ** 2 for time in usable) // len(usable)
             outputs = (self._workload.tensors[tensor] for tensor in self._workload.writes[at])
@@ -136,7 +135,7 @@ class Heft:
         """With every operation timed, profiling spreads them over the devices so that transfers get measured."""
         turn = 0
         for at in order:
-            while self._times[at][turn % len(self._devices)] == _UNSUPPORTED:
+            while self._times[at][turn % len(self._devices)] == UNSUPPORTED_US:
                 turn += 1
             self.assignment[at] = turn % len(self._devices)
             turn += 1
@@ -160,7 +159,7 @@ class Heft:
 
     def _schedule(self, at: int, only_on: int | None) -> bool:
         """Returns False, and schedules nothing, if `only_on` is given and another device is best."""
-        able = (device for device in self._devices if self._times[at][device] != _UNSUPPORTED)
+        able = (device for device in self._devices if self._times[at][device] != UNSUPPORTED_US)
         trials = (self._try_on(at, device) for device in able)
         finish, device, own_us, transfers = min(trials, key=lambda trial: trial[0])
         if only_on not in (None, device):

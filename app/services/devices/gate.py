@@ -1,5 +1,6 @@
 """Judges a new capability document against an earlier revision."""
 
+from app.capability.averaging import as_last_measured
 from app.capability.changes import changes, plans_may_differ
 from app.capability.document import Capabilities
 from app.schemas.devices import GateResult
@@ -28,7 +29,8 @@ class Gate:
         elif earlier:
             impact = Impact(earlier.affected_models, earlier.models_planned)
         else:
-            impact = self._impact.of(base.info.device, base.document, document, threshold)
+            before, after = as_last_measured(base.document), as_last_measured(document)
+            impact = self._impact.of(base.info.device, before, after, threshold)
         return GateResult(
             compared_with=base.info.revision,
             regression=bool(impact.affected) or any(change.regression for change in found),

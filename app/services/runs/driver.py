@@ -12,6 +12,7 @@ from app.graph.ir import Array
 from app.schemas.placements import Run, RunError, RunResult, RunStatus
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.devices.uploads import Uploads
 from app.services.measurements.observations import Observations
 from app.services.metrics import Metrics
 from app.services.runs.execution import Execution
@@ -39,6 +40,7 @@ class RunDriver:
         records: Runs,
         pool: WorkerPool,
         observations: Observations,
+        uploads: Uploads,
         metrics: Metrics,
         max_attempts: int,
     ) -> None:
@@ -49,6 +51,7 @@ class RunDriver:
         self._records = records
         self._pool = pool
         self._observations = observations
+        self._uploads = uploads
         self._metrics = metrics
         self._max_attempts = max_attempts
         self._tasks: dict[str, asyncio.Task[Outcome]] = {}
@@ -118,9 +121,13 @@ class RunDriver:
         plan = job.plan
         if execution.device_time_us and plan.device:
             self._observations.note_run(plan.model, plan.device, plan.options.relaxed, execution.device_time_us)
-        return await self.end(
-            job.run.model_copy(update=dict(execution.result)), outputs, error, execution.device_time_us
-        )
+        result = dict(execution.result)
+        if job.options.record_timings and error is None:
+            try:
+                result["recorded"] = await asyncio.to_thread(execution.timings.store, self._uploads, job.run.id)
+            except MusterError as refusal:
+                error = refusal
+        return await self.end(job.run.model_copy(update=result), outputs, error, execution.device_time_us)
 
     def _mark_running(self, run_id: str) -> None:
         try:

@@ -14,6 +14,7 @@ from app.services.runs.executors import run_steps
 from app.services.runs.interpreter import Tensors, interpret
 from app.services.runs.job import Job
 from app.services.runs.steps import RunnableStep, worker_steps
+from app.services.runs.timings import RunTimings
 from app.store.files import Files
 from app.worker.messages import Identity, StepCall, StepReply
 from app.worker.pool import LiveWorker, WorkerPool
@@ -47,6 +48,7 @@ class Execution:
         self._fallbacks: list[Fallback] = []
         self._accuracy: Accuracy | None = None
         self._ran_only_on_numpy = True
+        self.timings = RunTimings()
         # Set if the whole model ran on the device's own worker, and neither cold nor re-exported.
         self.device_time_us: float | None = None
 
@@ -119,7 +121,8 @@ class Execution:
         self._fallbacks.append(Fallback(scope=scope, device=step.device or "", cause=cause))
 
     async def _run(self, step: RunnableStep, tensors: Tensors) -> None:
-        profile = self._job.options.profile
+        records = self._job.options.record_timings
+        profile = self._job.options.profile or records
         inputs = {name: tensors[name] for name in step.graph.inputs}
         call = StepCall(
             self._job.run.id,
@@ -131,6 +134,10 @@ class Execution:
             profile=profile,
         )
         worker, reply = await self._call(step.worker, call)
+        if records:
+            if step.worker and not reply.warm:
+                worker, reply = await self._call(step.worker, call)
+            self.timings.note(step, reply)
         imitates = not all(arithmetic.is_numpys_own for arithmetic in step.numerics.imitated.values())
         if imitates or worker.backend != "numpy":
             self._ran_only_on_numpy = False

@@ -77,6 +77,8 @@ class Submissions:
         nothing changes that could change the plan.
         """
         require(actor, Right.READ if request.inputs is None else Right.RUN)
+        if request.record_timings:
+            require(actor, Right.ADMINISTER)  # No other role may both run graphs and change devices.
         if idempotency:
             accepted = await asyncio.to_thread(self._accept_once, actor, request, idempotency)
         elif share_placement:

@@ -1,0 +1,28 @@
+"""What a document's timings mark as unsupported."""
+
+from dataclasses import dataclass
+
+from app.capability.document import UNSUPPORTED_US, Capabilities
+from app.graph.types import OperandType
+
+# An operator, a type and a variant.
+_Series = tuple[str, OperandType | None, str | None]
+
+
+@dataclass(frozen=True)
+class Markers:
+    marked: frozenset[_Series] = frozenset()
+    # The series of marked operators that have real times.
+    timed: frozenset[_Series] = frozenset()
+
+    @classmethod
+    def of(cls, document: Capabilities) -> "Markers":
+        rows = document.timings or ()
+        marked = frozenset((row.op, row.type, row.variant) for row in rows if row.us == UNSUPPORTED_US)
+        operators = {op for op, _, _ in marked}
+        return cls(marked, frozenset((row.op, row.type, row.variant) for row in rows if row.op in operators) - marked)
+
+    def cover(self, op: str, operand_type: OperandType | None, variant: str | None) -> bool:
+        """A marker that names no variant covers every variant that has no times of its own."""
+        series = op, operand_type, variant
+        return series in self.marked or (series not in self.timed and (op, operand_type, None) in self.marked)
