@@ -41,6 +41,7 @@ def parse_yaml(text: str, text_keys: tuple[str, ...] = ()) -> YamlDocument:
     """Under the top-level `text_keys` values stay as they were written, so that version 1.10 is not 1.1."""
     if len(text) > MAX_YAML_CHARACTERS:
         raise TooLarge(f"YAML has at most {MAX_YAML_CHARACTERS} characters. Send a larger document as JSON.")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Text that was copied from a web page or a PDF has these.
     try:
         _check_nesting(text)
         root = yaml.compose(text, yaml.CSafeLoader)

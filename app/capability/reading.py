@@ -10,7 +10,7 @@ from app.errors import Invalid
 
 # JSON's keys have quotes, and other tools' reports have none of these.
 _YAML_KEY = re.compile(
-    r"\b(operandPerformance|macsPerCycle|clockMhz) ?:|^ {0,16}(operations ?:|profile: armnn)", re.MULTILINE
+    r"\b(operandPerformance|macsPerCycle|clockMhz) ?:|^[ \xa0]{0,16}(operations ?:|profile: armnn)", re.MULTILINE
 )
 _TEXT_KEYS = ("driverVersion", "details")
 

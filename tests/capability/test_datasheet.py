@@ -129,6 +129,7 @@ def test_yaml_reads_as_its_json_does_and_can_be_sent_again():
     assert document.operations["MAX_POOL_2D"].max_rank == 4
     assert Capabilities.parse(document.to_json()) == Capabilities.model_validate(document.to_json()) == document
     assert read_capabilities(f"```yaml\n{EXAMPLE}```".replace("\n", "\r\n").encode("utf-16")) == document
+    assert read_capabilities(EXAMPLE.replace(" ", "\xa0").encode()) == document
     by_hand = read_capabilities(b"launchUs: 1e-1\noperations:\n  RELU:\n  ADD: {inputs: {1: {types: int8}}}")
     assert (by_hand.launch_us, list(by_hand.operations)) == (0.1, ["RELU", "ADD"])
 
