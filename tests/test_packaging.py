@@ -14,6 +14,7 @@ NOT_INSTALLED = {
     "cupy": ["cupy-cuda13x"],
     "cupyx": ["cupy-cuda13x"],
     "cuda": ["cuda-pathfinder"],
+    "onnxruntime_qnn": ["onnxruntime-qnn"],
     "pynvml": ["nvidia-ml-py"],
 }
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from app.backends.interface import Hardware
 from app.backends.runtime import Runtime
+from app.capability.speed import Speed
 from app.graph.ir import Array
 from app.schemas.measurements import ErrorCode, Result
 
@@ -29,8 +30,11 @@ class Compiler(Protocol):
     # It computes the NPU's outputs on this machine. Its times mean nothing.
     simulator: Runtime | None
 
-    def figures(self) -> dict[str, Any]:
-        """What the device's document can state, as JSON. Raises Invalid if the compiler refuses the options."""
+    def check_options(self) -> None:
+        """Raises Invalid if the compiler refuses them. It compiles a trial model, so it takes a moment."""
+
+    def speed(self) -> Speed | None:
+        """For a rough estimate of files that were never compiled."""
 
     def compile(self, path: Path, inputs: Sequence[Array], max_bytes: int | None = None) -> Compilation:
         """Raises NotRunnable if it refuses the file. `max_bytes` is a budget of SRAM to aim for."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # The command line reads this table for its help, which must 
 
 @dataclass(frozen=True)
 class Family:
-    # "module:Class". It is imported on first use, since its library may not be installed.
+    # "module:Class", or a function that chooses one. It is imported on first use, as its library may be absent.
     implementation: str
     # The extra that installs its library, and the modules to look for.
     extra: str | None = None
@@ -37,7 +37,7 @@ BACKENDS = {
         "app.backends.litert.backend:LiteRtBackend", "litert", ("ai_edge_litert",), "[gpu|external]", has_options=True
     ),
     "onnxruntime": Family(
-        "app.backends.onnxruntime.backend:OnnxRuntimeBackend",
+        "app.backends.onnxruntime.opening:open_provider",
         "onnxruntime",
         ("onnxruntime",),
         "PROVIDER",

@@ -1,5 +1,6 @@
 """Figures as people read them."""
 
+import math
 import re
 
 from app.errors import Invalid
@@ -33,7 +34,9 @@ def binary_size(nbytes: int) -> str:
     """For a board's memories, which are sold in powers of two."""
     if nbytes < 2**10:
         return f"{nbytes} B"
-    return f"{nbytes / 2**10:.5g} KiB" if nbytes < 10 * 2**20 else f"{nbytes / 2**20:.5g} MiB"
+    unit, unit_bytes = ("KiB", 2**10) if nbytes < 10 * 2**20 else ("MiB", 2**20)
+    # Rounded up, so that what does not fit never reads as if it did.
+    return f"{math.ceil(10 * nbytes / unit_bytes) / 10:g} {unit}"
 
 
 def memory_name(kind: str) -> str:

@@ -25,6 +25,8 @@ def registration_of(measurer: Measurer, host: str | None, labels: Mapping[str, s
 
 def _description(opener: OpenBackend) -> Iterator[AgentRegistration]:
     backend = opener()
+    if isinstance(backend, Compiler):
+        backend.check_options()
     document = description_of(backend)
     yield AgentRegistration(
         version=__version__,
@@ -36,5 +38,5 @@ def _description(opener: OpenBackend) -> Iterator[AgentRegistration]:
         details=document.details or {},
         # A plan must not give what the NPU leaves over to the CPU of the PC that compiled for it.
         machine=None if isinstance(backend, Compiler) else socket.gethostname(),
-        figures=backend.figures() if isinstance(backend, Compiler) else {},
+        speed=document.speed,
     )

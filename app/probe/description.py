@@ -12,11 +12,13 @@ def description_of(backend: Backend | Compiler) -> Capabilities:
     if hardware.is_software:
         details["software"] = "true"
     runtime = None
+    speed = None
     if isinstance(backend, Runtime):
         runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=not backend.takes_graphs)
     if isinstance(backend, Compiler):
         runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=True)
+        speed = backend.speed()
         details["compiler"] = "true"
     return Capabilities(
-        driver_version=hardware.driver_version, operand_performance=[], runtime=runtime, details=details
+        driver_version=hardware.driver_version, operand_performance=[], speed=speed, runtime=runtime, details=details
     )

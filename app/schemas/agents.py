@@ -2,12 +2,13 @@
 
 import math
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from app.base.documents import Document, ResponseModel, Text
+from app.capability.speed import Speed
 from app.fleet.device import DeviceType
 from app.schemas.devices import Labels
 from app.schemas.measurements import Latency, MeasurementStatus, Result
@@ -31,7 +32,7 @@ class AgentRegistration(Document):
     driver_version: Text
     formats: list[Text] | None = Field(None, max_length=20, description="Those that its runtime takes; null for any")
     details: dict[Text, Text] = Field({}, max_length=50)
-    figures: dict[str, Any] = Field({}, description="A compiler's speed and memory, as keys of a capability document")
+    speed: Speed | None = Field(None, description="Of a compiler's NPU")
     machine: Text | None = Field(
         None, description="It becomes the host of a device that has none. Without it, the device is its own host"
     )

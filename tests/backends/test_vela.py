@@ -105,7 +105,7 @@ def test_an_ini_counts_by_its_content(tmp_path, compiled):
 )
 def test_a_bad_option_is_named(options, words):
     with pytest.raises(Invalid, match=words):
-        vela(**options).figures()
+        vela(**options).check_options()
 
 
 def test_workers_and_probes_refuse_a_compiler():

@@ -1,11 +1,13 @@
 """Which nodes a provider took and, as far as its log tells, why not the others."""
 
 import re
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from app.backends.native_stderr import captured
-from app.backends.onnxruntime.providers import CPU
+from app.backends.onnxruntime import qnn
+from app.backends.onnxruntime.providers import CPU, QNN
 from app.backends.onnxruntime.sessions import Sessions
 
 _INFO = 1
@@ -21,20 +23,28 @@ class Assignment(NamedTuple):
     reason: str | None = None
 
 
-def takes_any(session: Any, provider: str) -> bool:
-    return any(part.ep_name == provider for part in session.get_provider_graph_assignment_info())
+def partition_count(session: Any, provider: str) -> int:
+    return sum(part.ep_name == provider for part in session.get_provider_graph_assignment_info())
 
 
 def assignments(model: Path | bytes, sessions: Sessions) -> dict[str, Assignment]:
-    """By name, for the nodes that are left after the basic optimizations. It starts a session that logs."""
+    return start_explained(model, sessions)[1]
+
+
+def start_explained(model: Path | bytes, sessions: Sessions) -> tuple[Any, dict[str, Assignment]]:
+    """A session that logs, and by name the nodes that are left after the basic optimizations."""
     options = sessions.options()
     options.log_severity_level = _INFO
-    with captured() as log:
-        providers = _providers_by_node(sessions.start(model, options))
-    reasons = {found["node"]: found["reason"] for refusal in _REFUSALS for found in refusal.finditer(log.text)}
-    return {
+    with captured() as log, tempfile.TemporaryDirectory() as folder:
+        if sessions.provider.name == QNN:
+            sessions = sessions.with_provider_options(qnn.tracing_to(Path(folder)))
+        session = sessions.start(model, options)
+        traced = qnn.traced_reasons(Path(folder))
+    logged = {found["node"]: found["reason"] for refusal in _REFUSALS for found in refusal.finditer(log.text)}
+    reasons = logged | traced
+    return session, {
         name: Assignment(False, reasons.get(name)) if provider == CPU else Assignment(True)
-        for name, provider in providers.items()
+        for name, provider in _providers_by_node(session).items()
     }
 
 

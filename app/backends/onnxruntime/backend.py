@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from app.backends.interface import STRICT, BackendConfig, LoadedGraph, Numerics
+from app.backends.onnxruntime import qnn
 from app.backends.onnxruntime.hardware import hardware_of
 from app.backends.onnxruntime.model import OnnxRuntimeModel
-from app.backends.onnxruntime.providers import find_provider
+from app.backends.onnxruntime.providers import QNN, find_provider
 from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions
 from app.backends.runtime import OpenModel, Runtime, refuse_imitation
 from app.graph.ir import Graph
@@ -20,17 +21,19 @@ class OnnxRuntimeBackend:
     def __init__(self, config: BackendConfig) -> None:
         options = dict(config.options)
         provider = find_provider(config.variant or "CPU", options.pop("library", None), options.pop("device", None))
+        if provider.name == QNN:
+            options = qnn.with_hexagon(options)
         self._config = config
-        self._sessions = Sessions(provider, config.threads, options)
+        self.sessions = Sessions(provider, config.threads, options)
         self.name = f"onnxruntime:{provider.name}"
         self.hardware = hardware_of(provider, {"threads": str(config.threads), **dict(sorted(config.options.items()))})
 
     def open(self, path: Path, numerics: Numerics = STRICT) -> OpenModel:
         refuse_imitation(numerics, "ONNX Runtime")
-        return OnnxRuntimeModel(path, self._sessions)
+        return OnnxRuntimeModel(path, self.sessions)
 
     def reference(self) -> Runtime:
-        options = {OPTIMIZATION: "disable"} if self._sessions.provider.is_plain_cpu else {}
+        options = {OPTIMIZATION: "disable"} if self.sessions.provider.is_plain_cpu else {}
         return OnnxRuntimeBackend(replace(self._config, name="onnxruntime:CPU", options=options))
 
     def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
@@ -39,7 +42,7 @@ class OnnxRuntimeBackend:
         from app.backends.onnxruntime.exported import ExportSession
 
         refuse_imitation(numerics, "ONNX Runtime")
-        return ExportedGraph(graph, partial(ExportSession, self._sessions))
+        return ExportedGraph(graph, partial(ExportSession, self.sessions))
 
     def operators(self) -> None:
         return None

@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Mapping
+from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 import onnxruntime
 
 from app.backends.interface import Hardware
 from app.backends.machine import cpu_name
-from app.backends.onnxruntime.providers import Provider
+from app.backends.onnxruntime import qnn
+from app.backends.onnxruntime.providers import QNN, Provider
 from app.backends.vulkan import Adapter, AdapterType, vulkan_adapters
 from app.errors import NotRunnable
 
@@ -23,12 +26,17 @@ def hardware_of(provider: Provider, settings: Mapping[str, str]) -> Hardware:
         adapter = _webgpu_adapter(settings)
         is_software = adapter.type is AdapterType.SOFTWARE
         return Hardware("GPU", adapter.name, ", ".join([*versions, adapter.driver, *options]), is_software)
+    if provider.name == QNN and qnn.is_hexagon(settings):
+        chip = f" of SoC model {settings['soc_model']}" if "soc_model" in settings else ""
+        return Hardware("ACCELERATOR", f"Qualcomm Hexagon{chip}", ", ".join(versions + options))
     candidates = {_type_and_product(x.device) for x in provider.devices}
     kind, product = candidates.pop() if len(candidates) == 1 else ("OTHER", provider.name)
     return Hardware(kind, product, ", ".join(versions + options))
 
 
 def _provider_version(provider: Provider) -> str:
+    if provider.name == QNN and find_spec("onnxruntime_qnn"):  # The plugin's own number does not follow its releases.
+        return f"{QNN} {metadata.version('onnxruntime-qnn')}"
     version = provider.devices[0].ep_metadata.get("version") if provider.is_plugin else None
     return f"{provider.name} {version}" if version else provider.name
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from app.backends.failures import quoting
 from app.backends.onnx_guard import require_self_contained
-from app.backends.onnxruntime.assignment import assignments, takes_any
+from app.backends.onnxruntime import qnn
+from app.backends.onnxruntime.assignment import assignments, partition_count
+from app.backends.onnxruntime.providers import QNN
 from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array
@@ -25,7 +27,7 @@ class OnnxRuntimeModel:
         self._sessions = sessions
         self._session = sessions.start(path, sessions.options())
         provider = sessions.provider
-        if not provider.is_plain_cpu and not takes_any(self._session, provider.name):
+        if not provider.is_plain_cpu and not partition_count(self._session, provider.name):
             raise _nothing_taken(path, sessions)
         self._input_names = [x.name for x in self._session.get_inputs()]
         self._output_names = [x.name for x in self._session.get_outputs()]
@@ -58,7 +60,12 @@ class OnnxRuntimeModel:
         return operations_of(self._path, self._sessions, self._feed)
 
     def details(self) -> Mapping[str, str]:
-        return {"providers": ", ".join(self._session.get_providers()), OPTIMIZATION: self._sessions.optimization}
+        details = {"providers": ", ".join(self._session.get_providers()), OPTIMIZATION: self._sessions.optimization}
+        return details | (qnn_details(self._session) if self._sessions.provider.name == QNN else {})
+
+
+def qnn_details(session: Any) -> dict[str, str]:
+    return {"precision": qnn.PRECISION, "partitions": str(partition_count(session, QNN))}
 
 
 def _nothing_taken(path: Path, sessions: Sessions) -> NotRunnable:

@@ -16,7 +16,7 @@ import onnx
 from app.backends.failures import failing_as
 from app.backends.onnx_file_nodes import FileNodes
 from app.backends.onnx_nodes import file_operations, outline
-from app.backends.onnxruntime.assignment import Assignment, assignments
+from app.backends.onnxruntime.assignment import Assignment, assignments, start_explained
 from app.backends.onnxruntime.profile import profile
 from app.backends.onnxruntime.providers import CPU, Provider
 from app.backends.onnxruntime.sessions import OPTIMIZATION, Sessions
@@ -38,13 +38,31 @@ def operations_of(path: Path, sessions: Sessions, feed: Mapping[str, Any]) -> li
     with failing_as(RunFailed, f"{sessions.provider.name} failed"):
         kernels = profile(partial(sessions.start, content), sessions.options(), feed, _PROFILE_SECONDS)
     times_us = _times_us(nodes, kernels)
-    assigned = {} if sessions.provider.is_plain_cpu else _file_assignments(nodes, content, sessions)
+    assigned = (
+        {}
+        if sessions.provider.is_plain_cpu
+        else _file_assignments(nodes, content, sessions, assignments(content, sessions))
+    )
     results = []
     for origin in origins:
         accelerated, reason = assigned.get(origin.index, (None, None))
         us = None if accelerated else times_us.get(origin.index)
         results.append(OperationResult.of(origin, accelerated, us, reason))
     return results
+
+
+def start_with_operations(path: Path, sessions: Sessions) -> tuple[Any, list[OperationResult]]:
+    """Compiles the file once, and runs nothing."""
+    content = path.read_bytes()
+    origins = file_operations(content)
+    content = _with_every_node_named(content)
+    session, by_name = start_explained(content, sessions)
+    assigned = _file_assignments(FileNodes(outline(content).graph), content, sessions, by_name)
+    results = []
+    for origin in origins:
+        accelerated, reason = assigned.get(origin.index, (None, None))
+        results.append(OperationResult.of(origin, accelerated, reason=reason))
+    return session, results
 
 
 def _with_every_node_named(content: bytes) -> bytes:
@@ -65,9 +83,10 @@ def _times_us(nodes: FileNodes, kernels: Iterable[Kernel]) -> dict[int, float]:
     return times
 
 
-def _file_assignments(nodes: FileNodes, content: bytes, sessions: Sessions) -> dict[int, Assignment]:
+def _file_assignments(
+    nodes: FileNodes, content: bytes, sessions: Sessions, assigned: dict[str, Assignment]
+) -> dict[int, Assignment]:
     """Without the nodes that were folded away, or that went partly to each provider."""
-    assigned = assignments(content, sessions)
     # A node gets a new name when it is moved to the layout that the provider prefers.
     assigned = {_RENAMED.sub("", name): assignment for name, assignment in assigned.items()} | assigned
     optimized = _as_offered_to_providers(content, sessions)

@@ -38,6 +38,10 @@ class Sessions:
                 f"{OPTIMIZATION}, and session settings such as session.intra_op.allow_spinning."
             )
 
+    def with_provider_options(self, more: Mapping[str, str]) -> "Sessions":
+        options = {OPTIMIZATION: self.optimization, **self._settings, **self._provider_options, **more}
+        return Sessions(self.provider, self.threads, options)
+
     def options(self) -> Any:
         """ONNX Runtime's defaults, but for what the user chose. Each can start one session."""
         options = onnxruntime.SessionOptions()

@@ -1,9 +1,9 @@
 """The back end `vela:ACCELERATOR`."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tflite
@@ -15,10 +15,14 @@ from app.backends.vela.operations import is_compiled, is_fully_traced, left_to_c
 from app.backends.vela.options import Board
 from app.backends.vela.report import Report, run_vela
 from app.base.units import binary_size, memory_name
+from app.capability.speed import Speed
 from app.errors import Invalid, NotRunnable
 from app.graph.ir import Array
 from app.schemas.measurements import Latency, MeasurementStatus, MemoryUse, Result
 from app.tflite_writer import TfliteWriter, quantization
+
+# Of its peak, Vela has a U55 reach from a fifth on small convolutional networks to over half on large ones.
+_UTILIZATION = 0.4
 
 
 class VelaCompiler:
@@ -31,12 +35,23 @@ class VelaCompiler:
         driver_version = ", ".join([f"vela {version('ethos-u-vela')}", *self._board.settings()])
         self.hardware = Hardware("ACCELERATOR", f"Arm {self._board.accelerator.title()}", driver_version)
 
-    def figures(self) -> dict[str, Any]:
+    def check_options(self) -> None:
         try:
-            run_vela(_smallest_model(), self._board)
+            _ = self._trial
         except NotRunnable as error:
             raise Invalid(f"Check the options of {self.name}. {error.detail}") from None
-        return {}
+
+    def speed(self) -> Speed:
+        macs = self._board.macs_per_cycle
+        # A 16-bit input takes two cycles.
+        by_type = {"int8": macs, "uint8": macs, "int16": macs / 2}
+        stated = {"macsPerCycle": by_type, "clockMhz": self._trial.clock_hz / 1e6, "utilization": _UTILIZATION}
+        return Speed.model_validate(stated)
+
+    @cached_property
+    def _trial(self) -> Report:
+        """Vela reads its options only when it has something to compile."""
+        return run_vela(_smallest_model(), self._board)
 
     def compile(self, path: Path, inputs: Sequence[Array], max_bytes: int | None = None) -> Compilation:
         content = path.read_bytes()
@@ -70,7 +85,8 @@ class VelaCompiler:
             details={"clock": f"{report.clock_hz / 1e6:g} MHz"},
         )
         if not is_compiled(report.compiled_file):
-            return nothing_taken(result)
+            # Vela then lays out no tensors, so its figure for SRAM is not what the model needs.
+            return nothing_taken(result.model_copy(update={"memory": None}))
         if not is_fully_traced(report):
             share = traced_us(report) / report.npu_us
             result = result.with_note(f"Vela traces only {share:.0%} of the NPU's time to the file's operations.")
@@ -103,7 +119,6 @@ def _require_stored_shapes(content: bytes, inputs: Sequence[Array]) -> None:
 
 
 def _smallest_model() -> bytes:
-    """Vela checks its options only when it has something to compile."""
     writer = TfliteWriter()
     x = writer.input(np.dtype(np.int8), (1, 8), quantization=quantization(1.0, 0))
     y = writer.tensor(np.dtype(np.int8), (1, 8), quantization=quantization(1.0, 0))

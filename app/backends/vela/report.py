@@ -19,6 +19,8 @@ _REFUSAL = re.compile(
     r"^Warning \(.*?\) operator: .*?, ofm: '(?P<tensor>.*)'\nReason: (?P<reason>.+(?:\n(?!Warning|Tensor '|Info).+)*)",
     re.MULTILINE,
 )
+# Converters join the names of all that they fuse, which would bury the reason.
+_TENSOR_NAME = re.compile(r"(DataType \w+) \(.*\)$", re.MULTILINE)
 _LAST_ERROR = re.compile(r".*^(?:\w*Error: |vela: error: |[\w.]+(?:Error|Exception): )(.*)", re.MULTILINE | re.DOTALL)
 _WEIGHTS_IN_SRAM = "Changing const_mem_area from Sram to OnChipFlash"
 _MAX_QUOTED_LENGTH = 1000
@@ -61,7 +63,10 @@ def run_vela(model: bytes, board: Board) -> Report:
         clock_hz=clock_hz,
         npu_us=float(summary["inference_time"]) * 1e6,
         needed_bytes=_needed_bytes(summary, len(compiled_file), weights_in_sram=_WEIGHTS_IN_SRAM in printed),
-        reasons={found["tensor"]: _as_sentences(found["reason"]) for found in _REFUSAL.finditer(printed)},
+        reasons={
+            found["tensor"]: _as_sentences(_TENSOR_NAME.sub(r"\1", found["reason"]))
+            for found in _REFUSAL.finditer(printed)
+        },
         times_us={index: count / clock_hz * 1e6 for index, count in cycles.items()},
     )
 
@@ -87,8 +92,7 @@ def _needed_bytes(summary: dict[str, str], file_bytes: int, weights_in_sram: boo
     # Where the memory mode puts the weights in SRAM, Vela still books them as on-chip flash.
     sram = used("sram") + (used("on_chip_flash") if weights_in_sram else 0)
     # Flash holds the whole compiled file, which is more than the constants that Vela counts.
-    needed = {"sram": sram, "flash": file_bytes}
-    return needed | ({"dram": used("dram")} if used("dram") else {})
+    return {"sram": sram, "flash": file_bytes} | ({"dram": used("dram")} if used("dram") else {})
 
 
 def _cycles_by_operation(debug_file: Path) -> dict[int, float]:

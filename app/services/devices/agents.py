@@ -166,7 +166,11 @@ def _with_agent(current: Capabilities | None, agent: AgentRegistration) -> Capab
     """An agent measures whole files and runs no step, so no plan may give it a part of a model."""
     runtime = RuntimeSupport(formats=agent.formats, whole_models_only=True) if agent.formats else None
     stated = Capabilities(
-        driver_version=agent.driver_version, operand_performance=[], runtime=runtime, details=agent.details
+        driver_version=agent.driver_version,
+        operand_performance=[],
+        speed=agent.speed,
+        runtime=runtime,
+        details=agent.details,
     )
     if current and (current.driver_version, current.runtime) == (stated.driver_version, stated.runtime):
         return current
