@@ -104,6 +104,14 @@ def test_advice_names_the_tensor_that_sets_the_peak():
         assert advice.estimated_us is not None
 
 
+@pytest.mark.parametrize(("left", "is_advised"), [(["y"], False), (["c", "y"], True)])
+def test_quantizing_is_advised_only_if_the_compiler_refuses_the_arithmetic(left, is_advised):
+    model = convolution(tail=[("y", "Softmax", "c", {})])
+    npu = device("npu", capabilities({INT8: 0.05}))
+    found = advice_for(model, npu, evidence=FleetEvidence(compiled={"npu": compiled(model, left=left)}))
+    assert any(advice.kind == "quantize" for advice in found) is is_advised
+
+
 def test_advice_to_move_post_processing_out():
     model = convolution(tail=[("s", "Softmax", "c", {}), ("y", "Relu", "s", {})])
     by_rule = device("npu", capabilities(0.05, ops="Conv Relu"), host="board")

@@ -47,13 +47,19 @@ def quantize(trial: Trial) -> Iterator[Advice]:
     if heaviest is None or heaviest.type not in edits.BECOME_INT8:
         return
     new = trial.replan(Workload(edits.as_int8(trial.workload.graph)), devices=trial.promising_devices)
-    if new is None or new.device in _priced_devices(trial):
+    if new is None or new.device in _priced_devices(trial) or _compiler_takes_its_type(new.device, trial):
         return
     if heaviest.type is OperandType.TENSOR_QUANT8_ASYMM:
         edit = "Requantize it from uint8 to int8"
     else:
         edit = f"Quantize it from {heaviest.type.storage} to int8, and check its accuracy with `muster check`"
     yield from trial.if_better("quantize", edit, new)
+
+
+def _compiler_takes_its_type(device: str, trial: Trial) -> bool:
+    """Then something else keeps the model off the NPU, and would keep it off in int8 too."""
+    compiled = trial.eligible.compiled.get(device)
+    return compiled is not None and bool(compiled.taken[trial.workload.operation_reference_us.argmax()])
 
 
 def _priced_devices(trial: Trial) -> set[str]:

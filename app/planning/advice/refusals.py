@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from app.base.units import counted, size
+from app.base.units import binary_size, counted, memory_name, size
 from app.capability.memory import UNLIMITED
 from app.capability.reasons import Reason, ReasonCode
 from app.fleet.device import Device
@@ -93,7 +93,8 @@ def _shortfall(device: Device, trial: Trial) -> str | None:
     if compiled := trial.eligible.compiled.get(device.name):
         for kind, use in (compiled.result.memory or {}).items():
             if use.available_bytes is not None and use.needed_bytes > use.available_bytes:
-                return f"It needs {size(use.needed_bytes)} of {kind}, and has {size(use.available_bytes)}."
+                needed = f"{binary_size(use.needed_bytes)} of {memory_name(kind)}"
+                return f"It needs {needed}, and has {binary_size(use.available_bytes)}."
         return None
     reasons = trial.eligible.reasons_against_model(device)
     return " ".join(reason.detail for reason in reasons if reason.code == ReasonCode.MEMORY_EXCEEDED) or None
