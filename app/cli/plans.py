@@ -51,6 +51,10 @@ def print_placement(placement: Placement, ranking: Ranking | None = None) -> Non
         say("Advice", "bold")
         for advice in placement.advice:
             say(f"  {advice.detail}")
+    if suggested := placement.next_measurement:
+        say()
+        say("Measure next", "bold")
+        say(f"  {suggested.detail} Run: muster bench {placement.model or 'MODEL'} -d {suggested.device}")
     if ranking and ranking.total > 1:
         _print_hosts(ranking)
     _print_devices(placement)

@@ -17,7 +17,7 @@ from app.planning.compiled import CompiledGraph
 from app.planning.cost.fleet_costs import price_fleet
 from app.planning.cost.model import CostModel, WholeCost, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
-from app.planning.evidence import FleetEvidence
+from app.planning.evidence import FleetEvidence, WholeTime
 from app.schemas.plan_options import PlanOptions, Preference
 
 _REASONS_SHOWN = 50
@@ -50,19 +50,24 @@ class EligibleDevices:
         self.pinned_slots = sorted({slot for _, slot in self._pins})
 
     @cached_property
+    def tried(self) -> dict[str, WholeTime]:
+        """By device name: where the whole graph was measured or compiled. That outranks the device's rules."""
+        devices = filter(None, map(self.fleet.find, [*self.evidence.measured, *self.evidence.compiled]))
+        times = {x.name: self.evidence.whole_time(x, self.workload, self.options.relaxed) for x in devices}
+        return {name: time for name, time in times.items() if time}
+
+    @cached_property
+    def whole_times(self) -> dict[str, WholeTime]:
+        """By device name: the times that replace a document's estimate."""
+        return {**self.evidence.fitted_times(self.workload, self.fleet, self._by_rules[:, TIME]), **self.tried}
+
+    @cached_property
     def whole_costs(self) -> dict[str, WholeCost]:
-        """By device name. A measured or compiled time replaces the estimate, and energy follows it in proportion."""
-        found = {}
-        for device in filter(None, map(self.fleet.find, [*self.evidence.measured, *self.evidence.compiled])):
-            time = self.evidence.whole_time(device, self.workload, self.options.relaxed)
-            if time is None:
-                continue
-            name = device.name
-            estimated_us, estimated_energy = self.fleet_costs.alone[self.fleet.slots[name], [TIME, ENERGY]].tolist()
-            has_estimates = estimated_us > 0 and max(estimated_us, estimated_energy, time.us) < LAST_RESORT
-            energy = estimated_energy * time.us / estimated_us if has_estimates else LAST_RESORT
-            found[name] = WholeCost(time.us, energy, excess_us=max(time.us - estimated_us, 0.0))
-        return found
+        estimates = self.fleet_costs.alone[self.slots_of(self.whole_times)].tolist()
+        return {
+            name: WholeCost.of(time.us, estimate[TIME], estimate[ENERGY])
+            for (name, time), estimate in zip(self.whole_times.items(), estimates, strict=True)
+        }
 
     @cached_property
     def compiled(self) -> dict[str, CompiledGraph]:
@@ -71,14 +76,20 @@ class EligibleDevices:
         return {name: CompiledGraph(results[name], self.workload) for name in results if self.fleet.find(name)}
 
     @cached_property
-    def alone(self) -> Array:
-        """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
+    def _by_rules(self) -> Array:
+        """As `alone`, from the devices' documents only."""
         costs = self.fleet_costs.alone + self._surcharge
         costs[self.left_to_runtime] = LAST_RESORT + self._surcharge
         for at, needed_bytes in enumerate(self.workload.footprint):
             limits = self.fleet.column(("memory", at), partial(_memory_limit, at), np.float64)
             costs[limits < needed_bytes] = np.inf
         costs[self.slots_of(self.compiled)] = np.inf
+        return costs
+
+    @cached_property
+    def alone(self) -> Array:
+        """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
+        costs = self._by_rules.copy()
         for name, whole in self.whole_costs.items():
             costs[self.fleet.slots[name], [TIME, ENERGY]] = whole.us, whole.energy
         allowed = self.usable
@@ -94,7 +105,7 @@ class EligibleDevices:
     @cached_property
     def _surcharge(self) -> float:
         """An estimate for open sizes is too low by an unknown factor, so it must not beat a measurement."""
-        return LAST_RESORT if self.workload.dynamic_inputs and self.whole_costs else 0.0
+        return LAST_RESORT if self.workload.dynamic_inputs and self.tried else 0.0
 
     @cached_property
     def takes_file(self) -> Array:
@@ -175,7 +186,7 @@ class EligibleDevices:
         """Those that hold for the model as a whole, and for no operation in particular."""
         if refusal := self.evidence.refusal(device, self.workload):
             return [refusal]
-        if device.name in self.whole_costs or device.name in self.compiled:
+        if device.name in self.tried or device.name in self.compiled:
             return []
         return capabilities_of(device).memory.shortfalls(self.workload.footprint)
 
@@ -184,7 +195,7 @@ class EligibleDevices:
         if compiled := self.compiled.get(device.name):
             yield from compiled.refusals()
             return
-        if device.name in self.whole_costs or self.left_to_runtime[self.fleet.slots[device.name]]:
+        if device.name in self.tried or self.left_to_runtime[self.fleet.slots[device.name]]:
             return
         workload = self.workload
         support = capabilities_of(device).support
@@ -220,7 +231,7 @@ class EligibleDevices:
 
     def _takes_model_mask(self) -> Array:
         takes_model: Array = self.takes_steps | self.takes_file
-        takes_model[self.slots_of([*self.whole_costs, *self.compiled])] = True
+        takes_model[self.slots_of([*self.tried, *self.compiled])] = True
         takes_model[self.slots_of(self.evidence.refused)] = False
         return takes_model
 

@@ -4,10 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from app.capability.reasons import Reason, ReasonCode
 from app.fleet.device import Device
+from app.fleet.snapshot import Fleet
+from app.graph.ir import Array
 from app.planning.compiled import compiled_range_us, is_taken_whole
 from app.planning.cost.workload import LAST_RESORT, Workload
+from app.planning.learning.history import USUAL_ERRORS, ErrorRange, History
 from app.schemas.measurements import Result
 from app.schemas.plans import Evidence
 
@@ -39,6 +44,13 @@ class FleetEvidence:
     wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
     # The runtime's own reason for refusing the model's file.
     refused: Mapping[str, str] = field(default_factory=dict)
+    # All that the fleet has measured, and this graph's case in it. Without a case, nothing is fitted.
+    history: History | None = None
+    case: str | None = None
+
+    @property
+    def errors(self) -> Mapping[Evidence, ErrorRange]:
+        return self.history.errors if self.history else USUAL_ERRORS
 
     def known_wrong(self, name: str, workload: Workload) -> Iterator[tuple[int, Reason]]:
         """The index of each operation that this device is known to get wrong, with the reason."""
@@ -74,6 +86,20 @@ class FleetEvidence:
         us = result.accelerator_us or LAST_RESORT
         return WholeTime(us, *compiled_range_us(us), Evidence.COMPILED)
 
+    def fitted_times(self, workload: Workload, fleet: Fleet, by_rules_us: Array) -> dict[str, WholeTime]:
+        """For the devices that have measured something. `by_rules_us` is by slot, and infinite for a refusal."""
+        if self.history is None or self.case is None or workload.dynamic_inputs or workload.is_stand_in:
+            return {}
+        names = self.history.devices
+        by_rules_us = np.array([by_rules_us[fleet.slots[name]] if name in fleet.slots else np.inf for name in names])
+        estimated_us = np.where((by_rules_us > 0) & (by_rules_us < LAST_RESORT), by_rules_us, np.nan)
+        reference_us = workload.total_reference_us if workload.has_known_size else None
+        us, error = self.history.fit(self.case, reference_us, estimated_us)
+        return {
+            names[at]: WholeTime(us[at], us[at] / error[at], us[at] * error[at], Evidence.FITTED)
+            for at in np.flatnonzero(np.isfinite(by_rules_us) & np.isfinite(error))
+        }
+
     def without_measurements(self) -> "FleetEvidence":
         """The evidence that still holds for a changed graph."""
-        return replace(self, measured={}, compiled={}, refused={})
+        return replace(self, measured={}, compiled={}, refused={}, case=None)

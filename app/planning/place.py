@@ -16,6 +16,7 @@ from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.cpus import default_cpus
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
+from app.planning.learning.next_measurement import next_measurement
 from app.planning.search import compiled_splits, hosts
 from app.planning.search.plan_selector import PlanSelector
 from app.planning.strategies.spec import Propose
@@ -38,13 +39,15 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
     plan = search.on_fleet()
     if plan is None:
         raise _missed_deadline(eligible) or _no_device(eligible, search.plan_selector.objection)
+    candidates = report.candidates(eligible)
     return Decision(
         **dict(plan),
         memory=report.memory_need(workload),
-        candidates=report.candidates(eligible),
+        candidates=candidates,
         candidates_total=len(eligible.candidates),
         rejected=report.rejections(eligible),
         rejected_total=len(eligible.rejected),
+        next_measurement=next_measurement(plan, candidates) if eligible.metric == TIME else None,
     )
 
 

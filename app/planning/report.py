@@ -20,9 +20,6 @@ from app.schemas.plans import Candidate, Evidence, MemoryNeed, Movement, Plan, P
 
 SearchQuality = Literal["exact", "bounded", "rule"]
 
-# How far off an estimate may be, as a factor either way.
-_ERRORS = {Evidence.FITTED: 2.0, Evidence.TIMINGS: 1.4, Evidence.RATIOS: 3.0}
-
 
 def candidates(eligible: EligibleDevices) -> list[Candidate]:
     found = []
@@ -33,8 +30,7 @@ def candidates(eligible: EligibleDevices) -> list[Candidate]:
         else:
             us, energy = eligible.alone[slot, [TIME, ENERGY]]
             figures = _estimate(eligible, _evidence_of_document(device), us, energy)
-            is_listed = eligible.workload.is_listed_by(capabilities_of(device).support)
-            figures["checked"] = is_listed and not eligible.left_to_runtime[slot]
+            figures["checked"] = _is_checked_alone(eligible, device)
         found.append(Candidate(device=device.name, host=device.host, **figures))
     return found
 
@@ -61,7 +57,7 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
         figures = _whole_figures(eligible, used[0])
         us = figures["estimated_us"]
         steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": us and 0.0, "end_us": us})]
-        notes = list(_notes_on_compilers(eligible, used))
+        notes = [*_notes_on_compilers(eligible, used), *_notes_on_fit(used[0], figures)]
     elif priced.step_count == 1 and costs.is_left_to_runtime[priced.steps[0].device]:
         figures = _estimate(eligible, Evidence.NONE, priced.us, priced.energy) | {"checked": False}
         notes = [f"Only the runtime of {used[0].name} can tell whether it runs this file. Ask it with `muster bench`."]
@@ -98,6 +94,13 @@ def _rounded(value: float) -> float:
     return float(f"{value:.10g}")
 
 
+def _is_checked_alone(eligible: EligibleDevices, device: Device) -> bool:
+    if device.name in eligible.tried:
+        return True
+    is_left_to_runtime = eligible.left_to_runtime[eligible.fleet.slots[device.name]]
+    return not is_left_to_runtime and eligible.workload.is_listed_by(capabilities_of(device).support)
+
+
 def _evidence_of_document(device: Device) -> Evidence:
     return Evidence.TIMINGS if capabilities_of(device).timings else Evidence.RATIOS
 
@@ -108,7 +111,8 @@ def _estimate(eligible: EligibleDevices, evidence: Evidence, us: float, energy: 
     figures = {"estimated_us": shown_us, "estimated_energy": _figure(eligible.workload, energy)}
     if shown_us is None:
         return figures | {"evidence": Evidence.NONE}
-    range_us = round(shown_us / _ERRORS[evidence], 3), round(shown_us * _ERRORS[evidence], 3)
+    low_us, high_us = eligible.evidence.errors[evidence].around(shown_us)
+    range_us = round(low_us, 3), round(high_us, 3)
     return figures | {"source": Source.ESTIMATED, "evidence": evidence, "range_us": range_us}
 
 
@@ -134,16 +138,14 @@ def _summed_figures(eligible: EligibleDevices, costs: CostModel, priced: PricedP
     figures = _estimate(eligible, weakest, priced.us, priced.energy) | {"checked": checked}
     if compiled_us and figures["estimated_us"] is not None:
         low_us, high_us = compiled_range_us(compiled_us)
-        other_us = priced.us - compiled_us
-        error = _ERRORS[weakest]
-        figures["range_us"] = round(low_us + other_us / error, 3), round(high_us + other_us * error, 3)
+        other_low_us, other_high_us = eligible.evidence.errors[weakest].around(priced.us - compiled_us)
+        figures["range_us"] = round(low_us + other_low_us, 3), round(high_us + other_high_us, 3)
     return figures
 
 
 def _whole_figures(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
-    """The fields of `Estimated` for a device on which the whole graph was measured or compiled."""
-    time = eligible.evidence.whole_time(device, eligible.workload, eligible.options.relaxed)
-    assert time is not None
+    """The fields of `Estimated` for a device with a time for the whole graph."""
+    time = eligible.whole_times[device.name]
     if time.us >= LAST_RESORT:
         return {"estimated_us": None, "evidence": time.evidence, "checked": True}
     return {
@@ -152,7 +154,7 @@ def _whole_figures(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
         "range_us": (_rounded(time.low_us), _rounded(time.high_us)),
         "source": Source.MEASURED if time.evidence is Evidence.MEASURED else Source.ESTIMATED,
         "evidence": time.evidence,
-        "checked": True,
+        "checked": _is_checked_alone(eligible, device),
     }
 
 
@@ -232,6 +234,11 @@ def _notes_on_compilers(eligible: EligibleDevices, used: list[Device]) -> Iterat
             us = compiled.result.accelerator_us
             estimate = "gives no time" if us is None else f"estimates {duration(us)}"
             yield f"The compiler of {device.name} chose its operations, and {estimate} for them. Nothing ran there."
+
+
+def _notes_on_fit(device: Device, figures: dict[str, Any]) -> Iterator[str]:
+    if figures["evidence"] is Evidence.FITTED:
+        yield f"The time is fitted to what {device.name} and the devices that behave like it have measured."
 
 
 def _notes(costs: CostModel, priced: PricedPlan) -> Iterator[str]:

@@ -24,7 +24,7 @@ def support_report(workload: Workload, device: Device, evidence: FleetEvidence, 
         raise NotFound(f"'{name}' has no capabilities yet. Send them with `muster upload {name} FILE`.")
     support = device.capabilities.support
     eligible = EligibleDevices(workload.detached(), Fleet.of(device), PlanOptions(relaxed=relaxed), evidence)
-    was_tried = name in eligible.whole_costs or name in eligible.compiled
+    was_tried = name in eligible.tried or name in eligible.compiled
     refusal = None if name in eligible.compiled else evidence.refusal(device, workload)
 
     reasons_of = defaultdict(list)

@@ -118,12 +118,18 @@ class MemoryNeed(ResponseModel):
         return f"The weights take {size(self.weights_bytes)}, and the peak of working memory {peak}."
 
 
+class NextMeasurement(ResponseModel):
+    device: str
+    detail: str = Field(description="Why there")
+
+
 class Decision(Plan):
     memory: MemoryNeed | None = Field(None, description="null in a placement that an earlier release stored")
     candidates: list[Candidate] = Field(description="Devices that can run the whole graph alone, best first")
     candidates_total: int
     rejected: list[Rejection] = Field(description="Devices that cannot run the whole graph alone")
     rejected_total: int
+    next_measurement: NextMeasurement | None = Field(None, description="The one that would most change this answer")
 
 
 class Advice(ResponseModel):

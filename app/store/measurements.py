@@ -62,6 +62,16 @@ class Pending:
     threshold: float | None
 
 
+@dataclass(frozen=True)
+class Expectation:
+    """What a measured time can be compared with, so that estimates learn without reading its graph again."""
+
+    reference_us: float | None = None
+    # From that revision of the device's document.
+    estimated_us: float | None = None
+    estimated_revision: int | None = None
+
+
 def _result_columns(result: Result) -> dict[str, Any]:
     latency = result.latency
     return {
@@ -108,7 +118,7 @@ def add_observation(connection: Connection, subject: Subject, driver: str | None
     return row["id"]
 
 
-def add_runs(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> None:
+def add_runs(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> str:
     """A worker may run a model all day, so one measurement of its latest runs replaces the one before."""
     same = (
         measurements.c.graph_digest == subject.graph_digest,
@@ -122,6 +132,11 @@ def add_runs(connection: Connection, subject: Subject, driver: str | None, sampl
     result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(latest_us))
     row = {**_new_row(subject, MeasurementKind.RUNS), **_result_columns(result), "driver_version": driver}
     connection.execute(measurements.insert(), row | {"samples_us": latest_us})
+    return row["id"]
+
+
+def set_expectation(connection: Connection, measurement_id: str, expectation: Expectation) -> None:
+    connection.execute(measurements.update().where(measurements.c.id == measurement_id).values(vars(expectation)))
 
 
 def _measurement(row: sa.Row[*tuple[Any, ...]]) -> Measurement:

@@ -195,6 +195,10 @@ measurements = Table(
     Column("median_us", sa.Double),
     Column("p10_us", sa.Double),
     Column("p90_us", sa.Double),
+    # What the reference CPU would take, and what that revision of the device's document estimated.
+    Column("reference_us", sa.Double),
+    Column("estimated_us", sa.Double),
+    Column("estimated_revision", sa.Integer),
     Column("error", sa.Text),
     Column("samples_us", _JSON),
     Column("result", _JSON),

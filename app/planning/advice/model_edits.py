@@ -99,4 +99,4 @@ def _evidence_without(tail: list[Operation], evidence: FleetEvidence) -> FleetEv
         name: result.model_copy(update={"operations": [x for x in result.operations if x.index not in removed]})
         for name, result in evidence.compiled.items()
     }
-    return replace(evidence, measured={}, compiled=compiled)
+    return replace(evidence, measured={}, case=None, compiled=compiled)

@@ -34,12 +34,19 @@ THROUGH_SERVER = Link(1000, 250)
 
 
 class WholeCost(NamedTuple):
-    """A whole graph on one device, by its measured or compiled time."""
+    """A whole graph on one device, by a time that was measured, compiled or fitted."""
 
     us: float
     energy: float
     # How much longer it took than was estimated.
     excess_us: float
+
+    @classmethod
+    def of(cls, us: float, estimated_us: float, estimated_energy: float) -> "WholeCost":
+        """Energy follows the time in proportion."""
+        has_estimates = estimated_us > 0 and max(estimated_us, estimated_energy, us) < LAST_RESORT
+        energy = estimated_energy * us / estimated_us if has_estimates else LAST_RESORT
+        return cls(us, energy, excess_us=max(us - estimated_us, 0.0))
 
 
 class Step(NamedTuple):

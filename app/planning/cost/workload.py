@@ -177,6 +177,11 @@ class Workload:
     def total_reference_us(self) -> float:
         return float(self.reference_us @ self.counts)
 
+    @cached_property
+    def has_known_size(self) -> bool:
+        """Whether its arithmetic can be counted, which takes every shape and no opaque operation."""
+        return not (self.dynamic_inputs or any(operation.doubt for operation in self.operations))
+
     @property
     def operation_reference_us(self) -> Array:
         return self.reference_us[self.kind_of]

@@ -20,7 +20,6 @@ from app.services.devices.logged_models import LoggedModel, find_logged_model
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.observations import Observations
-from app.services.measurements.subjects import subject_of
 from app.services.models.catalog import Models
 
 _PREFIX_LENGTH = 60
@@ -105,9 +104,9 @@ class Imports:
         upload = self._uploads.upload(actor, entry.name, partial(merged, stated=entry.stated), options)
         if entry.model is None or entry.reported.run is None:
             return upload
-        subject = subject_of(entry.name, entry.model.info, entry.model.resolved)
-        driver = upload.capabilities.get("driverVersion")
-        measured = self._observations.add_logged(actor, subject, driver, entry.reported.run.result, options)
+        measured = self._observations.add_logged(
+            actor, entry.name, entry.model.info, entry.model.resolved, entry.reported.run.result, options
+        )
         is_worse = measured.verdict is not None and measured.verdict.outcome is Outcome.REGRESSION
         return upload.model_copy(update={"measured": measured, "regression": upload.regression or is_worse})
 

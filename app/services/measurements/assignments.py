@@ -6,6 +6,7 @@ from app.schemas.agents import Assignment
 from app.schemas.measurements import ErrorCode, Measurement, MeasurementKind, Result
 from app.services.alerts import announce
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.expectations import expectation_of
 from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.tasks import Tasks
 from app.store import agents, baselines, measurements
@@ -72,8 +73,13 @@ class Assignments:
 
     def report(self, device: str, measurement_id: str, result: Result) -> None:
         pending = self.taken_up(device, measurement_id)
+        is_learnt_from = result.latency is not None and pending.wanted.kind is MeasurementKind.BENCHMARK
+        resolved = self._tasks.resolved(pending.wanted.task) if is_learnt_from else None
+        expectation = expectation_of(resolved, self._fleet_cache.fleet().find(device)) if resolved else None
         with self._database.write() as connection:
             self._finish(connection, pending, result)
+            if expectation:
+                measurements.set_expectation(connection, pending.id, expectation)
 
     def _finish(self, connection: Connection, pending: Pending, result: Result) -> None:
         if pending.wanted.kind is MeasurementKind.CHECK:

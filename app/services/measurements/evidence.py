@@ -7,6 +7,7 @@ from app.base.cache import Cache
 from app.fleet.snapshot import Fleet
 from app.planning.evidence import FleetEvidence, KnownWrong, WholeTime
 from app.schemas.measurements import MeasurementKind
+from app.services.measurements.history_cache import HistoryCache
 from app.services.measurements.subjects import conditions_of
 from app.services.models.graphs import ResolvedModel
 from app.store import findings, wrong_results
@@ -18,6 +19,7 @@ from app.store.wrong_results import WrongResult
 class EvidenceCache:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._history = HistoryCache(database)
         # By graph digest and store version.
         self._recent: Cache[tuple[str, int], tuple[list[Finding], list[WrongResult]]] = Cache(64)
 
@@ -30,6 +32,8 @@ class EvidenceCache:
             compiled={x.device: x.compiled for x in deciding if x.compiled},
             wrong=_known_wrong(reports, fleet),
             refused={x.device: x.refusal for x in deciding if x.refusal is not None},
+            history=self._history.history(fleet),
+            case=conditions_of(model, relaxed),
         )
 
     def _load(self, digest: str) -> tuple[list[Finding], list[WrongResult]]:

@@ -2,20 +2,23 @@
 
 import threading
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from app.fleet.device import Device
 from app.schemas.devices import ModelVerdict, ObservationRequest, UploadOptions
 from app.schemas.measurements import Latency, MeasurementStatus, Result, Verdict
+from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.fleet_cache import FleetCache
+from app.services.measurements.expectations import expectation_of
 from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.subjects import subject_of
 from app.services.models.catalog import Models
 from app.services.models.graphs import ResolvedModel
 from app.store import audit, measurements, models, wrong_results
 from app.store.database import Connection, Database, lock_and_bump_version
-from app.store.measurements import Subject
+from app.store.measurements import Expectation, Subject
 from app.store.wrong_results import WrongResult
 
 
@@ -25,6 +28,20 @@ class _UnsavedRuns:
     device: Device
     relaxed: bool
     samples_us: list[float] = field(default_factory=list)
+
+
+class _Observed(NamedTuple):
+    subject: Subject
+    driver: str | None
+    result: Result
+    expectation: Expectation
+
+    @classmethod
+    def of(
+        cls, device: Device, model: ModelInfo | None, resolved: ResolvedModel, result: Result, relaxed: bool = False
+    ) -> "_Observed":
+        subject = subject_of(device.name, model, resolved, relaxed)
+        return cls(subject, device.driver_version, result, expectation_of(resolved, device, relaxed))
 
 
 class Observations:
@@ -38,40 +55,49 @@ class Observations:
 
     def observe(self, actor: TokenInfo, name: str, request: ObservationRequest) -> None:
         require(actor, Right.UPLOAD, name)
-        driver = self._fleet_cache.fleet().get(name).driver_version
+        device = self._fleet_cache.fleet().get(name)
         model = self._models.get(request.model, request.version) if request.model else None
         resolved = self._models.resolved(model, request.shapes) if model else None
+        observed = None
+        if resolved and request.samples_us:
+            result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(request.samples_us))
+            observed = _Observed.of(device, model, resolved, result, request.relaxed)
         digest = model.digest if model else ""
         with self._database.write() as connection:
             lock_and_bump_version(connection)
             if "wrong" in request.model_fields_set:
-                wrong_results.put(connection, WrongResult(name, driver or "", digest, request.op or "", request.wrong))
-            if resolved and request.samples_us:
-                subject = subject_of(name, model, resolved, request.relaxed)
-                result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(request.samples_us))
-                self._add(connection, subject, driver, result, threshold=None)
+                wrong = WrongResult(name, device.driver_version or "", digest, request.op or "", request.wrong)
+                wrong_results.put(connection, wrong)
+            if observed:
+                self._add(connection, observed, threshold=None)
             audit.add(connection, actor.name, "observe", name, detail=request.wrong or request.op or digest)
 
     def add_logged(
-        self, actor: TokenInfo, subject: Subject, driver: str | None, result: Result, options: UploadOptions
+        self,
+        actor: TokenInfo,
+        name: str,
+        model: ModelInfo,
+        resolved: ResolvedModel,
+        result: Result,
+        options: UploadOptions,
     ) -> ModelVerdict:
         """What another tool's log says of a model. A dry run only judges it. The caller has checked the rights."""
         measurement_id = None
-        with self._database.write() as connection:
-            if options.dry_run:
-                verdict = self._gate.judge(connection, subject, result, options.threshold)
-            else:
+        if options.dry_run:
+            with self._database.read() as connection:
+                verdict = self._gate.judge(connection, subject_of(name, model, resolved), result, options.threshold)
+        else:
+            observed = _Observed.of(self._fleet_cache.fleet().get(name), model, resolved, result)
+            with self._database.write() as connection:
                 lock_and_bump_version(connection)
-                measurement_id, verdict = self._add(connection, subject, driver, result, options.threshold)
-                audit.add(connection, actor.name, "observe", subject.device, detail=subject.graph_digest)
-        return ModelVerdict(
-            model=subject.model, version=subject.model_version, measurement=measurement_id, verdict=verdict
-        )
+                measurement_id, verdict = self._add(connection, observed, options.threshold)
+                audit.add(connection, actor.name, "observe", name, detail=model.digest)
+        return ModelVerdict(model=model.name, version=model.version, measurement=measurement_id, verdict=verdict)
 
-    def _add(
-        self, connection: Connection, subject: Subject, driver: str | None, result: Result, threshold: float | None
-    ) -> tuple[str, Verdict | None]:
+    def _add(self, connection: Connection, observed: _Observed, threshold: float | None) -> tuple[str, Verdict | None]:
+        subject, driver, result, expectation = observed
         measurement_id = measurements.add_observation(connection, subject, driver, result)
+        measurements.set_expectation(connection, measurement_id, expectation)
         return measurement_id, self._gate.record(connection, measurement_id, subject, result, threshold)
 
     def note_run(self, resolved: ResolvedModel, device: Device, relaxed: bool, us: float) -> None:
@@ -86,9 +112,11 @@ class Observations:
             self._unsaved = {}
         if not unsaved:
             return
+        expectations = {key: expectation_of(x.resolved, x.device, x.relaxed) for key, x in unsaved.items()}
         with self._database.write(durable=False) as connection:
             lock_and_bump_version(connection)
-            for runs in unsaved.values():
+            for key, runs in unsaved.items():
                 model = models.with_digest(connection, runs.resolved.digest)
                 subject = subject_of(runs.device.name, model, runs.resolved, runs.relaxed)
-                measurements.add_runs(connection, subject, runs.device.driver_version, runs.samples_us)
+                measurement_id = measurements.add_runs(connection, subject, runs.device.driver_version, runs.samples_us)
+                measurements.set_expectation(connection, measurement_id, expectations[key])

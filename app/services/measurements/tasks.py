@@ -94,6 +94,13 @@ class Tasks:
         stored = model if isinstance(model, ModelInfo) else None
         return ModelTask(stored, resolved, task, self._files.put(pack(given)) if given else None)
 
+    def resolved(self, task: Task) -> ResolvedModel | None:
+        """None if only a runtime can make sense of the model at the task's shapes."""
+        try:
+            return self._graphs.with_shapes(self._graphs.load(task.digest), {x.name: x.shape for x in task.inputs})
+        except (Invalid, TooLarge):
+            return None
+
     def _kept_inputs(self, model: ModelInfo, shapes: Shapes) -> dict[str, Array]:
         """None of them, unless all fit this version and these shapes."""
         with self._database.read() as connection:
