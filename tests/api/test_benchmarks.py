@@ -40,7 +40,8 @@ def test_a_benchmark_from_queued_to_placement(server, agent, name):
     agent.source.report(assignment, timed(250))
     (measurement,) = server.client.wait_for_benchmark(benchmark.id).measurements
     assert (measurement.status, measurement.driver_version, measurement.shapes) == ("SUCCEEDED", "1", {"x": [3, 4]})
-    assert (estimate(server, name, rows=3), estimate(server, name, rows=5)) == (250, None)
+    assert estimate(server, name, rows=3) == 250
+    assert server.client.place(model=name, devices=[name], shapes={"x": [5, 4]}).source == "estimated"
     with pytest.raises(NotFound):
         agent.source.report(assignment, timed(1))
 
