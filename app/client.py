@@ -19,7 +19,17 @@ from app.graph.ir import Array
 from app.schemas.agents import AgentInfo
 from app.schemas.checks import Check, Draft
 from app.schemas.common import Page
-from app.schemas.devices import Comparison, DeviceInfo, Import, Revision, RevisionInfo, Ticket, Upload, WorkerInfo
+from app.schemas.devices import (
+    Comparison,
+    DeviceInfo,
+    Import,
+    InventoryImport,
+    Revision,
+    RevisionInfo,
+    Ticket,
+    Upload,
+    WorkerInfo,
+)
 from app.schemas.measurements import Benchmark, BenchmarkInfo, Measurement
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
@@ -186,6 +196,14 @@ class Client:
 
     def register_many(self, devices: Iterable[Mapping[str, Any]]) -> list[DeviceInfo]:
         return self._call(Page[DeviceInfo], "POST", "/v1/devices", json={"devices": list(devices)}).items
+
+    def import_inventory(self, content: bytes, dry_run: bool = False) -> InventoryImport:
+        """`content` is a spreadsheet of devices, saved as CSV."""
+        return self._call(InventoryImport, "POST", "/v1/inventory", content=content, params={"dryRun": dry_run})
+
+    def label(self, name: str, labels: Mapping[str, str | None]) -> DeviceInfo:
+        """None removes a label. Those that are left out stay."""
+        return self._call(DeviceInfo, "PATCH", f"/v1/devices/{_segment(name)}/labels", json={"labels": dict(labels)})
 
     def remove_device(self, name: str) -> None:
         self.request("DELETE", f"/v1/devices/{_segment(name)}")

@@ -15,6 +15,7 @@ from app.schemas.devices import (
     DeviceBatch,
     DeviceInfo,
     DeviceUpdate,
+    LabelChanges,
     Quarantine,
     Revision,
     RevisionInfo,
@@ -31,7 +32,7 @@ _WRITES = documented(400, 403, 413)
 def list_devices(
     services: ServicesDep, selector: str = "", limit: Limit = 100, cursor: Cursor = None
 ) -> Page[DeviceInfo]:
-    """By name. `selector` is a Kubernetes label selector, such as `lab=east,tier in (a,b)`."""
+    """By name. `selector` is a Kubernetes label selector, such as `lab=east,cores>4`."""
     return services.devices.list(selector, limit, cursor)
 
 
@@ -66,6 +67,16 @@ def register_device(
 ) -> Response:
     device, created = services.devices.put(actor, name, update)
     return reply(device, 201 if created else 200)
+
+
+@router.patch("/{name}/labels", responses=_WRITES)
+def change_labels(
+    services: ServicesDep,
+    actor: Caller,
+    name: PathName,
+    changes: Annotated[LabelChanges, with_examples(one={"labels": {"os": "Android 14", "lab": None}})],
+) -> DeviceInfo:
+    return services.devices.relabel(actor, name, changes)
 
 
 @router.get("/{name}")

@@ -8,7 +8,15 @@ from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
 from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, PathName, RawBody, ServicesDep
 from app.schemas.common import Page
-from app.schemas.devices import Baseline, Comparison, Import, ImportOptions, ObservationRequest, RevisionInfo
+from app.schemas.devices import (
+    Baseline,
+    Comparison,
+    Import,
+    ImportOptions,
+    InventoryImport,
+    ObservationRequest,
+    RevisionInfo,
+)
 
 router = APIRouter(tags=["reports"], responses=documented(400, 403, 404, 413), route_class=DocumentRoute)
 _REFERENCE = r"^[A-Za-z0-9._-]{1,128}(@[0-9]{1,9})?$"
@@ -20,6 +28,14 @@ def import_report(
 ) -> Import:
     """The body is a device report as some tool wrote it. It is stored only with `host` or `device`."""
     return services.imports.import_report(actor, body, options)
+
+
+@router.post("/inventory", openapi_extra=ACCEPTS_FILE)
+def import_inventory(
+    services: ServicesDep, actor: Caller, body: RawBody, dry_run: Annotated[bool, Query(alias="dryRun")] = False
+) -> InventoryImport:
+    """The body is a spreadsheet of devices, saved as CSV. All of them are stored, or none."""
+    return services.spreadsheets.import_inventory(actor, body, dry_run)
 
 
 @router.post(

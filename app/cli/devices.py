@@ -7,6 +7,7 @@ import typer
 
 from app.base.text import printable
 from app.base.units import size
+from app.cli import inventory
 from app.cli.arguments import Selector
 from app.cli.output import AsJson, connect, emit, print_json, say, table
 from app.errors import Invalid
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from app.capability.document import Capabilities
     from app.schemas.devices import DeviceInfo, Revision
 
-cli = typer.Typer(help="List, show and remove devices.", rich_markup_mode=None)
+cli = typer.Typer(help="List, show, import, label and remove devices.", rich_markup_mode=None)
+cli.command("import")(inventory.import_inventory)
+cli.command()(inventory.label)
 
 
 @cli.callback(invoke_without_command=True)

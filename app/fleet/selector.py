@@ -1,39 +1,71 @@
-"""Kubernetes label selectors."""
+"""Kubernetes label selectors, with quoted values and comparisons of numbers."""
 
+import math
+import operator
 import re
 from collections.abc import Callable, Mapping
 
 from app.errors import Invalid
+from app.fleet.labels import KEY_PATTERN
 
-LABEL_KEY = r"[A-Za-z0-9](?:[A-Za-z0-9._/-]{0,251}[A-Za-z0-9])?"
-LABEL_VALUE = r"(?:[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?)?"
+Test = Callable[[Mapping[str, str]], bool]
+
 _MAX_LENGTH = 2000
+_COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_NUMBER = r"[+-]?[0-9]+(?:\.[0-9]+)?"
+# Typographic quotes are no part of a bare value, so that a selector from a word processor is refused and not misread.
+_VALUE = r""""[^"]*"|'[^']*'|[^\s,()=!<>"'\u2018-\u201f]*+"""
 _CLAUSE = re.compile(
-    rf"(?P<absent>!\s*)?(?P<key>{LABEL_KEY})"
-    rf"(?:\s*(?P<sign>==|!=|=)\s*(?P<value>{LABEL_VALUE})|\s+(?P<word>(?i:in|notin))\s*\((?P<values>[^()]*)\))?"
+    rf"""\s*+(?:
+        !\s*+(?P<absent>{KEY_PATTERN})
+        | (?P<key>{KEY_PATTERN}) (?:
+            \s*+(?P<sign>==|!=|=) \s*+(?P<value>{_VALUE})
+            | \s*+(?P<comparison>[<>]=?) \s*+(?P<number>{_NUMBER})
+            | \s++(?P<word>(?i:in|notin)) \s*+\((?P<values>(?>\s*+(?:{_VALUE})\s*+,)*+\s*+(?:{_VALUE})\s*+)\)
+        )?
+    )\s*+(?:,(?=\s*\S)|\Z)""",
+    re.VERBOSE,
 )
-_COMMA_BETWEEN_CLAUSES = re.compile(r",(?![^()]*\))")
-
-Labels = Mapping[str, str]
+_LISTED_VALUE = re.compile(rf"\s*({_VALUE})\s*,")
 
 
-def parse_selector(text: str) -> Callable[[Labels], bool]:
+def parse_selector(text: str) -> Test:
     if len(text) > _MAX_LENGTH:
         raise Invalid.at("/selector", f"A selector has at most {_MAX_LENGTH} characters.")
-    tests = [_clause(part.strip()) for part in _COMMA_BETWEEN_CLAUSES.split(text)] if text.strip() else []
+    tests = []
+    rest = text.strip()
+    while rest:
+        clause = _CLAUSE.match(rest)
+        if clause is None:
+            raise Invalid.at(
+                "/selector",
+                f"'{rest.strip()[:100]}' is not a selector clause. Use key=value, key!=value, key in (a,b), notin, "
+                'key>4, key or !key, and quote a value with spaces: os="Android 14".',
+            )
+        tests.append(_test_of(clause))
+        rest = rest[clause.end() :]
     return lambda labels: all(test(labels) for test in tests)
 
 
-def _clause(text: str) -> Callable[[Labels], bool]:
-    match = _CLAUSE.fullmatch(text)
-    if match is None or (match["absent"] and (match["sign"] or match["word"])):
-        raise Invalid.at(
-            "/selector",
-            f"'{text}' is not a selector clause. Use key=value, key!=value, key in (a,b), notin, key or !key.",
-        )
-    key = match["key"]
-    if not (match["sign"] or match["word"]):
-        return lambda labels: (key in labels) != bool(match["absent"])
-    values = {match["value"]} if match["sign"] else {value.strip() for value in match["values"].split(",")}
-    wanted = (match["sign"] or match["word"].lower()) not in ("!=", "notin")
+def _test_of(clause: re.Match[str]) -> Test:
+    key = clause["key"]
+    if absent := clause["absent"]:
+        return lambda labels: absent not in labels
+    if clause["comparison"]:
+        compare = _COMPARISONS[clause["comparison"]]
+        return lambda labels: compare(_as_number(labels.get(key, "")), float(clause["number"]))
+    if clause["sign"]:
+        return _is_among(key, [clause["value"]], wanted=clause["sign"] != "!=")
+    if clause["word"]:
+        return _is_among(key, _LISTED_VALUE.findall(clause["values"] + ","), wanted=clause["word"].lower() == "in")
+    return lambda labels: key in labels
+
+
+def _is_among(key: str, written: list[str], wanted: bool) -> Test:
+    values = {value[1:-1] if value.startswith(("'", '"')) else value for value in written}
     return lambda labels: (labels.get(key) in values) == wanted
+
+
+def _as_number(value: str) -> float:
+    """NaN fails every comparison."""
+    return float(value) if re.fullmatch(_NUMBER, value) else math.nan

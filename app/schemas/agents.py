@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, model_validator
 from app.base.documents import Document, ResponseModel, Text
 from app.capability.speed import Speed
 from app.fleet.device import DeviceType
-from app.schemas.devices import Labels
+from app.fleet.labels import MAX_LABELS, Labels
 from app.schemas.measurements import Latency, MeasurementStatus, Result
 from app.schemas.models import TensorInfo
 from app.schemas.placements import TensorJson
@@ -37,7 +37,7 @@ class AgentRegistration(Document):
         None, description="It becomes the host of a device that has none. Without it, the device is its own host"
     )
     host: Text | None = None
-    labels: Labels = Field({}, max_length=64, description="Added to those that the device has")
+    labels: Labels = Field({}, max_length=MAX_LABELS, description="Added to those that the device has")
 
 
 class AgentWelcome(ResponseModel):

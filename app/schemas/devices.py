@@ -11,13 +11,12 @@ from app.capability.changes import Change
 from app.capability.document import Capabilities
 from app.capability.operator_names import KnownOperatorName
 from app.fleet.device import DeviceStatus, DeviceType
-from app.fleet.selector import LABEL_KEY, LABEL_VALUE
+from app.fleet.labels import MAX_LABELS, LabelKey, Labels, LabelValue
 from app.schemas.common import Page
 from app.schemas.measurements import Outcome, Verdict
 
 MAX_BATCH = 1000
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,255}$")]
-Labels = dict[Annotated[str, Field(pattern=f"^{LABEL_KEY}$")], Annotated[str, Field(pattern=f"^{LABEL_VALUE}$")]]
 # Plain JSON in responses, so that a client reads a document with keys that are newer than it.
 CapabilitiesJson = Annotated[dict[str, Any], documented_as(Capabilities)]
 
@@ -29,7 +28,7 @@ class DeviceUpdate(Document):
     vendor: Text | None = None
     product: Text | None = None
     host: Text | None = Field(None, description="Devices on one host can share a plan")
-    labels: Labels | None = Field(None, max_length=64)
+    labels: Labels | None = Field(None, max_length=MAX_LABELS)
     status: DeviceStatus | None = Field(
         None, description="While a device has a worker, it gets this from its heartbeats"
     )
@@ -69,6 +68,19 @@ class DeviceInfo(ResponseModel):
 class BatchResult(Page[DeviceInfo]):
     regressions: list[str] = Field([], description="The devices whose document is a regression")
     warnings: list[str] = []
+
+
+class LabelChanges(Document):
+    labels: dict[LabelKey, LabelValue | None] = Field(description="null removes a label; the others stay")
+
+
+class InventoryImport(ResponseModel):
+    stored: bool = Field(description="False for a dry run")
+    created: list[str]
+    updated: list[str]
+    unchanged: list[str]
+    label_keys: list[str] = Field(description="The labels that its other columns became")
+    warnings: list[str]
 
 
 class AffectedModel(ResponseModel):

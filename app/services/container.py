@@ -14,6 +14,7 @@ from app.services.devices.impact import ModelImpact
 from app.services.devices.imports import Imports
 from app.services.devices.inventory import Devices
 from app.services.devices.revisions import Revisions
+from app.services.devices.spreadsheets import Spreadsheets
 from app.services.devices.uploads import Uploads
 from app.services.devices.workers import Workers
 from app.services.fleet_cache import FleetCache
@@ -85,6 +86,7 @@ class Services:
         self.uploads = Uploads(database, self.fleet_cache, gate)
         self.revisions = Revisions(database, self.fleet_cache, settings.slowdown_threshold)
         self.devices = Devices(database, self.fleet_cache, self.uploads, pool)
+        self.spreadsheets = Spreadsheets(database, self.fleet_cache)
         self.workers = Workers(database, self.fleet_cache, self.uploads, pool)
         self.agents = Agents(database, self.fleet_cache, self.uploads, self.assignments, self.waiting_room, pool)
         self.imports = Imports(self.fleet_cache, self.devices, self.uploads, self.models, self.observations)

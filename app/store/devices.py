@@ -68,6 +68,10 @@ def update(connection: Connection, names: Collection[str], version: int, **colum
     connection.execute(devices.update().where(devices.c.name.in_(names)).values(**columns, changed=version))
 
 
+def labels_of(connection: Connection, name: str) -> dict[str, str]:
+    return connection.scalar(sa.select(devices.c.labels).where(devices.c.name == name)) or {}
+
+
 def existing(connection: Connection, names: Collection[str]) -> set[str]:
     return set(connection.scalars(sa.select(devices.c.name).where(devices.c.name.in_(names), ~devices.c.removed)))
 

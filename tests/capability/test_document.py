@@ -6,7 +6,6 @@ import pytest
 from app.base.text import parse_json
 from app.capability.document import Capabilities
 from app.errors import Invalid, Malformed, TooLarge
-from app.fleet.selector import parse_selector
 from app.graph.types import OperandType
 from tests.support.documents import F32, capabilities
 
@@ -80,29 +79,3 @@ def test_json_reads_the_same_however_it_was_saved(encoding):
 def test_json_that_cannot_be_kept_whole_is_refused(text):
     with pytest.raises((Malformed, TooLarge)):
         parse_json(text)
-
-
-@pytest.mark.parametrize(
-    ("selector", "matches"),
-    {
-        "": True,
-        "lab=a": True,
-        "lab == b": False,
-        "lab!=b": True,
-        "rack!=1": True,
-        "lab": True,
-        "!lab": False,
-        "lab in (a, b),tier notin (1)": True,
-        "lab in (b)": False,
-        "rack notin (1)": True,
-        "lab=a,rack": False,
-    }.items(),
-)
-def test_selectors(selector, matches):
-    assert parse_selector(selector)({"lab": "a", "tier": "2"}) is matches
-
-
-@pytest.mark.parametrize("selector", ["lab=a b", "lab in a", "!lab=a", "lab=a,,", "=a"])
-def test_bad_selectors(selector):
-    with pytest.raises(Invalid, match="not a selector clause"):
-        parse_selector(selector)

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from app.errors import Conflict, Fault, FaultCode, Invalid, pointer
 from app.fleet.device import Device, DeviceStatus
+from app.fleet.labels import MAX_LABELS
 from app.schemas.common import Page
-from app.schemas.devices import BatchResult, DeviceBatch, DeviceEntry, DeviceInfo, DeviceUpdate
+from app.schemas.devices import BatchResult, DeviceBatch, DeviceEntry, DeviceInfo, DeviceUpdate, LabelChanges
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.alerts import announce
@@ -75,6 +76,19 @@ class Devices:
             regressions=[upload.device for upload in uploads if upload.regression],
             warnings=sorted({warning for upload in uploads for warning in upload.warnings}),
         )
+
+    def relabel(self, actor: TokenInfo, name: str, changes: LabelChanges) -> DeviceInfo:
+        require(actor, Right.UPLOAD, name)
+        self._fleet_cache.fleet().get(name)
+        with self._database.write() as connection:
+            version = lock_and_bump_version(connection)
+            merged = {**devices.labels_of(connection, name), **changes.labels}
+            labels = {key: value for key, value in merged.items() if value is not None}
+            if len(labels) > MAX_LABELS:
+                raise Invalid(f"'{name}' would have more than {MAX_LABELS} labels. Remove some.")
+            devices.update(connection, [name], version, labels=labels)
+            audit.add(connection, actor.name, "label device", name, detail=changes.model_dump_json())
+        return self.get(name)
 
     def remove(self, actor: TokenInfo, name: str) -> None:
         require(actor, Right.UPLOAD, name)
