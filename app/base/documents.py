@@ -111,8 +111,8 @@ Sentence = Annotated[str, Field(min_length=1, max_length=2000)]
 Name = Annotated[str, Field(pattern=NAME_PATTERN, description=NAME_RULE)]
 
 
-def documented_as(model: type[BaseModel]) -> BeforeValidator:
-    """For a field that carries a document as plain JSON: the API docs show that document's schema."""
+def documented_as(model: type) -> BeforeValidator:
+    """The API docs show this type's schema, as for a field that carries a document as plain JSON."""
     return BeforeValidator(lambda value: value, json_schema_input_type=model)
 
 

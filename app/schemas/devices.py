@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from app.base.documents import Amount, Count, Document, Flag, Name, ResponseModel, Sentence, Text, documented_as
 from app.capability.changes import Change
@@ -24,7 +23,7 @@ CapabilitiesJson = Annotated[dict[str, Any], documented_as(Capabilities)]
 class DeviceUpdate(Document):
     """A key that is left out keeps its value, and null clears it."""
 
-    type: DeviceType | SkipJsonSchema[None] = Field(None, description="Required for a new device")
+    type: Annotated[DeviceType | None, documented_as(DeviceType)] = Field(None, description="Required for a new device")
     vendor: Text | None = None
     product: Text | None = None
     host: Text | None = Field(None, description="Devices on one host can share a plan")

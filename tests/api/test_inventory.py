@@ -70,19 +70,11 @@ def test_an_import_keeps_every_value_and_can_be_repeated(server, name):
 
 
 def test_every_fault_is_named_by_row_and_column_and_nothing_is_stored(server, name):
-    rows = [
-        ["Title"],
-        ["name", "type"],
-        [name, "CPU"],
-        [name, "phone"],
-        ["Pixel 7", ""],
-        ["", "GPU"],
-        ["x", "CPU", "?"],
-    ]
+    content = f"Title\nname,type,host\n{name},CPU\n{name},phone\nPixel 7,,a\n,GPU,a\nx,CPU,a,?"
     limited = Client(server.url, server.token("upload", "t*"))
     with pytest.raises(Invalid) as refusal:
-        limited.import_inventory(saved(rows).encode())
-    assert [x.pointer for x in refusal.value.faults] == ["/4/A", "/4/B", "/5/A", "/5/A", "/5/B", "/6/A", "/7/A", "/7/C"]
+        limited.import_inventory(content.encode())
+    assert [x.pointer for x in refusal.value.faults] == ["/4/A", "/4/B", "/5/A", "/5/A", "/5/B", "/6/A", "/7/A", "/7/D"]
     assert refusal.value.faults[2].detail.endswith("Try 'Pixel-7'.")
     assert server.http.get(f"/v1/devices/{name}").status_code == 404
 
