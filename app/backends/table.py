@@ -1,9 +1,10 @@
 """Every back end. To add one, write its class and give it a row."""
 
 import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from app.backends.interface import Backend, BackendConfig
 from app.base.extras import require
@@ -24,6 +25,8 @@ class Family:
     variant: str | None = None
     # Whether it has options beside `threads`.
     has_options: bool = False
+    # Whether it only measures hardware, and runs no model.
+    is_probe_only: bool = False
 
     @property
     def is_installed(self) -> bool:
@@ -47,6 +50,9 @@ BACKENDS = {
         "app.backends.openvino.backend:OpenVinoBackend", "openvino", ("openvino",), "DEVICE", has_options=True
     ),
     "vela": Family("app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", has_options=True),
+    "opencl": Family(
+        "app.backends.opencl.backend:OpenClBackend", "opencl", ("pyopencl",), has_options=True, is_probe_only=True
+    ),
 }
 
 
@@ -68,6 +74,20 @@ def open_backend(config: BackendConfig) -> Backend:
 
 
 def open_backend_or_compiler(config: BackendConfig) -> "Backend | Compiler":
+    if is_probe_only(config):
+        raise Invalid(
+            f"The back end {config.family} runs no models, so it is only for `muster probe --backend {config.family}`. "
+            "To measure models on a GPU, use litert:gpu, onnxruntime:PROVIDER, openvino:GPU or cupy."
+        )
+    return implementation_of(config)(config)
+
+
+def is_probe_only(config: BackendConfig) -> bool:
+    return config.family in BACKENDS and BACKENDS[config.family].is_probe_only
+
+
+def implementation_of(config: BackendConfig) -> Callable[[BackendConfig], Any]:
+    """Imports it, once the name and the install are known to be in order."""
     family = BACKENDS.get(config.family)
     if family is None or (config.variant and not family.variant):
         raise Invalid(f"There is no back end '{config.name}'. Use one of: {usage()}.")
@@ -77,4 +97,4 @@ def open_backend_or_compiler(config: BackendConfig) -> "Backend | Compiler":
         )
     if family.extra:
         require(family.extra, *family.modules)
-    return pkgutil.resolve_name(family.implementation)(config)
+    return pkgutil.resolve_name(family.implementation)

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.backends.interface import BackendConfig
-from app.backends.table import open_backend, usage
+from app.backends.table import implementation_of, is_probe_only, open_backend, usage
 from app.base.names import NAME_PATTERN, NAME_RULE, as_name
 from app.cli.files import file_errors
 from app.cli.output import console, say
@@ -19,7 +20,7 @@ from app.errors import Invalid
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
 
-Backend = Annotated[str, typer.Option(help=f"One of: {usage()}.")]
+Backend = Annotated[str, typer.Option(help=f"One of: {usage()}. opencl is only for a probe.")]
 Options = Annotated[
     list[str] | None, typer.Option(help="KEY=VALUE for the back end, as in threads=4. May be repeated.")
 ]
@@ -54,15 +55,26 @@ def backend_config(backend: str, options: list[str] | None) -> BackendConfig:
 def measure(backend: BackendConfig, seconds: float) -> "Capabilities":
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    from app.probe.full import probe
-
-    opener = partial(open_backend, backend)
+    run_probe = _probe_for(backend)
     with Progress(BarColumn(), TimeElapsedColumn(), "{task.description}", console=console(True), transient=True) as bar:
         task = bar.add_task("Starting", total=1)
-        return probe(opener, seconds, lambda stage, done: bar.update(task, description=stage, completed=done))
+        return run_probe(seconds, lambda stage, done: bar.update(task, description=stage, completed=done))
+
+
+def _probe_for(backend: BackendConfig) -> Callable[..., "Capabilities"]:
+    if is_probe_only(backend):
+        opener = partial(implementation_of(backend), backend)  # This names a missing extra, so it comes first.
+        from app.probe.opencl.full import probe as probe_opencl
+
+        return partial(probe_opencl, opener)
+    from app.probe.full import probe
+
+    return partial(probe, partial(open_backend, backend))
 
 
 def _summary(document: "Capabilities") -> str:
+    if document.operations is None and document.runtime is None:
+        return f"{len(document.operand_performance)} types timed, with launches and transfers"
     if document.operations is None:
         return f"{len(document.operand_performance)} types timed. Only `muster bench` can tell which models it runs"
     rules = document.operations.values()
@@ -80,7 +92,11 @@ def probe(
     if output:
         with file_errors(output):
             output.touch()  # Better to fail now than after measuring.
-    document = measure(backend_config(backend, option), seconds)
+    config = backend_config(backend, option)
+    document = measure(config, seconds)
+    if is_probe_only(config):
+        for subject, finding in (document.details or {}).items():
+            say(f"{subject}: {finding}", stderr=True)
     text = json.dumps(document.to_json(), indent=1) + "\n"
     if output is None:
         print(text, end="")

@@ -1,0 +1,82 @@
+"""One of the probe's graphs, as buffers and kernel launches on a device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from app.backends.failures import failing_as
+from app.backends.opencl.programs import FILTERS_PER_ITEM
+from app.errors import RunFailed
+from app.graph.ir import Array, Graph, Operation
+
+_FAILED = "The OpenCL driver failed"
+
+
+class DeviceArray:
+    """Device memory for one array. Copies return once they are complete."""
+
+    def __init__(self, queue: cl.CommandQueue, shape: tuple[int, ...], dtype: Any) -> None:
+        self._queue = queue
+        self._host = np.zeros(shape, dtype)
+        self.buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self._host.nbytes)
+
+    def write(self, array: Array) -> None:
+        cl.enqueue_copy(self._queue, self.buffer, np.ascontiguousarray(array))
+        self._queue.finish()
+
+    def read(self) -> Array:
+        """The next read overwrites the result."""
+        cl.enqueue_copy(self._queue, self._host, self.buffer)
+        return self._host
+
+
+class LoadedKernels:
+    def __init__(self, queue: cl.CommandQueue, program: cl.Program, graph: Graph) -> None:
+        self._queue = queue
+        self._graph = graph
+        with failing_as(RunFailed, _FAILED):
+            self._arrays = {name: DeviceArray(queue, x.sizes, x.dtype) for name, x in graph.operands.items()}
+            for name, operand in graph.operands.items():
+                if operand.data is not None:
+                    self._arrays[name].write(operand.data)
+            self._launches = [self._launch_of(program, operation) for operation in graph.operations]
+
+    def prepare(self, inputs: Mapping[str, Any]) -> None:
+        """Shapes are fixed, so loading did it all."""
+
+    def run(self, inputs: Mapping[str, Any], times_us: dict[str, float] | None = None) -> dict[str, Any]:
+        with failing_as(RunFailed, _FAILED):
+            for name, array in inputs.items():
+                self._arrays[name].write(array)
+            self.compute()
+            return {name: self._arrays[name].read().copy() for name in self._graph.outputs}
+
+    def compute(self, repeats: int = 1) -> None:
+        """Runs the kernels on the inputs that the device already holds, and waits for them."""
+        with failing_as(RunFailed, _FAILED):
+            for kernel, grid in self._launches * repeats:
+                cl.enqueue_nd_range_kernel(self._queue, kernel, grid, None)
+            self._queue.finish()
+
+    def _launch_of(self, program: cl.Program, operation: Operation) -> tuple[cl.Kernel, tuple[int, ...]]:
+        operands = [self._graph.operands[name] for name in (*operation.inputs, *operation.writes)]
+        output = operands[-1]
+        arguments: list[Any] = [self._arrays[operand.name].buffer for operand in operands]
+        grid: tuple[int, ...] = (output.elements,)
+        if operation.op == "Conv":
+            _, filters, height, width = output.sizes
+            _, channels, side, _ = operands[1].sizes
+            grid = (width, height, filters // FILTERS_PER_ITEM)
+            arguments += [np.int32(channels), np.int32(side)]
+        elif operation.op == "MatMul":
+            grid = output.sizes[::-1]
+            arguments.append(np.int32(operands[0].sizes[1]))
+        for operand in operands:
+            if operand.quantization:
+                arguments += [np.float32(operand.quantization.scales[0]), np.int32(operand.quantization.zero_points[0])]
+        kernel = cl.Kernel(program, operation.op)
+        for position, argument in enumerate(arguments):
+            kernel.set_arg(position, argument)
+        return kernel, grid
