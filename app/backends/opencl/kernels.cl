@@ -44,8 +44,12 @@ size_t output_index(int filter) {
 kernel void Add(INPUT a, INPUT b, OUTPUT y) { y[HERE] = (COMPUTED)a[HERE] + (COMPUTED)b[HERE]; }
 kernel void Mul(INPUT a, INPUT b, OUTPUT y) { y[HERE] = (COMPUTED)a[HERE] * (COMPUTED)b[HERE]; }
 kernel void Div(INPUT a, INPUT b, OUTPUT y) { y[HERE] = (COMPUTED)a[HERE] / (COMPUTED)b[HERE]; }
-kernel void Sqrt(INPUT x, OUTPUT y) { y[HERE] = sqrt((COMPUTED)x[HERE]); }
 kernel void Relu(INPUT x, OUTPUT y) { y[HERE] = x[HERE] > 0 ? x[HERE] : (STORED)0; }
+
+// NVIDIA's driver computes in half without declaring it, but has no built-in functions for it.
+#if defined(cl_khr_fp16) || !defined(USES_HALF)
+kernel void Sqrt(INPUT x, OUTPUT y) { y[HERE] = sqrt((COMPUTED)x[HERE]); }
+#endif
 
 // It does not call fma(), which is exact on every device, in software if need be, and so would show nothing.
 kernel void MatMul(INPUT a, INPUT b, OUTPUT y, int depth) {
