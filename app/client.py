@@ -1,6 +1,7 @@
 """A typed client for Muster's HTTP API. Errors come back as the classes in `app.errors`."""
 
 import contextlib
+import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -38,6 +39,8 @@ from app.schemas.webhooks import Delivery, NewWebhook, WebhookInfo
 from app.settings import LOOPBACK_HOSTS, ClientSettings
 
 T = TypeVar("T", bound=ResponseModel)
+# A file's bytes, whole or in pieces, or its path.
+ModelContent = bytes | Iterable[bytes] | str | os.PathLike[str]
 _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 120
 _PROBLEM_KEYS = ("type", "title", "status", "code", "detail", "errors")
@@ -76,7 +79,24 @@ def _camel(options: Mapping[str, Any]) -> dict[str, Any]:
     return {to_camel(key): value for key, value in options.items() if value is not None}
 
 
+def _body_of(content: ModelContent) -> bytes | Iterable[bytes]:
+    """Text is a JSON graph if it starts as one, and else a path. ONNX external data is gathered."""
+    if isinstance(content, str) and content.lstrip().startswith("{"):
+        return content.encode()
+    if not isinstance(content, str | os.PathLike):
+        return content
+    from app.readers.external import gathered  # It imports onnx, which takes a while.
+
+    path = Path(content)
+    try:
+        return gathered(path) or path.read_bytes()
+    except OSError as error:
+        raise Invalid(f"{path}: {error.strerror or error}.") from None
+
+
 def _tensors_json(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(inputs, Mapping):
+        raise Invalid('Give the inputs by name, as in {"x": array}. `model(NAME).inputs` lists the names.')
     return {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
 
 
@@ -248,8 +268,10 @@ class Client:
     def model(self, name: str, version: int | None = None) -> ModelInfo:
         return self._call(ModelInfo, "GET", f"/v1/models/{_segment(name)}", params=_camel({"version": version}))
 
-    def add_model(self, name: str, content: bytes | Iterable[bytes]) -> ModelInfo:
-        return self._call(ModelInfo, "PUT", f"/v1/models/{_segment(name)}", content=content)
+    def add_model(self, name: str, content: ModelContent, signature: str | None = None) -> ModelInfo:
+        """`signature` chooses an entry point of a TFLite file."""
+        params = _camel({"signature": signature})
+        return self._call(ModelInfo, "PUT", f"/v1/models/{_segment(name)}", content=_body_of(content), params=params)
 
     def remove_model(self, name: str) -> None:
         self.request("DELETE", f"/v1/models/{_segment(name)}")
@@ -295,9 +317,10 @@ class Client:
     def benchmarks(self) -> Iterator[BenchmarkInfo]:
         return self._all(BenchmarkInfo, "/v1/benchmarks")
 
-    def add_draft(self, content: bytes | Iterable[bytes], name: str | None = None) -> Draft:
+    def add_draft(self, content: ModelContent, name: str | None = None, signature: str | None = None) -> Draft:
         """A file to check. It makes no model version."""
-        return self._call(Draft, "POST", "/v1/drafts", content=content, params=_camel({"name": name}))
+        params = _camel({"name": name, "signature": signature})
+        return self._call(Draft, "POST", "/v1/drafts", content=_body_of(content), params=params)
 
     def start_check(self, draft_id: str, inputs: Mapping[str, Any] | None = None, **request: Any) -> Check:
         """Its id is also a benchmark's, so `wait_for_benchmark` waits for it."""
@@ -345,6 +368,10 @@ class Client:
         body = {"encoding": "base64", **_camel(request), "inputs": _tensors_json(inputs)}
         headers = {"Idempotency-Key": uuid.uuid4().hex} | ({} if wait else {"Prefer": "respond-async"})
         return self._call(Placement, "POST", "/v1/placements", json=body, headers=headers)
+
+    def runs(self, **filters: Any) -> Iterator[Run]:
+        """Newest first, without their outputs. Narrow by `status`, `model` or `device`."""
+        return self._all(Run, "/v1/runs", **filters)
 
     def get_run(self, run_id: str) -> Run:
         return self._call(Run, "GET", f"/v1/runs/{_segment(run_id)}")

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 
 class FaultCode(StrEnum):
@@ -65,12 +65,12 @@ class Invalid(MusterError):
     code = "INVALID"
 
     @classmethod
-    def of(cls, faults: Sequence[Fault]) -> "Invalid":
+    def of(cls, faults: Sequence[Fault]) -> Self:
         more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
         return cls(faults[0].detail + more, faults)
 
     @classmethod
-    def at(cls, where: str, detail: str, code: FaultCode = FaultCode.INVALID_VALUE) -> "Invalid":
+    def at(cls, where: str, detail: str, code: FaultCode = FaultCode.INVALID_VALUE) -> Self:
         return cls.of([Fault(where, code, detail)])
 
 

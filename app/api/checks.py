@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from app.api.document_route import DocumentRoute, with_examples
 from app.api.models import receive_file
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Caller, PathName, QueryName, ServicesDep, reply
+from app.api.requests import ACCEPTS_FILE, Caller, PathName, QueryName, ServicesDep, SignatureKey, reply
 from app.schemas.checks import Check, CheckRequest, Draft
 
 router = APIRouter(tags=["checks"], responses=documented(404), route_class=DocumentRoute)
@@ -16,11 +16,13 @@ _EXAMPLE = {"draft": "ID", "selector": "tier=release", "maxUs": 5000, "against":
 
 
 @router.post("/drafts", status_code=201, responses=documented(400, 403, 413), openapi_extra=ACCEPTS_FILE)
-async def store_draft(services: ServicesDep, actor: Caller, request: Request, name: QueryName = None) -> Draft:
+async def store_draft(
+    services: ServicesDep, actor: Caller, request: Request, name: QueryName = None, signature: SignatureKey = None
+) -> Draft:
     """The body is a model's file. It makes no version, and expires as runs do."""
     with services.checks.stage(actor) as incoming:
         await receive_file(services, request, incoming)
-        return await asyncio.to_thread(services.checks.add_draft, actor, name or "draft", incoming)
+        return await asyncio.to_thread(services.checks.add_draft, actor, name or "draft", incoming, signature)
 
 
 @router.post("/checks", status_code=202, response_model=Check, responses=documented(400, 403, 413))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import JSONResponse
 
 from app import __version__
 from app.api import inference_codec as codec
@@ -55,7 +56,7 @@ def _on_models(method: str, suffix: str = "", extra: dict[str, Any] | None = Non
 
 @router.get("/health/live")
 async def server_live() -> Response:
-    return Response()
+    return Response(b'{"live":true}', media_type="application/json")
 
 
 @_on_models("POST", "/infer", ACCEPTS_FILE | {"security": [{"HTTPBearer": []}]})
@@ -110,14 +111,18 @@ def _about(run: Run) -> dict[str, Any]:
 
 
 @router.get("/health/ready")
-def server_ready(services: ServicesDep) -> Response:
+def server_ready(services: ServicesDep) -> dict[str, bool]:
     services.check_ready()
-    return Response()
+    return {"ready": True}
 
 
 @router.get("", dependencies=_NEEDS_TOKEN)
 def server_metadata() -> dict[str, Any]:
-    return {"name": "muster", "version": __version__, "extensions": ["binary_tensor_data", "parameters"]}
+    return {
+        "name": "muster",
+        "version": __version__,
+        "extensions": ["binary_tensor_data", "classification", "model_configuration", "parameters"],
+    }
 
 
 def _described(tensor: TensorInfo) -> dict[str, Any]:
@@ -138,7 +143,23 @@ def model_metadata(request: Request) -> dict[str, Any]:
 @_on_models("GET", "/ready", dependencies=_NEEDS_TOKEN)
 def model_ready(request: Request) -> Response:
     services = services_of(request)
-    return Response(status_code=200 if services.planner.may_run(_model(request)) and services.pool.workers else 400)
+    model = _model(request)
+    is_ready = services.planner.may_run(model) and bool(services.pool.workers)
+    return JSONResponse({"name": model.name, "ready": is_ready}, 200 if is_ready else 400)
+
+
+@_on_models("GET", "/config", dependencies=_NEEDS_TOKEN)
+def model_config(request: Request) -> dict[str, Any]:
+    """As Triton has it. Muster forms no batches, so a batch is simply the first of a tensor's `dims`."""
+    model = _model(request)
+    sides = {"input": list(map(_configured, model.inputs)), "output": list(map(_configured, model.outputs))}
+    return {"name": model.name, "platform": model.format, "backend": "muster", "max_batch_size": 0, **sides}
+
+
+def _configured(tensor: TensorInfo) -> dict[str, Any]:
+    described = _described(tensor)
+    data_type = "TYPE_" + described["datatype"].replace("BYTES", "STRING")
+    return {"name": tensor.name, "data_type": data_type, "format": "FORMAT_NONE", "dims": described["shape"]}
 
 
 @router.post("/repository/index", dependencies=_NEEDS_TOKEN)

@@ -1,9 +1,11 @@
 """The Open Inference Protocol's bodies: JSON, optionally followed by raw tensors."""
 
+import difflib
 import json
+import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +13,22 @@ from app.base.text import parse_json
 from app.errors import Invalid, Malformed, suggestion
 from app.graph import tensors
 from app.graph.ir import Array
+from app.schemas.placements import PlacementRequest
 
 LENGTH_HEADER = "Inference-Header-Content-Length"
 DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in tensors.DTYPES}
 _DTYPES = {datatype: np.dtype(name) for name, datatype in DATATYPES.items()}
-# Prefixes of the protocol's own parameters, which are not placement options.
-_RESERVED = ("sequence_", "triton_", "priority", "timeout", "headers", "binary_data_output")
 # The protocol's parameters are scalars, so these travel as JSON text.
 _STRUCTURED = ("requires", "pin", "exclude")
+_OPTIONS = [field.alias or name for name, field in PlacementRequest.model_fields.items()]
+# A parameter this much like an option's name is taken for a typo of it.
+_TYPO_LIKENESS = 0.85
+
+
+class WantedOutput(NamedTuple):
+    binary: bool
+    # If not 0, that many of the largest values are wanted, as text with their indices.
+    classes: int = 0
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,8 @@ class Inference:
     inputs: dict[str, Array]
     # Placement and run options, as /v1/placements takes them.
     options: dict[str, Any]
-    # The outputs wanted, and whether each is binary. None for all.
-    outputs: dict[str, bool] | None
+    # None for all.
+    outputs: dict[str, WantedOutput] | None
     binary_by_default: bool
 
 
@@ -41,19 +51,31 @@ def decode(body: bytes, header_length: str | None) -> Inference:
         inputs = _inputs(request["inputs"], memoryview(body)[json_length:])
         parameters = _parameters_of(request)
         binary = bool(parameters.get("binary_data_output"))
-        wanted = {
-            entry["name"]: bool(_parameters_of(entry).get("binary_data", binary))
-            for entry in request.get("outputs") or ()
-        }
+        wanted = {entry["name"]: _wanted_output(entry, binary) for entry in request.get("outputs") or ()}
         return Inference(request.get("id"), inputs, _options(parameters), wanted or None, binary)
     except KeyError as error:
         raise Invalid(f"The request lacks the key {error}.") from None
-    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+    except ValueError as error:
         raise Invalid(f"The request cannot be read. {error}") from None
+    except (TypeError, AttributeError, OverflowError):
+        raise Invalid(
+            'The request is not laid out as the protocol says: {"inputs": [{"name", "datatype", "shape", "data"}]}.'
+        ) from None
 
 
 def _parameters_of(entry: Mapping[str, Any]) -> Mapping[str, Any]:
-    return entry.get("parameters") or {}
+    parameters = entry.get("parameters") or {}
+    if "shared_memory_region" in parameters:
+        raise ValueError("Muster does not serve shared memory. Send and receive tensors in the body.")
+    return parameters
+
+
+def _wanted_output(entry: Mapping[str, Any], binary_by_default: bool) -> WantedOutput:
+    parameters = _parameters_of(entry)
+    classes = parameters.get("classification", 0)
+    if type(classes) is not int or classes < 0:
+        raise ValueError("'classification' must be a count of classes.")
+    return WantedOutput(bool(parameters.get("binary_data", binary_by_default)), classes)
 
 
 def _inputs(entries: Iterable[Mapping[str, Any]], raw: memoryview) -> dict[str, Array]:
@@ -80,9 +102,8 @@ def _tensor(entry: Mapping[str, Any], raw: memoryview) -> tuple[Array, memoryvie
 
 
 def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    options = {
-        key: value for key, value in parameters.items() if not key.startswith(_RESERVED) or key == "timeoutSeconds"
-    }
+    """Clients add parameters of their own, which are passed over. A mistyped option is kept, and so refused."""
+    options = {key: value for key, value in parameters.items() if _is_meant_as_option(key)}
     if isinstance(options.get("devices"), str):
         options["devices"] = options["devices"].replace(",", " ").split()
     if parameters.get("timeout"):
@@ -90,21 +111,39 @@ def _options(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return options | {key: parse_json(options[key]) for key in _STRUCTURED if isinstance(options.get(key), str)}
 
 
+def _is_meant_as_option(key: str) -> bool:
+    return key in _OPTIONS or bool(difflib.get_close_matches(key[:100], _OPTIONS, n=1, cutoff=_TYPO_LIKENESS))
+
+
 def encode(asked: Inference, head: dict[str, Any], outputs: Mapping[str, Array]) -> tuple[bytes, dict[str, str]]:
     entries = []
     raw = []
-    for name, binary in (asked.outputs or dict.fromkeys(outputs, asked.binary_by_default)).items():
+    for name, wanted in (asked.outputs or dict.fromkeys(outputs, WantedOutput(asked.binary_by_default))).items():
         if name not in outputs:
             raise Invalid(f"The model has no output '{name}'.{suggestion(str(name), outputs)}")
-        array = outputs[name]
-        entry: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype.name], "shape": array.shape}
-        if binary:
-            entry["parameters"] = {"binary_data_size": array.nbytes}
-            raw.append(array.tobytes())
+        array = _largest(outputs[name], wanted.classes) if wanted.classes else outputs[name]
+        datatype = "BYTES" if wanted.classes else DATATYPES[array.dtype.name]
+        entry: dict[str, Any] = {"name": name, "datatype": datatype, "shape": array.shape}
+        if wanted.binary:
+            raw.append(_packed_texts(array) if wanted.classes else array.tobytes())
+            entry["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
-            entry["data"] = tensors.to_values(array)
+            entry["data"] = array.ravel().tolist() if wanted.classes else tensors.to_values(array)
         entries.append(entry)
     text = json.dumps(head | ({"id": asked.id} if asked.id else {}) | {"outputs": entries}).encode()
     if not raw:
         return text, {"Content-Type": "application/json"}
     return b"".join([text, *raw]), {"Content-Type": "application/octet-stream", LENGTH_HEADER: str(len(text))}
+
+
+def _largest(scores: Array, count: int) -> Array:
+    """Along the last axis, each as "VALUE:INDEX"."""
+    scores = np.atleast_1d(scores).astype(np.float64)
+    indices = np.argsort(-scores, axis=-1, kind="stable")[..., :count]
+    values = np.take_along_axis(scores, indices, axis=-1)
+    texts = [f"{value:.9g}:{index}" for value, index in zip(values.flat, indices.flat, strict=True)]
+    return np.array(texts, object).reshape(indices.shape)
+
+
+def _packed_texts(texts: Array) -> bytes:
+    return b"".join(struct.pack("<I", len(text)) + text.encode() for text in texts.flat)

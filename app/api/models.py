@@ -15,6 +15,7 @@ from app.api.requests import (
     Number,
     PathName,
     ServicesDep,
+    SignatureKey,
     file_reply,
     reply,
 )
@@ -39,16 +40,20 @@ def list_models(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None
     responses={201: {"model": ModelInfo}, **documented(400, 403, 413)},
     openapi_extra=ACCEPTS_FILE,
 )
-async def store_model(services: ServicesDep, actor: Caller, name: PathName, request: Request) -> Response:
+async def store_model(
+    services: ServicesDep, actor: Caller, name: PathName, request: Request, signature: SignatureKey = None
+) -> Response:
     """The body is an ONNX file, a TFLite file or a JSON graph. New content makes a new version."""
-    model, created = await receive_model(services, actor, name, request)
+    model, created = await receive_model(services, actor, name, request, signature)
     return reply(model, 201 if created else 200)
 
 
-async def receive_model(services: Services, actor: TokenInfo, name: str, request: Request) -> tuple[ModelInfo, bool]:
+async def receive_model(
+    services: Services, actor: TokenInfo, name: str, request: Request, signature: str | None = None
+) -> tuple[ModelInfo, bool]:
     with services.models.stage(actor) as incoming:
         await receive_file(services, request, incoming)
-        return await asyncio.to_thread(services.models.put, actor, name, incoming)
+        return await asyncio.to_thread(services.models.put, actor, name, incoming, signature)
 
 
 async def receive_file(services: Services, request: Request, incoming: StagedFile) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 Devices = Annotated[list[str] | None, typer.Option("--device", "-d", help="Only this device. May be repeated.")]
 Selector = Annotated[str | None, typer.Option("--selector", "-l", help="A label selector, such as lab=east.")]
 Shapes = Annotated[list[str] | None, typer.Option("--shape", help="INPUT=1,3,224,224 for a dynamic model.")]
+Signature = Annotated[str | None, typer.Option(help="The entry point of a TFLite file. [default: serving_default]")]
 _VERSIONED_NAME = re.compile(r"(.+)@([0-9]{1,9})")
 
 
@@ -38,6 +39,8 @@ def _store_and_tell(client: "Client", location: str) -> "ModelInfo":
     except NotFound:
         before = None
     stored = store_model(client, location, name)
+    if len(stored.signatures) > 1:
+        say(signature_note(stored), stderr=True)
     if before is None:
         say(f"Stored {location} as {name}, version {stored.version}.", stderr=True)
     elif stored.version != before:
@@ -46,6 +49,11 @@ def _store_and_tell(client: "Client", location: str) -> "ModelInfo":
         )
         say(f"{text} `muster check` makes no version, nor do `place` and `run` with --no-store.", "yellow", stderr=True)
     return stored
+
+
+def signature_note(model: "ModelInfo") -> str:
+    listed = ", ".join(model.signatures)
+    return f"It runs the signature {model.signature}, of: {listed}. `muster models add --signature` chooses another."
 
 
 def find_stored(client: "Client", reference: str) -> "ModelInfo":

@@ -1,6 +1,8 @@
-"""A run's inputs and outputs as .npy and .npz files."""
+"""A run's inputs, from files or made up."""
 
+import mimetypes
 import zipfile
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -16,15 +18,25 @@ from app.graph.ir import Array
 from app.graph.samples import random_tensor
 from app.schemas.models import ModelSummary
 
+_PREPARATIONS = {
+    "image": "Decode, resize and scale the image",
+    "audio": "Decode the sound, and resample it or compute its features",
+    "video": "Decode, resize and scale its frames",
+    "text": "Read its numbers, or tokenize its text",
+}
+
 
 def read_inputs(arguments: Sequence[str], model: ModelSummary) -> dict[str, Array]:
     """Each argument is NAME=FILE, an .npz of several inputs, or just FILE for a model with one input."""
     dtypes = {x.name: np.dtype(x.dtype) for x in model.inputs if x.dtype in tensors.DTYPES}
+    by_alias = {x.alias: x.name for x in model.inputs if x.alias}
     inputs: dict[str, Array] = {}
     for argument in arguments:
         name, file = _name_and_file(argument, model)
+        name = by_alias.get(name, name)
         found = _load(Path(file), dtypes.get(name))
         if isinstance(found, dict):
+            found = {by_alias.get(key, key): array for key, array in found.items()}
             # np.savez calls an unnamed array "arr_0", so a lone array that names no input is taken for this one.
             if name and len(found) == 1 and found.keys().isdisjoint(dtypes):
                 found = {name: found.popitem()[1]}
@@ -46,14 +58,25 @@ def _name_and_file(argument: str, model: ModelSummary) -> tuple[str, str]:
 
 
 def _load(path: Path, dtype: np.dtype[np.generic] | None) -> Array | dict[str, Array]:
-    try:
-        if path.suffix.lower() == ".json":
+    if path.suffix.lower() == ".json":
+        try:
             return tensors.from_json(parse_json(read_bytes(path)), dtype)
+        except ValueError as error:
+            raise Invalid(f"{path} does not hold a tensor. {error}") from None
+    try:
         with file_errors(path):
             found = np.load(path, allow_pickle=False)
             return found if isinstance(found, np.ndarray) else dict(found)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise Invalid(f"{path} is not an .npy, .npz or .json file of numbers: {str(error).split('. ')[0]}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise Invalid(f"{path} {_what_to_give_instead(path)}") from None
+
+
+def _what_to_give_instead(path: Path) -> str:
+    media_type = mimetypes.guess_type(path)[0] or ""
+    preparation = _PREPARATIONS.get(media_type.partition("/")[0])
+    if preparation is None:
+        return "is not a whole .npy, .npz or .json file of numbers. Save a numeric array with numpy.save."
+    return f"is no tensor. {preparation} as the model was trained, save it with numpy.save, and give that .npy file."
 
 
 def _as_dtype(name: str, array: Array, dtype: np.dtype[np.generic] | None) -> Array:
@@ -72,6 +95,8 @@ def random_inputs(
     model: ModelSummary, shapes: Mapping[str, Sequence[int]], seed: int, given: Collection[str]
 ) -> dict[str, Array]:
     rng = np.random.default_rng(seed)
+    by_alias = {x.alias: x.name for x in model.inputs}
+    shapes = {by_alias.get(name, name): shape for name, shape in shapes.items()}
     sizes = {x.name: shapes.get(x.name, [1 if n is None else n for n in x.shape or ()]) for x in model.inputs}
     made_up = {}
     for x in model.inputs:
@@ -80,16 +105,3 @@ def random_inputs(
             if None in (x.shape or ()) and x.name not in shapes:
                 say(f"'{x.name}' is made up as {sizes[x.name]}. Choose its size with --shape.", "yellow", stderr=True)
     return made_up
-
-
-def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
-    with file_errors(path):
-        if path.suffix.lower() == ".npy":
-            with path.open("wb") as file:
-                np.save(file, next(iter(outputs.values())))
-            return
-        # np.savez takes names as keywords, and an output may be called "file".
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)

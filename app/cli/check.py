@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.units import parse_size
-from app.cli.arguments import Devices, Selector, Shapes, parse_shapes
+from app.cli.arguments import Devices, Selector, Shapes, Signature, parse_shapes
 from app.cli.bench import follow
 from app.cli.files import check_report_name, file_errors, upload_draft
 from app.cli.gate_flags import Threshold
@@ -37,6 +37,7 @@ def check(
         float | None, typer.Option(min=0, max=1, help="The least top-1 agreement with --against, such as 0.98.")
     ] = None,
     shapes: Shapes = None,
+    signature: Signature = None,
     seconds: Annotated[float | None, typer.Option(help="The longest to repeat one model for. [default: 3]")] = None,
     wait: Annotated[
         int | None, typer.Option(min=0, help="Seconds to wait for an offline device. [default: 300]")
@@ -54,7 +55,7 @@ def check(
     budget_bytes = None if max_bytes is None else parse_size(max_bytes, "--max-bytes")
     given_shapes = parse_shapes(shapes)
     with connect() as client:
-        draft = upload_draft(client, file)
+        draft = upload_draft(client, file, signature)
         started = client.start_check(
             draft.id,
             devices=devices or None,

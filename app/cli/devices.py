@@ -41,6 +41,8 @@ def list_devices(selector: Selector = None, as_json: AsJson = False) -> None:
         labels = ",".join(f"{key}={value}" for key, value in device.labels.items())
         rows.append((device.name, device.type, device.host, status, device.revision, device.driver_version, labels))
     empty = "No devices. Add this machine with: muster probe -o cpu.json && muster upload my-cpu cpu.json"
+    if selector:
+        empty = f"No device matches '{selector}'. `muster devices` lists them with their labels."
     table(("Name", "Type", "Host", "Status", "Revision>", "Driver", "Labels"), rows, empty)
 
 

@@ -62,16 +62,16 @@ def default_name(location: str) -> str:
     return name_from_url(location) if is_url(location) else as_name(Path(location).stem) or "model"
 
 
-def store_model(client: "Client", location: str, name: str | None = None) -> "ModelInfo":
+def store_model(client: "Client", location: str, name: str | None = None, signature: str | None = None) -> "ModelInfo":
     """From a path or a URL."""
     with _as_local_file(location) as path, _model_content(path) as content:
-        return client.add_model(name or default_name(location), content)
+        return client.add_model(name or default_name(location), content, signature)
 
 
-def upload_draft(client: "Client", location: str) -> "Draft":
+def upload_draft(client: "Client", location: str, signature: str | None = None) -> "Draft":
     """From a path or a URL. It makes no version."""
     with _as_local_file(location) as path, _model_content(path) as content:
-        return client.add_draft(content, default_name(location))
+        return client.add_draft(content, default_name(location), signature)
 
 
 def _as_local_file(location: str) -> contextlib.AbstractContextManager[Path]:

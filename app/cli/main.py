@@ -21,12 +21,13 @@ from app.cli import (
     place,
     probe,
     regressions,
+    runs,
     serve,
     tokens,
     upload,
     webhooks,
 )
-from app.cli.output import report_error
+from app.cli.output import print_error_json, report_error
 from app.errors import MusterError, Unavailable, Unreachable
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -48,7 +49,7 @@ for command in (
     backup.restore,
 ):
     cli.command()(command)
-for group in (devices, models, benchmarks, measurements, tokens, webhooks):
+for group in (devices, models, benchmarks, measurements, runs, tokens, webhooks):
     cli.add_typer(group.cli, name=group.__name__.rpartition(".")[2])
 
 
@@ -74,6 +75,8 @@ def main() -> None:
         cli(prog_name="muster")
     except MusterError as error:
         report_error(error)
+        if "--json" in sys.argv:
+            print_error_json(error)
         sys.exit(3 if isinstance(error, Unreachable | Unavailable) else 2)
     except Exception:
         # Python's own exit status would be 1, which a CI job reads as a regression.

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.units import counted, size
+from app.cli.arguments import Signature, signature_note
 from app.cli.files import store_model
 from app.cli.output import AsJson, connect, print_json, say, table
 
@@ -36,11 +37,12 @@ def list_models(as_json: AsJson = False) -> None:
 def add(
     file: Annotated[str, typer.Argument(help="The path or URL of an ONNX file, a TFLite file or a JSON graph.")],
     name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
+    signature: Signature = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a model. ONNX external data is gathered first."""
     with connect() as client:
-        _print_model(store_model(client, file, name), as_json)
+        _print_model(store_model(client, file, name, signature), as_json)
 
 
 @cli.command()
@@ -70,8 +72,11 @@ def _print_model(model: "ModelInfo", as_json: bool) -> None:
     for side, tensors in (("input", model.inputs), ("output", model.outputs)):
         for tensor in tensors:
             shape = None if tensor.shape is None else tuple(tensor.shape)
-            rows.append((side, tensor.name, tensor.type, describe_shape(shape)))
+            name = f"{tensor.name}, or {tensor.alias}" if tensor.alias else tensor.name
+            rows.append((side, name, tensor.type, describe_shape(shape)))
     table(("", "", "", ""), rows)
+    if len(model.signatures) > 1:
+        say(signature_note(model))
     say("Operators: " + ", ".join(f"{op} ({count})" for op, count in model.operators.items()))
     if model.unrunnable:
         remedy = "It can be placed but not run" if model.format == "json" else "Only a vendor's runtime can run it"

@@ -1,6 +1,7 @@
 """Printing. Text from users and devices is never read as markup, and its control characters are escaped."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import sys
@@ -102,3 +103,9 @@ def report_error(error: MusterError) -> None:
                 say(f"  {line}", stderr=True)
     for advice in error.extra.get("advice", ()):
         say(f"  Advice: {advice['detail']}", stderr=True)
+
+
+def print_error_json(error: MusterError) -> None:
+    """With the keys of the API's errors."""
+    faults = [dataclasses.asdict(fault) for fault in error.faults]
+    print_json({"code": error.code, "detail": error.detail, "errors": faults, **error.extra})

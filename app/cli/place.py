@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.cli.arguments import Devices, Selector, Shapes, find_or_upload, names_a_file, parse_shapes
-from app.cli.files import check_folder_of, parse_pairs, upload_draft
+from app.cli.files import parse_pairs, upload_draft
 from app.cli.output import AsJson, connect, print_json, spinner
 from app.errors import Invalid
 
@@ -79,7 +79,9 @@ def run(
     inputs: Annotated[list[str] | None, typer.Option("--input", "-i", help="NAME=FILE.npy, or an .npz.")] = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs that are not given.")] = False,
     seed: Annotated[int, typer.Option(min=0, help="For --random.")] = 0,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write an .npz, or an .npy for one.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="An .npz or .json; for one, .npy or .csv.")
+    ] = None,
     as_float: Annotated[bool, typer.Option("--float", help="Take and give floats for a quantized model.")] = False,
     verify: Annotated[bool, typer.Option("--verify", help="Compare with a full-precision run; exit 1 if off.")] = False,
     fallback: Annotated[bool, typer.Option(help="Run a step that fails on a numpy worker instead.")] = True,
@@ -107,16 +109,15 @@ def run(
 ) -> None:
     """Place a model and run it."""
     from app.cli import floats
+    from app.cli.output_files import check_output_path
 
     options: dict[str, Any] = _plan_options(context) | {"verify": verify, "profile": profile, "fallback": fallback}
     if record_timings:
         options["record_timings"] = True
-    if output:
-        check_folder_of(output)
     with connect() as client:
         stored, reference = _find(client, model, store)
-        if output and output.suffix.lower() == ".npy" and len(stored.outputs) > 1:
-            raise Invalid(f"The model has {len(stored.outputs)} outputs and an .npy holds one. Name an .npz.")
+        if output:
+            check_output_path(output, len(stored.outputs))
         expected = floats.with_float_inputs(stored) if as_float else stored
         given = _gather_inputs(expected, inputs or [], options["shapes"], seed if random else None)
         if as_float:
@@ -154,7 +155,7 @@ def _gather_inputs(
 
 def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> None:
     """Prints the run and writes its outputs. Exits with 1 if it failed, was inaccurate or recorded a regression."""
-    from app.cli import arrays
+    from app.cli.output_files import write_outputs
     from app.cli.plans import print_choice, print_outputs, print_run, warn_of_fallbacks
     from app.client import outputs_of
 
@@ -169,7 +170,7 @@ def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> N
         raise typer.Exit(1)
     outputs = outputs_of(placement.run)
     if output:
-        arrays.write_outputs(output, outputs)
+        write_outputs(output, outputs)
     if not as_json:
         print_outputs(outputs)
     is_inaccurate = placement.run.accuracy and not placement.run.accuracy.passed

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import ml_dtypes  # noqa: F401 (teaches numpy the name "bfloat16")
 import numpy as np
@@ -14,6 +14,7 @@ from app.graph.types import Layout, OperandType
 
 Array = npt.NDArray[Any]
 Shape = tuple[int | None, ...]
+T = TypeVar("T")
 Rounding = Literal["even", "away"]
 
 # The opset in which JSON and TFLite graphs are read. Stored graphs depend on it, so it never changes.
@@ -187,6 +188,8 @@ class Graph:
     format: str | None = None
     # The dtypes that the file states for its outputs. They count only where none can be inferred.
     stated_dtypes: Mapping[str, np.dtype[Any]] = field(default_factory=dict)
+    # Other names by which users may give an input, as a TFLite signature has them.
+    input_aliases: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> dict[str, Operation]:
@@ -205,6 +208,10 @@ class Graph:
         """The operands that a subgraph reads from the graphs around it."""
         own = {*self.inputs, *self.producers, *(n for n, operand in self.operands.items() if operand.data is not None)}
         return tuple(name for name in dict.fromkeys([*self.consumers, *self.outputs]) if name not in own)
+
+    def by_own_names(self, by_input: Mapping[str, T]) -> dict[str, T]:
+        """With each input's alias replaced by its name."""
+        return {self.input_aliases.get(name, name): value for name, value in by_input.items()}
 
     def walk(self) -> Iterator[Operation]:
         """Every operation, those of subgraphs included."""

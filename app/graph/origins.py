@@ -35,7 +35,8 @@ def carry_over(before: Graph, after: Graph) -> Graph:
     if _missing_from(after, origins_of(operations)):
         live = origins_of(needed_operations(operations, before.outputs))
         folded = tuple(sorted(folded + _missing_from(after, live)))
-    return replace(after, file_operations=before.file_operations, folded=folded, format=before.format)
+    of_file = {key: getattr(before, key) for key in ("file_operations", "format", "input_aliases")}
+    return replace(after, folded=folded, **of_file)
 
 
 def _missing_from(graph: Graph, origins: Iterable[Origin]) -> tuple[Origin, ...]:

@@ -84,6 +84,8 @@ class _Resolver:
         for operation in graph.setup + graph.operations:
             self._count_visit()
             inputs = [operands[name] if name else None for name in operation.inputs]
+            if file_format == "tflite" and operation.op == "Conv":
+                operation = _with_true_groups(operation, inputs)
             try:
                 if (branch := control.chosen_branch(operation, inputs)) is not None:
                     operands |= {name: x for name, x in branch.operands.items() if x.data is not None}
@@ -108,6 +110,14 @@ class _Resolver:
         self._visits += 1
         if self._visits > _MAX_VISITS:
             raise TooLarge("The graph's subgraphs nest too deeply to be checked; flatten some of them.")
+
+
+def _with_true_groups(convolution: Operation, inputs: Inputs) -> Operation:
+    """TFLite does not state a convolution's groups. They follow from its input, whose stated shape may be stale."""
+    x, weights = (operand.shape if operand else None for operand in inputs[:2])
+    if not (x and x[-1] and weights and len(weights) > 1 and weights[1]):
+        return convolution
+    return replace(convolution, attributes={**convolution.attributes, "group": max(x[-1] // weights[1], 1)})
 
 
 def _mismatch(operation: Operation, inputs: Inputs, error: ValueError) -> Invalid:

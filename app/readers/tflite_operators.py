@@ -7,6 +7,7 @@ from typing import Any
 
 from flatbuffers import flexbuffers
 
+from app.errors import InvalidGraph
 from app.graph.ir import Activation
 from app.readers.tflite_tensors import vector
 
@@ -63,7 +64,13 @@ def _pool(option: Option) -> dict[str, Any]:
 def _resize(mode: str) -> Translation:
     def attributes(option: Option) -> dict[str, Any]:
         centres = "half_pixel" if option("HalfPixelCenters") else "asymmetric"
-        return {"mode": mode, "coordinate_transformation_mode": "align_corners" if option("AlignCorners") else centres}
+        if not option("AlignCorners"):
+            return {"mode": mode, "coordinate_transformation_mode": centres}
+        return {
+            "mode": mode,
+            "coordinate_transformation_mode": "align_corners",
+            "half_pixel": int(centres != "asymmetric"),
+        }
 
     return Translation("tflite.Resize", attributes, channels_last=True)
 
@@ -84,7 +91,7 @@ def _lstm(option: Option) -> dict[str, Any]:
 
 def _fully_connected(option: Option) -> dict[str, Any]:
     if option("WeightsFormat"):
-        raise ValueError("FULLY_CONNECTED has shuffled weights, which are not supported")
+        raise InvalidGraph.at("", "A FULLY_CONNECTED has shuffled weights. Convert the model with a current converter.")
     return {"keep_dims": int(option("KeepNumDims"))}
 
 
@@ -102,7 +109,7 @@ _SAME_MEANING = {
     "MINIMUM": "Min",
     "LOGISTIC": "Sigmoid",
     "HARD_SWISH": "HardSwish",
-    "PRELU": "PRelu",
+    "PRELU": "tflite.PRelu",
     "LOG_SOFTMAX": "LogSoftmax",
     "SELECT_V2": "Where",
     "ADD_N": "Sum",

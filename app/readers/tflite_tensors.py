@@ -2,18 +2,25 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from app.errors import TooLarge
 from app.graph.codec import canonical
 from app.graph.ir import Array, Operand, Quantization
 from app.graph.tensors import MAX_RANK
+from app.readers.tflite_damage import damaged
 
 _MAX_DENSE_BYTES = 2**30
 _TYPE_NAMES = {number: name.lower() for name, number in vars(tflite.TensorType).items() if name.isupper()}
+# These are newer than the schema in the tflite package.
+_TYPE_NAMES |= {19: "int2", 20: "uint4"}
+_BLOCKWISE = 2
+# Types with several values to a byte: what each is unpacked to, and its bits.
+_PACKED = {"int4": ("int8", 4), "int2": ("int8", 2), "uint4": ("uint8", 4)}
 _NOT_NUMBERS = ("string", "resource", "variant")
 _INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
 
@@ -26,14 +33,21 @@ def vector(found: Any) -> list[Any]:
 def dtype_of(number: int) -> np.dtype[Any] | None:
     """None for what is not a number, and for a type that is newer than the schema known here."""
     name = _TYPE_NAMES.get(number)
-    return None if name is None or name in _NOT_NUMBERS else np.dtype("int8" if name == "int4" else name)
+    if name is None or name in _NOT_NUMBERS:
+        return None
+    return np.dtype(_PACKED[name][0] if name in _PACKED else name)
+
+
+def text(found: bytes | None) -> str:
+    return (found or b"").decode(errors="replace").replace("\0", "")
 
 
 def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
-    dtype = dtype_of(tensor.Type())
+    # Values whose kind of quantization is not known cannot be read either.
+    dtype = dtype_of(tensor.Type()) if _quantization_details(tensor) in (0, _BLOCKWISE) else None
     shape = tuple(vector(tensor.ShapeAsNumpy()))
     if len(shape) > MAX_RANK or min(shape, default=0) < 0:
-        raise ValueError(f"the tensor '{name}' has an impossible shape")
+        raise damaged(f"the tensor '{name}' has an impossible shape")
     operand = Operand(name, dtype, shape, _quantization(tensor, dtype, shape))
     raw = _buffer(model, tensor, file)
     if dtype is None:
@@ -45,22 +59,58 @@ def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
         return Operand.of(name, np.broadcast_to(np.zeros((), real), shape))
     if raw is None:
         return operand if math.prod(shape) else replace(operand, data=np.empty(shape, dtype), constant=True)
-    if _TYPE_NAMES[tensor.Type()] == "int4":
-        packed = np.frombuffer(raw, np.int8)
-        values = np.stack([packed << 4 >> 4, packed >> 4], 1).ravel()[: math.prod(shape)]
+    if packing := _PACKED.get(_TYPE_NAMES[tensor.Type()]):
+        values = _unpacked(np.frombuffer(raw, dtype), bits=packing[1])[: math.prod(shape)]
     else:
         values = canonical(np.frombuffer(raw, dtype))
     data = _densified(values, tensor.Sparsity(), shape) if tensor.Sparsity() else values.reshape(shape)
     return replace(operand, data=data, constant=True)
 
 
+def _unpacked(packed: Array, bits: int) -> Array:
+    """The lowest bits come first. Shifting up and back down keeps a signed value's sign."""
+    return np.stack([packed << (8 - end) >> (8 - bits) for end in range(bits, 9, bits)], 1).ravel()
+
+
 def as_input(operand: Operand, tensor: Any) -> Operand:
-    """A size of -1 in the signature is dynamic. The stated size is used unless a request gives another."""
+    """A size of -1 in the signature is open. Converters state 1 for it, which makes sense only for a batch."""
     signature = vector(tensor.ShapeSignatureAsNumpy())
     if -1 not in signature or len(signature) != len(operand.sizes):
         return operand
     shape = tuple(None if free < 0 else size for free, size in zip(signature, operand.sizes, strict=True))
-    return replace(operand, shape=shape, usual_shape=operand.sizes)
+    is_usual = all(size is not None or stated > 1 for size, stated in zip(shape[1:], operand.sizes[1:], strict=True))
+    return replace(operand, shape=shape, usual_shape=operand.sizes if is_usual else None)
+
+
+class Blocks(NamedTuple):
+    """A scale for each run of `size` values along a tensor's last axis."""
+
+    size: int
+    scales: Array
+    zero_points: Array | None
+
+
+def blocks_of(model: Any, subgraph: Any, tensor: Any, stored: Operand, file: memoryview) -> Blocks | None:
+    if _quantization_details(tensor) != _BLOCKWISE or stored.data is None:
+        return None
+    table = tensor.Quantization().Details()
+    scales_at, zero_points_at, size = (table.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    if size < 1 or not stored.sizes:
+        raise damaged(f"the tensor '{stored.name}' has blocks of a shape that Muster does not know")
+    shape = (*stored.sizes[:-1], math.ceil(stored.sizes[-1] / size))
+
+    def by_block(index: int, dtype: Any) -> Array:
+        values = operand_of(model, subgraph.Tensors(index), stored.name, file).data
+        if values is None or values.size != math.prod(shape):
+            raise damaged(f"the scales of '{stored.name}' do not match its blocks")
+        return values.reshape(shape).astype(dtype)
+
+    zero_points = by_block(zero_points_at, stored.dtype) if zero_points_at >= 0 else None
+    return Blocks(size, by_block(scales_at, np.float32), zero_points)
+
+
+def _quantization_details(tensor: Any) -> int:
+    return tensor.Quantization().DetailsType() if tensor.Quantization() else 0
 
 
 def _buffer(model: Any, tensor: Any, file: memoryview) -> Any:
@@ -78,7 +128,7 @@ def _quantization(tensor: Any, dtype: np.dtype[Any] | None, shape: tuple[int, ..
     if dtype is None or dtype.kind not in "iu" or not any(scales):
         return None
     if not all(math.isfinite(scale) and scale >= 0 for scale in scales):
-        raise ValueError("a quantization scale is negative or not finite")
+        raise damaged("a quantization scale is negative or not finite")
     zero_points = vector(stated.ZeroPointAsNumpy()) or [0]
     if len(scales) == 1:
         return Quantization(tuple(scales), (zero_points[0],))
@@ -89,7 +139,7 @@ def _per_channel(scales: list[float], zero_points: list[int], stated_axis: int, 
     # Converters copy the weights' quantized dimension to the bias, although the bias has only dimension 0.
     axis = stated_axis if len(shape) > 1 else 0
     if not 0 <= axis < len(shape) or shape[axis] != len(scales):
-        raise ValueError("a tensor's scales do not match its quantized dimension")
+        raise damaged("a tensor's scales do not match its quantized dimension")
     return Quantization(tuple(scales), tuple(np.broadcast_to(zero_points, len(scales)).tolist()), axis)
 
 
@@ -115,7 +165,7 @@ def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
         else:
             children = np.diff(_indices(level.ArraySegmentsType(), level.ArraySegments()))
         if children.sum() > elements:
-            raise ValueError("a sparse tensor has more entries than elements")
+            raise damaged("a sparse tensor has more entries than elements")
         if level.Format() == tflite.DimensionType.DENSE:
             own = np.tile(np.arange(level.DenseSize()), count)
         else:

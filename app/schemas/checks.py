@@ -15,7 +15,11 @@ class Draft(ModelSummary):
 
     id: str
     name: str = Field(description="Only for reports")
-    digest: str = Field(description="The SHA-256 of the file")
+    digest: str = Field(description="The SHA-256 of the file that is run")
+
+    @property
+    def graph_digest(self) -> str:
+        return self.digest
 
 
 class Requirements(Document):

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from app.base.documents import ResponseModel
 
@@ -14,6 +15,7 @@ class TensorInfo(ResponseModel):
     shape: list[int | None] | None = Field(description="null stands for a dynamic size, or an unknown rank")
     scale: float | None = None
     zero_point: int | None = None
+    alias: str | None = Field(None, description="An input's name in the TFLite signature, which may be used instead")
 
 
 class ModelSummary(ResponseModel):
@@ -24,6 +26,8 @@ class ModelSummary(ResponseModel):
     operations: int = Field(description="After constants are folded")
     operators: dict[str, int]
     unrunnable: list[str] = Field(description="Operators that Muster has no kernel for. A runtime may have")
+    signatures: list[str] = Field([], description="All those of a TFLite file")
+    signature: str | None = Field(None, description="The one that this version runs")
 
 
 class ModelInfo(ModelSummary):
@@ -31,3 +35,10 @@ class ModelInfo(ModelSummary):
     version: int
     digest: str = Field(description="The SHA-256 of the file")
     uploaded_at: datetime
+    # The copy in which the chosen signature comes first, if the file itself has it elsewhere.
+    copy_digest: SkipJsonSchema[str | None] = Field(None, exclude=True)
+
+    @property
+    def graph_digest(self) -> str:
+        """Of the file that is read and run."""
+        return self.copy_digest or self.digest

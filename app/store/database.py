@@ -55,7 +55,8 @@ class Database:
                 pool_size=10,
                 max_overflow=20,
                 pool_pre_ping=True,
-                connect_args={"connect_timeout": 5},
+                # Without it, a database in SQL_ASCII would answer in bytes.
+                connect_args={"connect_timeout": 5, "client_encoding": "utf8"},
             )
         else:
             raise Invalid(f"Muster stores in SQLite or PostgreSQL, not in {parsed.get_backend_name()}.")

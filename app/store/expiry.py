@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from app.schemas.measurements import MeasurementKind
 from app.store.database import Connection, id_floor, now
+from app.store.models import GRAPH_DIGEST
 from app.store.tables import (
     benchmarks,
     checks,
@@ -23,6 +24,7 @@ from app.store.tables import (
 _ROWS_PER_PASS = 5000
 _FILE_COLUMNS = (
     models.c.digest,
+    models.c.copy_digest,
     model_inputs.c.digest,
     drafts.c.digest,
     checks.c.data_digest,
@@ -38,7 +40,7 @@ def expire(connection: Connection, before: datetime) -> int:
     ended = sa.select(runs.c.id).where(runs.c.id < floor, runs.c.owner.is_(None)).limit(_ROWS_PER_PASS)
     has_runs = sa.exists().where(runs.c.placement_id == placements.c.id)
     unused = sa.select(placements.c.id).where(placements.c.id < floor, ~has_runs).limit(_ROWS_PER_PASS)
-    stored = sa.select(models.c.digest)
+    stored = sa.select(GRAPH_DIGEST)
     is_unneeded = sa.or_(measurements.c.kind == MeasurementKind.CHECK, measurements.c.graph_digest.not_in(stored))
     unneeded = sa.select(measurements.c.id).where(measurements.c.id < floor, is_unneeded).limit(_ROWS_PER_PASS)
     has_measurements = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id)
@@ -61,7 +63,8 @@ def expire(connection: Connection, before: datetime) -> int:
 
 
 def referenced_files(connection: Connection) -> set[str]:
-    # A store is backed up before it is migrated, so it may lack the newer tables.
-    present = sa.inspect(connection).get_table_names()
-    columns = [column for column in _FILE_COLUMNS if column.table.name in present]
+    # A store is backed up before it is migrated, so it may lack the newer tables and columns.
+    by_table = sa.inspect(connection).get_multi_columns()
+    present = {(table, column["name"]) for (_, table), columns in by_table.items() for column in columns}
+    columns = [column for column in _FILE_COLUMNS if (column.table.name, column.name) in present]
     return {digest for column in columns for digest in connection.scalars(sa.select(column).distinct()) if digest}

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import mmap
 import os
 import re
@@ -15,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from app.errors import Unavailable
 
+log = logging.getLogger(__name__)
 _PIECE_BYTES = 2**20
 _OUR_FILE_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
 
@@ -25,6 +27,16 @@ def _unavailable_on_os_error() -> Iterator[None]:
         yield
     except OSError as error:
         raise Unavailable(f"Files cannot be stored or read right now: {error.strerror or error}") from error
+
+
+@contextlib.contextmanager
+def _unavailable_on_outage() -> Iterator[None]:
+    """Each object store's library raises errors of its own, which share no base."""
+    try:
+        yield
+    except Exception as error:
+        log.error("The object store failed: %r", error)
+        raise Unavailable(f"The object store failed ({type(error).__name__}). The server's log has more.") from error
 
 
 def _mapped(path: Path) -> memoryview:
@@ -90,7 +102,8 @@ class Files:
         with _unavailable_on_os_error():
             staged.sync()
             if self._remote:
-                self._remote.put_file(str(staged.path), f"{self._root}/{staged.digest}")
+                with _unavailable_on_outage():
+                    self._remote.put_file(str(staged.path), f"{self._root}/{staged.digest}")
             staged.path.replace(self._folder / staged.digest)
         return staged.digest
 
@@ -108,7 +121,7 @@ class Files:
         path = self._folder / digest
         with _unavailable_on_os_error():
             if self._remote and not path.exists():
-                with self.stage() as copy:
+                with self.stage() as copy, _unavailable_on_outage():
                     self._remote.get_file(f"{self._root}/{digest}", str(copy.path))
                     copy.path.replace(path)
             return _mapped(path)
@@ -124,7 +137,8 @@ class Files:
                 with contextlib.suppress(FileNotFoundError):
                     if is_unneeded(path.name) and path.stat().st_mtime < older_than.timestamp():
                         path.unlink()
-            if self._remote:
+        if self._remote:
+            with _unavailable_on_outage():
                 for key in self._remote.find(self._root, maxdepth=1):
                     if is_unneeded(key.rpartition("/")[2]) and self._remote.modified(key) < older_than:
                         self._remote.rm_file(key)

@@ -8,15 +8,20 @@ from app.schemas.models import ModelInfo, ModelSummary
 from app.store.database import Connection, now
 from app.store.tables import models
 
+GRAPH_DIGEST = sa.func.coalesce(models.c.copy_digest, models.c.digest)
 _MAX_SQL_INTEGER = 2**31 - 1
 
 
 def _info(row: sa.Row[*tuple[Any, ...]]) -> ModelInfo:
-    return ModelInfo(name=row.name, version=row.version, digest=row.digest, uploaded_at=row.uploaded_at, **row.summary)
+    columns = dict(row._mapping)
+    summary = columns.pop("summary")
+    return ModelInfo(**columns, **summary)
 
 
-def add(connection: Connection, name: str, version: int, digest: str, summary: ModelSummary) -> ModelInfo:
-    values = {"name": name, "version": version, "digest": digest, "uploaded_at": now()}
+def add(
+    connection: Connection, name: str, version: int, digest: str, copy_digest: str | None, summary: ModelSummary
+) -> ModelInfo:
+    values = {"name": name, "version": version, "digest": digest, "copy_digest": copy_digest, "uploaded_at": now()}
     connection.execute(models.insert().values(**values, summary=summary.model_dump(mode="json")))
     return ModelInfo(**values, **dict(summary))
 
@@ -36,8 +41,8 @@ def find(connection: Connection, name: str, version: int | None = None) -> Model
 
 
 def with_digest(connection: Connection, digest: str, name: str | None = None) -> ModelInfo | None:
-    """The model that was last stored with this content, under this name if one is given."""
-    query = sa.select(models).where(models.c.digest == digest)
+    """The model that was last stored with this graph, under this name if one is given."""
+    query = sa.select(models).where(GRAPH_DIGEST.in_([digest]))
     if name:
         query = query.where(models.c.name == name)
     row = connection.execute(query.order_by(models.c.uploaded_at.desc()).limit(1)).first()

@@ -292,6 +292,8 @@ models = Table(
     Column("name", _NAME, primary_key=True),
     Column("version", sa.Integer, primary_key=True),
     _required("digest", _DIGEST),
+    # The file that is run instead, in which the chosen TFLite signature comes first.
+    Column("copy_digest", _DIGEST),
     _required("summary", _JSON),
     _required("uploaded_at", Moment),
     CheckConstraint("version > 0", name="version"),

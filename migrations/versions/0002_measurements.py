@@ -23,6 +23,7 @@ _JSON = sa.JSON(none_as_null=True)
 def upgrade() -> None:
     _allow_agent_tokens()
     op.add_column("revisions", sa.Column("models_planned", sa.Integer()))
+    op.add_column("models", sa.Column("copy_digest", _DIGEST))
     _create_small_tables()
     _create_checks()
     measurements = _create_measurements()

@@ -2,7 +2,11 @@ import json
 import subprocess
 import sys
 
-from tests.support.documents import capabilities, graph, tensor
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+from tests.support.documents import capabilities, graph, onnx_model, tensor
 from tests.support.processes import TOKEN
 
 # In a process of its own, as the client's gevent does not mix with the threads of other tests.
@@ -26,6 +30,10 @@ for binary, packing, version in [(True, None, ""), (False, None, "1"), (True, "g
     assert result.as_numpy("y").tolist() == [[3, 4] if version == "1" else [-3, 4]]
     said = result.get_response()
     assert (said["id"], said["parameters"]["device"], said["parameters"]["emulated"]) == ("7", name, True)
+for binary in (True, False):
+    top = client.infer(name, inputs, "1", [triton.InferRequestedOutput("y", binary, 2)], headers=headers).as_numpy("y")
+    assert top.astype(str).tolist() == [["4:1", "3:0"]]
+assert client.get_model_config(name, headers=headers)["input"][0]["data_type"] == "TYPE_FP32"
 try:
     client.infer(name, inputs[:1], headers=headers)
 except triton.InferenceServerException as error:
@@ -40,3 +48,29 @@ def test_the_stock_triton_client(sqlite_server, name):
         sqlite_server.client.add_model(name, json.dumps(model).encode())
     arguments = [sqlite_server.url.removeprefix("http://"), TOKEN, name]
     assert "Input 'k' is missing" in subprocess.check_output([sys.executable, "-c", SCRIPT, *arguments], text=True)
+
+
+@pytest.mark.parametrize(
+    ("more", "status", "words"),
+    [
+        ({"parameters": {"content_type": "np", "priority": 1, "timeout": 9_000_000}}, 200, "outputs"),
+        ({"parameters": {"requireWorkr": True}}, 422, "Did you mean 'requireWorker'"),
+        ({"outputs": [{"name": "y", "parameters": {"shared_memory_region": "r"}}]}, 422, "shared memory"),
+        ({"outputs": [{"name": "y", "parameters": {"classification": "2"}}]}, 422, "a count of classes"),
+        ({"inputs": 5}, 422, "not laid out as the protocol says"),
+    ],
+)
+def test_what_is_not_served_is_refused_and_what_is_not_ours_is_passed_over(sqlite_server, name, more, status, words):
+    sqlite_server.client.add_model(name, json.dumps(graph("y=Relu(x)", shape=[1])))
+    inputs = [{"name": "x", "datatype": "FP32", "shape": [1], "data": [1]}]
+    answer = sqlite_server.http.post(f"/v2/models/{name}/infer", json={"inputs": inputs, **more})
+    assert (answer.status_code, words in answer.text) == (status, True), answer.text
+
+
+def test_health_has_bodies_and_a_model_that_cannot_be_called_is_not_ready(sqlite_server, name):
+    get = sqlite_server.http.get
+    assert (get("/v2/health/live").json(), get("/v2/health/ready").json()) == ({"live": True}, {"ready": True})
+    model = onnx_model([make_node("SequenceConstruct", ["x"], ["y"])], {"x": np.float32([1])}, ["y"])
+    sqlite_server.client.add_model(name, model.SerializeToString())
+    answer = get(f"/v2/models/{name}/ready")
+    assert (answer.status_code, answer.json()) == (400, {"name": name, "ready": False})

@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pytest
 
 from app.api import examples
 from app.demo.models import models
+from app.errors import Invalid
 from tests.support.agents import relu_graph
 from tests.support.documents import capabilities, graph
 
@@ -62,3 +64,26 @@ def test_a_quantized_model_takes_and_gives_floats(sqlite_server, name, tmp_path)
     assert "--float converts" in run("cnn-int8.tflite").stderr.replace("`", "")
     assert run("cnn-int8.tflite", "--float").returncode == 0
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), expected, atol=0.05)
+
+
+def test_files_of_other_kinds_in_and_out(sqlite_server, name, tmp_path):
+    (tmp_path / "relu.json").write_bytes(relu_graph((2, 2)))
+    sqlite_server.client.add_model(name, tmp_path / "relu.json")
+    (tmp_path / "x.json").write_text("[[1.5, -1], [0, 2]]")
+    sqlite_server.cli("run", name, "-d", "local-0", "-i", tmp_path / "x.json", "-o", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "1.5,0\n0,2\n"
+    (tmp_path / "cat.jpg").write_bytes(b"\xff\xd8\xff\xe0")
+    refused = sqlite_server.cli("run", name, "-i", tmp_path / "cat.jpg", "--json")
+    assert "resize and scale the image" in json.loads(refused.stdout)["detail"]
+
+
+def test_runs_are_listed_and_cancelled_and_a_bare_array_is_explained(sqlite_server, name):
+    client = sqlite_server.client
+    client.add_model(name, relu_graph())
+    with pytest.raises(Invalid, match="by name"):
+        client.run(np.ones((1, 4), np.float32), model=name)
+    run = client.run({"x": [1, 2, 3, 4]}, model=name, devices=["local-0"]).run
+    assert [each.id for each in client.runs(model=name)] == [run.id]
+    assert run.id in sqlite_server.cli("runs", "--status", "succeeded").stdout
+    assert sqlite_server.cli("runs", "cancel", run.id).stdout == "The run is SUCCEEDED.\n"
+    assert "No device matches" in sqlite_server.cli("devices", "-l", name).stdout

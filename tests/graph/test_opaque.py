@@ -30,17 +30,9 @@ def branching(op, condition, **fields):
     return make_node(op, [condition], ["t"], then_branch=branch, else_branch=branch, **fields)
 
 
-def tflite_argmax_of_booleans():
+def tflite_weights_of_a_future_type():
     model = Model()
-    model.op("ARG_MAX", [model.input(X > 0), model.constant(1)], [model.tensor("int32", [2])], "ArgMax", output_type=2)
-    return model.content()
-
-
-def tflite_convolution_of_an_unstated_shape():
-    model = Model()
-    x = model.op("RELU", [model.input(X.reshape(1, 1, 2, 3))], [model.tensor("float32")])
-    weights = [model.constant(np.ones(shape, np.float32)) for shape in ((1, 1, 1, 3), (1,))]
-    model.op("CONV_2D", [x, *weights], [model.tensor("float32")], "Conv2D", stride_w=1, stride_h=1)
+    model.op("ADD", [model.input(X), model.constant(X, type=99)], [model.tensor("float32", X.shape)])
     return model.content()
 
 
@@ -58,8 +50,7 @@ def tflite_convolution_of_an_unstated_shape():
             onnx_around(make_node("FusedGemm", ["x", "x"], ["t"], domain="com.microsoft", transB=1, activation="New")),
             "one of",
         ),
-        (tflite_argmax_of_booleans(), "unsupported type"),
-        (tflite_convolution_of_an_unstated_shape(), "does not state"),
+        (tflite_weights_of_a_future_type(), "whose type Muster cannot read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

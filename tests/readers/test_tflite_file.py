@@ -7,21 +7,7 @@ from flatbuffers import flexbuffers
 from app.errors import NotRunnable
 from app.tflite_writer import Table
 from tests.support.documents import resolved, run
-from tests.support.tflite_models import Model
-
-RNG = np.random.default_rng(0)
-
-
-def real(*shape):
-    return RNG.standard_normal(shape).astype(np.float32)
-
-
-def agree(model, atol=2e-5):
-    outputs = run(model.content(), **model.feed)
-    for name, expected in model.expected().items():
-        assert (outputs[name].dtype, outputs[name].shape) == (expected.dtype, expected.shape)
-        np.testing.assert_allclose(outputs[name].astype(float), expected.astype(float), rtol=1e-4, atol=atol)
-
+from tests.support.tflite_models import RNG, Model, agree, real
 
 X, ROWS = real(2, 5, 6, 4), real(3, 4)
 WINDOW = {"strideH": 2, "strideW": 1}

@@ -2,9 +2,24 @@
 
 import numpy as np
 import tflite
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from app.tflite_writer import Table, TfliteWriter, quantization
+from tests.support.documents import run
+
+RNG = np.random.default_rng(0)
+
+
+def real(*shape):
+    return RNG.standard_normal(shape).astype(np.float32)
+
+
+def agree(model, atol=2e-5, plain=False):
+    """`plain` is LiteRT without XNNPACK."""
+    outputs = run(model.content(), **model.feed)
+    for name, expected in model.expected(plain).items():
+        assert (outputs[name].dtype, outputs[name].shape) == (expected.dtype, expected.shape)
+        np.testing.assert_allclose(outputs[name].astype(float), expected.astype(float), rtol=1e-4, atol=atol)
 
 
 class Model(TfliteWriter):
@@ -32,7 +47,12 @@ class Model(TfliteWriter):
         version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no first version of it.
         self.operation(name, inputs, outputs, table, version=version, custom_code=custom[0], custom_options=custom[1])
         self.outputs[:] = outputs
-        return outputs[0]
+        return outputs[0] if outputs else None
+
+    def set_second_options(self, table):
+        """Of the last operation. The schema has a second union, as the first one is full."""
+        kind = getattr(tflite.BuiltinOptions2, table.kind)
+        self._operators[-1].fields |= {"builtin_options2_type": kind, "builtin_options2": table}
 
     def _operator_code(self, op, custom_code, version):
         """Like old converters, fills only the deprecated field where the number fits it."""
@@ -41,8 +61,9 @@ class Model(TfliteWriter):
             del code.fields["builtin_code"]
         return code
 
-    def expected(self):
-        interpreter = Interpreter(model_content=self.content(), num_threads=1)
+    def expected(self, plain=False):
+        resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if plain else OpResolverType.AUTO
+        interpreter = Interpreter(model_content=self.content(), num_threads=1, experimental_op_resolver_type=resolver)
         interpreter.allocate_tensors()
         for detail in interpreter.get_input_details():
             interpreter.set_tensor(detail["index"], self.feed[detail["name"]])

@@ -1,13 +1,17 @@
 """TFLite's arithmetic operators that no single ONNX operator expresses."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from app.graph.codec import rounded
 from app.graph.composites.table import composite
-from app.graph.ir import Operand
+from app.graph.ir import Array, Operand
 from app.graph.op_builder import OpBuilder
+
+_MAX_RESIZED = 2**20
 
 
 @composite("tflite.FullyConnected", counts_as="Gemm")
@@ -61,10 +65,52 @@ def l2_pool(builder: OpBuilder, x: Operand, **window: Any) -> Operand:
 
 
 @composite("tflite.Resize", counts_as="Resize", spatial=True, parameters=(1,))
-def resize(builder: OpBuilder, x: Operand, size: Operand, *, mode: str, coordinate_transformation_mode: str) -> Operand:
+def resize(
+    builder: OpBuilder,
+    x: Operand,
+    size: Operand,
+    *,
+    mode: str,
+    coordinate_transformation_mode: str,
+    half_pixel: int = 0,
+) -> Operand:
+    """`half_pixel` is for a file that sets it together with `align_corners`."""
+    wanted = builder.value(size).ravel().tolist()
     rounding = "floor" if coordinate_transformation_mode == "asymmetric" else "round_prefer_ceil"
+    aligned = coordinate_transformation_mode == "align_corners"
+    if mode == "nearest" and x.is_static:
+        is_repetition = not aligned and all(
+            _is_power_of_two(new / old) for old, new in zip(x.sizes[2:], wanted, strict=True)
+        )
+        if not is_repetition:
+            centred = bool(half_pixel) or coordinate_transformation_mode == "half_pixel"
+            for axis, count in enumerate(wanted, 2):
+                x = builder.op("Gather", x, _nearest_indices(x.sizes[axis], count, aligned, centred), axis=axis)
+            return x
     how = {"mode": mode, "coordinate_transformation_mode": coordinate_transformation_mode, "nearest_mode": rounding}
-    return builder.op("Resize", x, None, None, builder.value(size).ravel().tolist(), axes=(2, 3), **how)
+    return builder.op("Resize", x, None, None, wanted, axes=(2, 3), **how)
+
+
+def _is_power_of_two(ratio: float) -> bool:
+    return ratio >= 1 and math.log2(ratio).is_integer()
+
+
+def _nearest_indices(old: int, new: int, aligned: bool, centred: bool) -> Array:
+    """LiteRT works these out in float32, whose rounding can pick another pixel than ONNX's formula does."""
+    if not 0 < new <= _MAX_RESIZED:
+        raise ValueError(f"it cannot resize to {new}")
+    step = np.float32(old - 1) / np.float32(new - 1) if aligned and new > 1 else np.float32(old) / np.float32(new)
+    positions = (np.arange(new, dtype=np.float32) + np.float32(0.5 * centred)) * step
+    return np.minimum(rounded(positions, "away") if aligned else np.floor(positions), old - 1).astype(np.int64)
+
+
+@composite("tflite.PRelu", counts_as="PRelu")
+def prelu(builder: OpBuilder, x: Operand, slope: Operand) -> Operand:
+    """TFLite broadcasts both ways, and ONNX only the slope."""
+    sizes = zip(reversed(x.shape or ()), reversed(slope.sizes), strict=False)
+    if x.shape is not None and (len(slope.sizes) > len(x.shape) or any(own == 1 < other for own, other in sizes)):
+        x = builder.op("Expand", x, list(slope.sizes))
+    return builder.op("PRelu", x, slope)
 
 
 @composite("tflite.Softmax", counts_as="Softmax")
@@ -101,7 +147,10 @@ def squared_difference(builder: OpBuilder, a: Operand, b: Operand) -> Operand:
 def floor_mod(builder: OpBuilder, a: Operand, b: Operand) -> Operand:
     if a.dtype is not None and a.dtype.kind in "iu":
         return builder.op("Mod", a, b)
-    return builder.op("Sub", a, builder.op("Mul", floor_div(builder, a, b), b))
+    # The truncated remainder is exact, where a - floor(a / b) * b is not.
+    remainder = builder.op("Mod", a, b, fmod=1)
+    has_wrong_sign = builder.op("Less", builder.op("Mul", builder.op("Sign", remainder), builder.op("Sign", b)), 0)
+    return builder.op("Where", has_wrong_sign, builder.op("Add", remainder, b), remainder)
 
 
 @composite("tflite.FloorDiv", counts_as="Div")
@@ -139,6 +188,8 @@ _register_reduction("All", "ReduceMin")
 def _register_arg(op: str) -> None:
     @composite(f"tflite.{op}", counts_as=op, parameters=(1,))
     def arg(builder: OpBuilder, x: Operand, axis: Operand, *, to: int) -> Operand:
+        if x.dtype == np.bool_:
+            x = builder.cast(x, "uint8")
         return builder.op("Cast", builder.op(op, x, axis=builder.value(axis).item(), keepdims=0), to=to)
 
 

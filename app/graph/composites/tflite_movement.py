@@ -118,6 +118,8 @@ def strided_slice(
     """The masks describe one of numpy's index expressions, so numpy works out the result's shape."""
     index = _numpy_index(_integers(builder, begin), _integers(builder, end), _integers(builder, strides), masks)
     sizes = builder.shape(x)
+    if masks.get("offset"):
+        index = _with_offsets(index, sizes)
     result_shape = np.broadcast_to(False, sizes)[tuple(index)].shape
     for axis, kept in enumerate(_kept_ranges(index, sizes)):
         if not kept and sizes[axis]:
@@ -139,9 +141,24 @@ def _numpy_index(starts: list[int], stops: list[int], steps: list[int], masks: d
         elif "shrink_mask" in flags:
             index.append(0 if "begin_mask" in flags else start)
         else:
-            stop += start if masks.get("offset") else 0
             index.append(slice(None if "begin_mask" in flags else start, None if "end_mask" in flags else stop, step))
     return index
+
+
+def _with_offsets(index: list[Any], sizes: tuple[int, ...]) -> list[Any]:
+    """With `offset`, each end counts from where its slice really starts."""
+    cuts = [item for item in index if item is not None]
+    axes = iter(range(len(sizes)))
+    moved = []
+    for item in index:
+        if item is ...:
+            axes = iter(range(len(sizes) - cuts[::-1].index(...), len(sizes)))
+        elif item is not None:
+            size = sizes[next(axes, len(sizes))]
+            if isinstance(item, slice) and item.stop is not None:
+                item = slice(item.start, range(size)[item].start + item.stop, item.step)
+        moved.append(item)
+    return moved
 
 
 def _kept_ranges(index: list[Any], sizes: tuple[int, ...]) -> list[range]:
@@ -178,6 +195,8 @@ def pad(
 
 @composite("tflite.Gather", counts_as="Gather")
 def gather(builder: OpBuilder, x: Operand, indices: Operand, *, axis: int = 0, batch_dims: int = 0) -> Operand:
+    if indices.dtype == np.int16:
+        indices = builder.cast(indices, "int64")
     if not batch_dims:
         return builder.op("Gather", x, indices, axis=axis)
     sizes = builder.shape(x)

@@ -48,10 +48,9 @@ class Checks:
         require(actor, Right.BENCHMARK)
         return self._files.stage()
 
-    def add_draft(self, actor: TokenInfo, name: str, staged: StagedFile) -> Draft:
+    def add_draft(self, actor: TokenInfo, name: str, staged: StagedFile, signature: str | None) -> Draft:
         require(actor, Right.BENCHMARK)
-        summary = self._models.summarise(staged)
-        digest = self._files.keep(staged)
+        summary, digest = self._models.keep_graph(staged, signature)
         with self._database.write() as connection:
             audit.add(connection, actor.name, "store draft", name, detail=digest)
             return checks.add_draft(connection, name, digest, summary)

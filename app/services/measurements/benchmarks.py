@@ -114,7 +114,7 @@ def _found(connection: Connection, benchmark_id: str) -> BenchmarkInfo:
 
 
 def check_shape_names(request: MeasuringRequest, chosen: Sequence[ModelSummary]) -> None:
-    known = dict.fromkeys(tensor.name for model in chosen for tensor in model.inputs)
+    known = dict.fromkeys(name for model in chosen for x in model.inputs for name in (x.name, x.alias) if name)
     for name in request.shapes:
         if name not in known:
             hint = suggestion(name, known) or f" The inputs are: {', '.join(known) or 'none'}."

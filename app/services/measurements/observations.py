@@ -62,7 +62,7 @@ class Observations:
         if resolved and request.samples_us:
             result = Result(status=MeasurementStatus.SUCCEEDED, latency=Latency.of(request.samples_us))
             observed = _Observed.of(device, model, resolved, result, request.relaxed)
-        digest = model.digest if model else ""
+        digest = model.graph_digest if model else ""
         with self._database.write() as connection:
             lock_and_bump_version(connection)
             if "wrong" in request.model_fields_set:

@@ -50,7 +50,7 @@ class Tasks:
     def keep_inputs(self, actor: TokenInfo, name: str, version: int | None, given: Mapping[str, Any] | None) -> None:
         """They are checked against that version, and serve every version that they fit. None removes them."""
         require(actor, Right.STORE_MODELS)
-        graph = self._graphs.load(self._models.get(name, version).digest).graph
+        graph = self._graphs.load(self._models.get(name, version).graph_digest).graph
         digest = self._files.put(pack(decode_inputs(graph, given, partial=True))) if given else None
         with self._database.write() as connection:
             model_inputs.put(connection, name, digest)
@@ -67,7 +67,8 @@ class Tasks:
         self, model: ModelInfo | Draft, shapes: Shapes, seconds: float, given: Mapping[str, Array]
     ) -> ModelTask:
         """An input's shape is the one in `shapes`, else the given input's, else the file's with 1 for open sizes."""
-        base = self._graphs.load(model.digest)
+        base = self._graphs.load(model.graph_digest)
+        shapes = base.graph.by_own_names(shapes)
         operands = {name: base.graph.operands[name] for name in base.graph.inputs}
         chosen = {name: operand.usual_shape or operand.sizes for name, operand in operands.items()}
         chosen |= {name: array.shape for name, array in given.items()}
@@ -77,7 +78,7 @@ class Tasks:
         except Invalid as error:
             raise Invalid(f"{model.name}: {error.detail}", error.faults) from None
         task = Task(
-            digest=model.digest,
+            digest=model.graph_digest,
             format=model.format,
             inputs=[_task_input(model, operand, chosen[name]) for name, operand in operands.items()],
             outputs=list(base.graph.outputs),
@@ -106,7 +107,7 @@ class Tasks:
         with self._database.read() as connection:
             digest = model_inputs.digest_of(connection, model.name)
         kept = self.inputs_in(digest) if digest else {}
-        graph = self._graphs.load(model.digest).graph
+        graph = self._graphs.load(model.graph_digest).graph
         operands = {name: graph.operands[name] for name in graph.inputs}
 
         def is_usable(name: str, array: Array) -> bool:

@@ -6,6 +6,7 @@ from app.base.cache import Cache
 from app.errors import NotFound, TooLarge, suggestion
 from app.graph.ir import Operand
 from app.readers.formats import format_of
+from app.readers.tflite_signatures import choose, signatures_of, with_signature_first
 from app.schemas.checks import Draft
 from app.schemas.common import Page
 from app.schemas.measurements import ErrorCode, Result
@@ -32,21 +33,39 @@ class Models:
         require(actor, Right.STORE_MODELS)
         return self._files.stage()
 
-    def put(self, actor: TokenInfo, name: str, staged: StagedFile) -> tuple[ModelInfo, bool]:
+    def put(
+        self, actor: TokenInfo, name: str, staged: StagedFile, signature: str | None = None
+    ) -> tuple[ModelInfo, bool]:
         """The model, and whether this made a new version."""
         require(actor, Right.STORE_MODELS)
-        summary = self.summarise(staged)
-        digest = self._files.keep(staged)
+        summary, graph_digest = self.keep_graph(staged, signature)
+        copy_digest = None
+        if graph_digest != staged.digest:
+            copy_digest = graph_digest
+            self._files.keep(staged)
         with self._database.write() as connection:
             lock_and_bump_version(connection)
             latest = models.find(connection, name)
-            if latest and latest.digest == digest:
+            if latest and (latest.digest, latest.copy_digest) == (staged.digest, copy_digest):
                 return latest, False
-            audit.add(connection, actor.name, "store model", name, detail=digest)
-            return models.add(connection, name, latest.version + 1 if latest else 1, digest, summary), True
+            audit.add(connection, actor.name, "store model", name, detail=staged.digest)
+            version = latest.version + 1 if latest else 1
+            return models.add(connection, name, version, staged.digest, copy_digest, summary), True
 
-    def summarise(self, staged: StagedFile) -> ModelSummary:
-        """Refuses a file that is no model."""
+    def keep_graph(self, staged: StagedFile, signature: str | None) -> tuple[ModelSummary, str]:
+        """Stores the file that is to be run, and gives its digest. Refuses a file that is no model."""
+        content = staged.content()
+        signatures = signatures_of(content) if format_of(content).name == "tflite" else []
+        chosen = choose(signatures, signature)
+        named = {"signatures": [each.key for each in signatures], "signature": chosen.key if chosen else None}
+        if chosen is None or chosen.subgraph == 0:
+            return self._summarise(staged).model_copy(update=named), self._files.keep(staged)
+        with self._files.stage() as copy:
+            for piece in with_signature_first(content, chosen):
+                copy.write(piece)
+            return self._summarise(copy).model_copy(update=named), self._files.keep(copy)
+
+    def _summarise(self, staged: StagedFile) -> ModelSummary:
         content = staged.content()
         kind = format_of(content).name
         if kind == "json" and len(content) > self._max_json_bytes:
@@ -83,7 +102,7 @@ class Models:
         return self._recent.obtain((name, version, store_version), lambda: self.get(name, version))
 
     def resolved(self, model: ModelInfo | Draft, shapes: Shapes | None = None) -> ResolvedModel:
-        return self._graphs.with_shapes(self._graphs.load(model.digest), shapes or {})
+        return self._graphs.with_shapes(self._graphs.load(model.graph_digest), shapes or {})
 
     def list(self, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
         with self._database.read() as connection:
@@ -108,10 +127,11 @@ class Models:
 
 def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
     graph = resolved.graph
+    alias_of = {name: alias for alias, name in graph.input_aliases.items()}
     return ModelSummary(
         format=kind,
         bytes=size,
-        inputs=[_tensor_info(graph.operands[name]) for name in graph.inputs],
+        inputs=[_tensor_info(graph.operands[name], alias_of.get(name)) for name in graph.inputs],
         outputs=[_tensor_info(graph.operands[name]) for name in graph.outputs],
         operations=len(graph.operations),
         operators=dict(Counter(operation.op for operation in graph.operations).most_common()),
@@ -119,7 +139,7 @@ def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
     )
 
 
-def _tensor_info(operand: Operand) -> TensorInfo:
+def _tensor_info(operand: Operand, alias: str | None = None) -> TensorInfo:
     quantization = operand.quantization if operand.quantization and operand.quantization.axis is None else None
     return TensorInfo(
         name=operand.name,
@@ -128,4 +148,5 @@ def _tensor_info(operand: Operand) -> TensorInfo:
         shape=None if operand.shape is None else list(operand.shape),
         scale=quantization and quantization.scales[0],
         zero_point=quantization and quantization.zero_points[0],
+        alias=alias,
     )

@@ -116,6 +116,6 @@ def _changed_shapes(graph: Graph, shapes: Shapes) -> Shapes:
     usual = {name: operand.usual_shape for name, operand in inputs.items() if operand.usual_shape}
     return {
         name: list(shape)
-        for name, shape in {**usual, **shapes}.items()
+        for name, shape in {**usual, **graph.by_own_names(shapes)}.items()
         if name not in inputs or inputs[name].shape != tuple(shape)
     }

@@ -13,6 +13,7 @@ from app.graph.resolve import fits
 
 def decode_inputs(graph: Graph, given: Mapping[str, Any], partial: bool = False) -> dict[str, Array]:
     """Each value is an array already, or one of the JSON forms. With `partial`, inputs may be left out."""
+    given = graph.by_own_names(given)
     arrays = {}
     faults = []
     for name, value in given.items():

@@ -5,7 +5,7 @@ import numpy as np
 from app.engine.executable import check_runnable
 from app.errors import NotRunnable, TooLarge
 from app.graph import tensors
-from app.graph.ir import Array
+from app.graph.ir import Array, Graph
 from app.graph.samples import random_inputs
 from app.services.models.graphs import ResolvedModel
 
@@ -32,14 +32,21 @@ def check_has_kernels(resolved: ResolvedModel) -> None:
         raise NotRunnable(f"{error.detail} {remedy}") from None
 
 
-def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
-    graph = resolved.graph
+def unsendable_output(graph: Graph) -> str | None:
+    """The name of one that is known to be no tensor of numbers or booleans."""
     for name in graph.outputs:
         operand = graph.operands[name]
         if operand.container or (operand.dtype is not None and operand.dtype.name not in tensors.DTYPES):
-            raise NotRunnable(
-                f"The output '{operand.name}' is not a tensor of numbers or booleans, so it cannot be sent."
-            )
+            return name
+    return None
+
+
+def check_can_run(resolved: ResolvedModel, max_run_bytes: int) -> None:
+    if name := unsendable_output(resolved.graph):
+        raise NotRunnable(
+            f"The output '{name}' is not a tensor of numbers or booleans, so it cannot be sent. "
+            "Export the model without it; in skl2onnx, with the option zipmap=False."
+        )
     _check_size(resolved, max_run_bytes)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from app.errors import Fault, InvalidGraph, NoDevice
 from app.fleet.snapshot import Fleet
+from app.graph import tensors
 from app.graph.ir import Array
 from app.planning.advice import advise
 from app.planning.eligible import EligibleDevices
@@ -25,6 +26,7 @@ from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs, ResolvedModel
 from app.services.models.inputs import decode_inputs
 from app.services.paging import number_in
+from app.services.placements.inputs import unsendable_output
 from app.worker.pool import WorkerPool
 
 
@@ -87,7 +89,7 @@ class Planner:
             base = self._read_posted(posted_graph)
         else:
             model = self._models.get_cached(request.model, request.version, fleet.version)
-            base = self._graphs.load(model.digest)
+            base = self._graphs.load(model.graph_digest)
         inputs = None if raw_inputs is None else decode_inputs(base.graph, raw_inputs)
         input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
         resolved = self._graphs.unresolved(base, {**request.shapes, **input_shapes})
@@ -137,7 +139,12 @@ class Planner:
         return decision if context.runs_file(decision) else None
 
     def may_run(self, model: ModelInfo) -> bool:
-        """Whether Muster has its kernels, or a live worker's runtime takes its file."""
+        """Whether its tensors can be sent, and Muster has its kernels or a live worker's runtime takes its file."""
+        if any(tensor.dtype not in tensors.DTYPES for tensor in model.inputs):
+            return False
+        has_odd_outputs = any(tensor.dtype not in tensors.DTYPES for tensor in model.outputs)
+        if has_odd_outputs and unsendable_output(self._graphs.load(model.graph_digest).graph):
+            return False
         return not model.unrunnable or bool(_taking(model.format, self._fleet_cache.fleet(), self._pool.loads()))
 
     def rank(self, request: PlanRequest, cursor: str | None = None) -> Ranking:

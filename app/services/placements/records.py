@@ -46,7 +46,7 @@ class Placements:
             return placement.options | {"graph": parse_json(bytes(self._files.get(stored.graph_digest)))}
         with self._database.read() as connection:
             model = models.find(connection, placement.model, placement.version)
-        if model is None or model.digest != stored.graph_digest:
+        if model is None or model.graph_digest != stored.graph_digest:
             raise NotFound(f"The model '{placement.model}' was removed after this placement. Place it anew.")
         return placement.options | {"model": placement.model, "version": placement.version}
 
