@@ -31,7 +31,8 @@ for binary, packing, version in [(True, None, ""), (False, None, "1"), (True, "g
     said = result.get_response()
     assert (said["id"], said["parameters"]["device"], said["parameters"]["emulated"]) == ("7", name, True)
 for binary in (True, False):
-    top = client.infer(name, inputs, "1", [triton.InferRequestedOutput("y", binary, 2)], headers=headers).as_numpy("y")
+    wanted = [triton.InferRequestedOutput("y", binary, class_count=2)]
+    top = client.infer(name, inputs, "1", wanted, headers=dict(headers)).as_numpy("y")
     assert top.astype(str).tolist() == [["4:1", "3:0"]]
 assert client.get_model_config(name, headers=headers)["input"][0]["data_type"] == "TYPE_FP32"
 try:
