@@ -121,12 +121,17 @@ class _FloatExperiments:
         return {"mantissa": int((self._dots([[value] for value in values], [[1.0]] * len(values)) == values).sum())}
 
     def accumulator(self) -> dict[Any, int]:
+        """A big term shows the bits of a wide accumulator. One that is itself half overflows, and gets a smaller."""
+        return {"accumulator": self._surviving_bits(14, 12) or self._surviving_bits(7, 7)}
+
+    def _surviving_bits(self, left_power: int, right_power: int) -> int:
         """How small a term survives big + small - big. Every order is tried, as the library chooses the order."""
+        left, right = 2.0**left_power, 2.0**right_power
         bits = range(1, 41 if self._dtype.itemsize == 2 else 65)
         survives = np.ones(len(bits), np.bool_)
         for order in itertools.permutations(range(3)):
-            rows = [[(2.0**14, 2.0 ** (14 - bit // 2), -(2.0**14))[at] for at in order] for bit in bits]
-            columns = [[(2.0**12, 2.0 ** (12 - bit + bit // 2), 2.0**12)[at] for at in order] for bit in bits]
-            wanted = np.array([2.0 ** (26 - bit) for bit in bits]).astype(self._dtype)
+            rows = [[(left, left / 2 ** (bit // 2), -left)[at] for at in order] for bit in bits]
+            columns = [[(right, right / 2 ** (bit - bit // 2), right)[at] for at in order] for bit in bits]
+            wanted = np.array([left * right / 2**bit for bit in bits]).astype(self._dtype)
             survives &= self._dots(rows, columns) == wanted
-        return {"accumulator": int(np.cumprod(survives).sum())}
+        return int(np.cumprod(survives).sum())

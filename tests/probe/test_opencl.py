@@ -23,7 +23,9 @@ POCL = BackendConfig("opencl", options={"platform": "portable"})
 
 
 @pytest.fixture
-def pocl():
+def pocl(monkeypatch):
+    # Otherwise PoCL compiles a kernel again for each size of its work.
+    monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
     needs(Path("/etc/OpenCL/vendors/pocl.icd").exists(), "PoCL")
 
 

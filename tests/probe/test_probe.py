@@ -1,6 +1,7 @@
 import json
 import os
 import time
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -34,6 +35,17 @@ class Narrow(NumpyBackend):
         return Executable(graph, arithmetic={x.name: Arithmetic(True, frozenset(["half"])) for x in graph.operations})
 
 
+class SumsInHalf(NumpyBackend):
+    """Rounds a matrix product's sum to its inputs' type after each term."""
+
+    def load(self, graph):
+        def multiply(inputs):
+            left, right = inputs.values()
+            return {graph.outputs[0]: sum(map(np.outer, left.T, right))}
+
+        return SimpleNamespace(run=multiply) if graph.operations[0].op == "MatMul" else super().load(graph)
+
+
 def test_a_wrong_result_a_hang_and_a_crash_each_cost_one_test():
     x = np.float32([1e6])
 
@@ -62,6 +74,11 @@ def test_experiments_tell_true_float32_from_an_imitation():
         None,
     )
     assert (narrow.mantissa_bits, narrow.has("DENORM")) == (10, False)
+
+
+def test_experiments_tell_a_half_accumulator_from_a_wider_one():
+    wide, narrow = (floating_point(kind(BackendConfig())).half for kind in (NumpyBackend, SumsInHalf))
+    assert (wide.accumulator_bits, narrow.accumulator_bits) == (23, 10)
 
 
 def test_timings_with_flops_recover_a_linear_cost():
