@@ -154,6 +154,12 @@ class Unreachable(MusterError):
     code = "UNREACHABLE"
 
 
+class DeviceOffline(MusterError):
+    """An agent cannot reach its phone or board."""
+
+    code = "DEVICE_OFFLINE"
+
+
 class MissingExtra(MusterError):
     code = "MISSING_EXTRA"
 

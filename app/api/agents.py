@@ -18,6 +18,7 @@ from app.schemas.agents import (
 )
 
 router = APIRouter(prefix="/agents", tags=["agents"], responses=documented(403, 404), route_class=AgentRoute)
+_INSTANCE = r"^[0-9a-f]{1,32}$"
 
 
 async def _own_device(services: ServicesDep, actor: AnyCaller, name: PathName) -> str:
@@ -34,13 +35,21 @@ def register_agent(services: ServicesDep, actor: AnyCaller, name: PathName, agen
     return services.agents.register(actor, name, agent)
 
 
+@router.post("/{name}/offline", status_code=204, responses=documented(409))
+def report_offline(
+    services: ServicesDep, actor: AnyCaller, name: PathName, instance: Annotated[str, Query(pattern=_INSTANCE)]
+) -> None:
+    """The agent cannot reach its phone or board. Its measurements wait until it registers again."""
+    services.agents.report_offline(actor, name, instance)
+
+
 @router.post(
     "/{name}/work", response_model=Assignment, responses={204: {"description": "Nothing is wanted"}, **documented(409)}
 )
 async def take_work(
     request: Request,
     device: OwnDevice,
-    instance: Annotated[str | None, Query(pattern=r"^[0-9a-f]{1,32}$")] = None,
+    instance: Annotated[str | None, Query(pattern=_INSTANCE)] = None,
     wait_seconds: Annotated[float, Query(alias="waitSeconds", ge=0, le=LONGEST_WAIT_SECONDS)] = 0,
 ) -> Response:
     """The device's oldest unfinished measurement, as soon as there is one."""

@@ -25,7 +25,9 @@ class BackendConfig:
     threads: int = 1
     memory_limit_bytes: int = 2**32
     # As in `--option`, without `threads`. A back end refuses those that neither it nor its runtime knows.
-    options: Mapping[str, str] = field(default_factory=dict)
+    # They may hold a secret.
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    time_limit_seconds: float = 300
 
     @classmethod
     def of(cls, settings: "Settings", name: str, options: Mapping[str, str] | None = None) -> "BackendConfig":
@@ -33,7 +35,7 @@ class BackendConfig:
         threads = own.pop("threads", str(settings.worker_threads))
         if not (threads.isascii() and threads.isdigit() and 1 <= int(threads[:5]) <= _MAX_THREADS):
             raise Invalid(f"The option 'threads' must be a whole number from 1 to {_MAX_THREADS}, not '{threads}'.")
-        return cls(name, int(threads), settings.max_run_bytes, own)
+        return cls(name, int(threads), settings.max_run_bytes, own, settings.max_run_seconds)
 
     @property
     def family(self) -> str:

@@ -12,6 +12,7 @@ from app.errors import Invalid
 
 if TYPE_CHECKING:  # The command line reads this table for its help, which must stay quick.
     from app.backends.compiler import Compiler
+    from app.backends.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ BACKENDS = {
     "opencl": Family(
         "app.backends.opencl.backend:OpenClBackend", "opencl", ("pyopencl",), has_options=True, is_probe_only=True
     ),
+    "command": Family("app.backends.tools.command:CommandTool", has_options=True),
+    "ssh": Family("app.backends.tools.remote:RemoteTool", has_options=True),
+    "adb": Family("app.backends.tools.remote:RemoteTool", has_options=True),
 }
 
 
@@ -63,8 +67,13 @@ def usage() -> str:
 def open_backend(config: BackendConfig) -> Backend:
     """For a worker or a probe, which must compute."""
     from app.backends.compiler import Compiler
+    from app.backends.tool import Tool
 
-    opened = open_backend_or_compiler(config)
+    opened = open_for_measuring(config)
+    if isinstance(opened, Tool):
+        raise Invalid(
+            f"{opened.name} only measures whole files. Attach it with `muster agent --backend {opened.name}`."
+        )
     if isinstance(opened, Compiler):
         raise Invalid(
             f"{opened.name} is a compiler here: it has no NPU to run or time anything on. "
@@ -73,7 +82,7 @@ def open_backend(config: BackendConfig) -> Backend:
     return opened
 
 
-def open_backend_or_compiler(config: BackendConfig) -> "Backend | Compiler":
+def open_for_measuring(config: BackendConfig) -> "Backend | Compiler | Tool":
     if is_probe_only(config):
         raise Invalid(
             f"The back end {config.family} runs no models, so it is only for `muster probe --backend {config.family}`. "

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from app.errors import (
     Conflict,
+    DeviceOffline,
     Invalid,
     Malformed,
     MusterError,
@@ -52,6 +53,14 @@ class Agent:
 
     def run(self) -> None:
         """Rides out outages. A refusal that waiting cannot cure, such as a bad token, is raised."""
+        while True:
+            try:
+                self._work()
+                return
+            except DeviceOffline as error:
+                self._wait_for_device(error)
+
+    def _work(self) -> None:
         self._register_if_changed()
         while True:
             try:
@@ -63,7 +72,28 @@ class Agent:
                 self._take(assignment)
             elif self.once:
                 return
-            elif time.monotonic() - self._described_at > _DRIVER_CHECK_SECONDS:
+            elif self._has_cable or time.monotonic() - self._described_at > _DRIVER_CHECK_SECONDS:
+                self._register_if_changed()
+
+    @property
+    def _has_cable(self) -> bool:
+        """Its device can be unplugged while the agent lives, so it is looked for after each idle wait."""
+        return self._registration is not None and "tool" in self._registration.details
+
+    def _wait_for_device(self, cause: DeviceOffline) -> None:
+        """Returns once the device is registered again. What it had taken up is then handed out anew."""
+        log.warning("%s Waiting for it.", cause.detail)
+        self._registration = None
+        started = time.monotonic()
+        pause = 1.0
+        while self._registration is None:
+            with contextlib.suppress(NotFound):
+                self._patiently(self.source.report_offline)
+            if self.once and time.monotonic() - started > _ONCE_PATIENCE_SECONDS:
+                raise cause
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            with contextlib.suppress(DeviceOffline):
                 self._register_if_changed()
 
     def run_beside_worker(self) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -19,6 +20,7 @@ def main(folder: Path) -> None:
         # If the machine runs out of memory, Linux should end this process and not the agent.
         Path("/proc/self/oom_score_adj").write_text("1000")
     generate = pickle.loads((folder / CALL_FILE).read_bytes())
+    (folder / CALL_FILE).unlink()  # It holds the back end's options, which may be secret.
     try:
         for value in generate():
             _publish(folder, value)
@@ -31,7 +33,8 @@ def main(folder: Path) -> None:
 def _exit_with_parent() -> None:
     """The parent holds our standard input open, and never writes to it."""
     os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+    # The whole group, so that no program which we started outlives the agent.
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _publish(folder: Path, value: object) -> None:

@@ -32,6 +32,11 @@ class HttpSource:
         response = self._client.request("POST", f"{self._path}/work", params=params, timeout=timeout)
         return Assignment.from_server(response.content) if response.content else None
 
+    def report_offline(self) -> None:
+        """The agent cannot reach its device. Registering again ends that."""
+        if self._instance:
+            self._client.request("POST", f"{self._path}/offline", params={"instance": self._instance})
+
     def download(self, assignment: Assignment, digest: str | None = None) -> Iterator[bytes]:
         return self._client.download(f"{self._path_of(assignment)}/file", params={"digest": digest} if digest else {})
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from app.backends.compiler import Compiler
 from app.backends.interface import Backend, BackendConfig
+from app.backends.onnx_guard import require_self_contained
 from app.backends.runtime import OpenModel, Runtime
 from app.backends.table import open_backend
+from app.backends.tool import Tool
 from app.capability.document import Source
-from app.errors import Conflict, MusterError, NotRunnable, TooLarge
+from app.errors import Conflict, DeviceOffline, MusterError, NotRunnable, TooLarge
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
 from app.measuring.agreement import Rounding, compare_outputs
@@ -22,7 +24,7 @@ from app.measuring.timing import warm_latency
 from app.schemas.agents import AgreementTask, Assignment, Task
 from app.schemas.measurements import ErrorCode, MeasurementStatus, ReferenceComparison, Result
 
-OpenBackend = Callable[[], Backend | Compiler]
+OpenBackend = Callable[[], Backend | Compiler | Tool]
 _SEED = 0
 _SIXTEEN_BIT_FLOATS = ("float16", "bfloat16", "f16", "bf16")
 
@@ -32,7 +34,8 @@ def measure(
 ) -> Iterator[Result]:
     """Yields the result as it grows, so that a crash while outputs are compared loses little. `paths` is by digest.
 
-    Raises Conflict if the back end's driver is no longer the one that the assignment is for.
+    Raises Conflict if the back end's driver is no longer the one that the assignment is for, and DeviceOffline if
+    its device cannot be reached.
     """
     backend = opener()
     if backend.hardware.driver_version != assignment.driver_version:
@@ -40,6 +43,9 @@ def measure(
             f"The driver changed from '{assignment.driver_version}' to '{backend.hardware.driver_version}'. "
             "Restart the worker or the agent."
         )
+    if isinstance(backend, Tool):
+        yield _benchmarked(backend, assignment.task, paths[assignment.task.digest])
+        return
     if isinstance(backend, Compiler):
         for result in _compiled(backend, assignment.task, paths, given):
             yield result.model_copy(update={"source": Source.ESTIMATED})
@@ -51,6 +57,18 @@ def measure(
         yield _failure(error)
         return
     yield from _with_outputs_compared(result, backend, assignment.task, paths, inputs, outputs)
+
+
+def _benchmarked(tool: Tool, task: Task, path: Path) -> Result:
+    try:
+        _require_format(tool, task.format)
+        if task.format == "onnx":
+            require_self_contained(path)
+        return tool.benchmark(path, task)
+    except DeviceOffline:
+        raise
+    except MusterError as error:
+        return _failure(error)
 
 
 def _compiled(
@@ -120,7 +138,7 @@ def _open(backend: Backend, path: Path, file_format: str) -> OpenModel:
     return backend.open(path)
 
 
-def _require_format(backend: Runtime | Compiler, file_format: str) -> None:
+def _require_format(backend: Runtime | Compiler | Tool, file_format: str) -> None:
     if file_format not in backend.formats:
         raise NotRunnable(
             f"{backend.name} takes only {' and '.join(backend.formats)} files, and this is {file_format}."

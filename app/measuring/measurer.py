@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from app.backends.interface import BackendConfig
-from app.backends.table import open_backend_or_compiler
+from app.backends.table import open_for_measuring
 from app.base.file_cache import FileCache
 from app.errors import Malformed
 from app.graph.ir import Array
@@ -44,7 +44,7 @@ class Measurer:
     def of(cls, settings: Settings, backend: BackendConfig) -> "Measurer":
         cache = FileCache(settings.downloads_dir, settings.download_cache_bytes)
         return cls(
-            partial(open_backend_or_compiler, backend), cache, Limits(settings.max_run_seconds, settings.max_run_bytes)
+            partial(open_for_measuring, backend), cache, Limits(settings.max_run_seconds, settings.max_run_bytes)
         )
 
     def take(self, assignment: Assignment, source: WorkSource) -> Result | None:

@@ -7,6 +7,8 @@ from functools import partial
 
 from app import __version__
 from app.backends.compiler import Compiler
+from app.backends.interface import Backend
+from app.backends.tool import Tool
 from app.errors import NotRunnable
 from app.measuring.isolation import run_isolated
 from app.measuring.measure import OpenBackend
@@ -36,7 +38,13 @@ def _description(opener: OpenBackend) -> Iterator[AgentRegistration]:
         driver_version=backend.hardware.driver_version,
         formats=document.runtime.formats if document.runtime else None,
         details=document.details or {},
-        # A plan must not give what the NPU leaves over to the CPU of the PC that compiled for it.
-        machine=None if isinstance(backend, Compiler) else socket.gethostname(),
+        machine=_machine_of(backend),
         speed=document.speed,
     )
+
+
+def _machine_of(backend: Backend | Compiler | Tool) -> str | None:
+    """A plan must not give what a device leaves over to the CPU of the PC that compiles for it, or drives it."""
+    if isinstance(backend, Tool):
+        return backend.machine
+    return None if isinstance(backend, Compiler) else socket.gethostname()

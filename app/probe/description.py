@@ -3,10 +3,11 @@
 from app.backends.compiler import Compiler
 from app.backends.interface import Backend
 from app.backends.runtime import Runtime
+from app.backends.tool import Tool
 from app.capability.document import Capabilities, RuntimeSupport
 
 
-def description_of(backend: Backend | Compiler) -> Capabilities:
+def description_of(backend: Backend | Compiler | Tool) -> Capabilities:
     hardware = backend.hardware
     details = {"type": hardware.type, "product": hardware.product, "backend": backend.name}
     if hardware.is_software:
@@ -15,8 +16,11 @@ def description_of(backend: Backend | Compiler) -> Capabilities:
     speed = None
     if isinstance(backend, Runtime):
         runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=not backend.takes_graphs)
-    if isinstance(backend, Compiler):
+    if isinstance(backend, Compiler | Tool):
         runtime = RuntimeSupport(formats=list(backend.formats), whole_models_only=True)
+    if isinstance(backend, Tool):
+        details["tool"] = "true"
+    if isinstance(backend, Compiler):
         speed = backend.speed()
         details["compiler"] = "true"
     return Capabilities(

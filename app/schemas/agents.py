@@ -56,6 +56,7 @@ class TaskInput(ResponseModel):
     name: str
     dtype: str
     shape: list[int]
+    resized: bool = Field(False, description="The shape is not the one that a tool would take from the file")
 
 
 class ComparedFile(ResponseModel):
@@ -96,6 +97,10 @@ class Task(ResponseModel):
         if self.agreement:
             formats |= {self.agreement.stored.digest: self.agreement.stored.format, self.agreement.data_digest: "npz"}
         return formats
+
+    @property
+    def is_resized(self) -> bool:
+        return any(x.resized for x in self.inputs)
 
     @property
     def input_bytes(self) -> int:

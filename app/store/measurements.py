@@ -218,6 +218,11 @@ def mark_running(connection: Connection, measurement_id: str, driver: str | None
     connection.execute(unfinished.values(status=MeasurementStatus.RUNNING, driver_version=driver, attempts=attempts))
 
 
+def mark_queued(connection: Connection, measurement_id: str) -> None:
+    unfinished = measurements.update().where(measurements.c.id == measurement_id, _IS_UNFINISHED)
+    connection.execute(unfinished.values(status=MeasurementStatus.QUEUED, driver_version=None))
+
+
 def finish(connection: Connection, result: Result, **equal: str) -> int:
     """Ends the unfinished measurements with these columns, and returns how many there were."""
     unfinished = measurements.update().filter_by(**equal).where(_IS_UNFINISHED)

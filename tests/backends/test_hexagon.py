@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from app.backends.interface import BackendConfig
-from app.backends.table import open_backend, open_backend_or_compiler
+from app.backends.table import open_backend, open_for_measuring
 from app.errors import Invalid
 
 pytestmark = pytest.mark.skipif(not find_spec("onnxruntime_qnn"), reason="It needs the proprietary extra 'qnn'.")
@@ -22,7 +22,7 @@ def compiled(folder, *operators, batch=1):
     graph = helper.make_graph(nodes, "chain", [x], [y])
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
     (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return open_backend_or_compiler(hexagon()).compile(folder / "model.onnx", [X])
+    return open_for_measuring(hexagon()).compile(folder / "model.onnx", [X])
 
 
 def test_the_simulator_gives_verdicts_and_outputs_but_no_time(tmp_path):
@@ -41,12 +41,12 @@ def test_an_open_size_gets_nothing(tmp_path):
 @pytest.mark.parametrize("soc_model", ["", "9999"])
 def test_it_needs_a_chip_that_qnn_knows(soc_model):
     with pytest.raises(Invalid, match="soc_model=57"):
-        open_backend_or_compiler(hexagon(soc_model)).check_options()
+        open_for_measuring(hexagon(soc_model)).check_options()
 
 
 @pytest.mark.parametrize("soc_model", ["35", "57"])
 def test_chips_with_and_without_floats_start(soc_model):
-    open_backend_or_compiler(hexagon(soc_model)).check_options()
+    open_for_measuring(hexagon(soc_model)).check_options()
 
 
 def test_a_worker_refuses_the_simulator():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from app.backends.interface import BackendConfig
-from app.backends.table import open_backend, open_backend_or_compiler
+from app.backends.table import open_backend, open_for_measuring
 from app.demo.models import models
 from app.errors import Invalid, NotRunnable
 from tests.support.ethos import pooling
@@ -24,7 +24,7 @@ cache_mem_area=Axi0
 
 
 def vela(accelerator="ethos-u55-128", **options):
-    return open_backend_or_compiler(BackendConfig(f"vela:{accelerator}", options=options))
+    return open_for_measuring(BackendConfig(f"vela:{accelerator}", options=options))
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from app.services.access.rights import Right, require
 from app.services.alerts import announce
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
-from app.services.measurements.assignments import Assignments
+from app.services.measurements.assignments import Assignments, put_back, require_current_agent
 from app.services.measurements.benchmarks import measure_again
 from app.services.measurements.waiting_room import WaitingRoom
 from app.services.paging import page
@@ -69,6 +69,22 @@ class Agents:
         self._uploads.store(actor.name, edits, register=record)
         self._waiting_room.work_was_added()
         return AgentWelcome(instance=instance)
+
+    def report_offline(self, actor: TokenInfo, name: str, instance: str) -> None:
+        """The agent repeats this while it waits, in case an earlier call of its own has revived the device."""
+        require(actor, Right.MEASURE, name)
+        self._seen.discard(name)
+        with self._database.read() as connection:
+            require_current_agent(connection, name, instance)
+            if not agents.online_by_device(connection).get(name):
+                return
+        with self._database.write() as connection:
+            version = lock_and_bump_version(connection)
+            agents.set_online(connection, [name], False)
+            devices.update(connection, [name], version, status=DeviceStatus.OFFLINE)
+            silences.begin(connection, [name], now())
+            announce.silent_devices(connection, [name])
+            put_back(connection, name)
 
     def note_call(self, actor: TokenInfo, name: str) -> None:
         """Checks the right to do this device's work, and takes the call as a sign of life. For the event loop."""
@@ -180,6 +196,7 @@ def _with_agent(current: Capabilities | None, agent: AgentRegistration) -> Capab
 def _offline(device: str, wait_seconds: int, last_seen: datetime | None) -> Result:
     state = f"Its agent was last seen at {last_seen:%Y-%m-%d %H:%M} UTC." if last_seen else "It has no agent or worker."
     detail = (
-        f"{device} did not come online within {wait_seconds} s. {state} Start `muster agent --name {device}` there."
+        f"{device} did not come online within {wait_seconds} s. {state} "
+        f"Start `muster agent --name {device}` there, or plug in the device that it drives."
     )
     return Result.failure(ErrorCode.DEVICE_OFFLINE, detail)

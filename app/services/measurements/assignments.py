@@ -32,10 +32,8 @@ class Assignments:
         """The oldest unfinished one, so that an agent which restarts takes up what it left."""
         driver = self._fleet_cache.fleet().get(device).driver_version
         with self._database.write(durable=False) as connection:
-            if instance and (current := agents.instance_of(connection, device)) != instance:
-                if current is None:
-                    raise NotFound(f"'{device}' has no agent. Register it again.")
-                raise Conflict(f"Another agent has started as '{device}'. Give each agent a --name of its own.")
+            if instance:
+                require_current_agent(connection, device, instance)
             while (pending := measurements.pending(connection, device)) and pending.attempts >= _MAX_ATTEMPTS:
                 detail = f"The device took it up {pending.attempts} times and never answered. See its own log."
                 self._finish(connection, pending, Result.failure(ErrorCode.CRASHED, detail))
@@ -89,6 +87,27 @@ class Assignments:
         if measurements.finish(connection, result, id=pending.id):
             self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)
         announce.finished_benchmarks(connection)
+
+
+def require_current_agent(connection: Connection, device: str, instance: str) -> None:
+    current = agents.instance_of(connection, device)
+    if current is None:
+        raise NotFound(f"'{device}' has no agent. Register it again.")
+    if current != instance:
+        raise Conflict(f"Another agent has started as '{device}'. Give each agent a --name of its own.")
+
+
+def put_back(connection: Connection, device: str) -> None:
+    """For what a device had taken up when it went offline. Nothing is judged."""
+    pending = measurements.pending(connection, device)
+    if pending is None:
+        return
+    if pending.attempts < _MAX_ATTEMPTS:
+        measurements.mark_queued(connection, pending.id)
+        return
+    detail = f"{device} went offline {pending.attempts} times with this model. Check its cable, power and memory."
+    measurements.finish(connection, Result.failure(ErrorCode.DEVICE_OFFLINE, detail), id=pending.id)
+    announce.finished_benchmarks(connection)
 
 
 def _baseline_for(connection: Connection, pending: Pending) -> Measurement | None:

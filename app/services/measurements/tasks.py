@@ -121,7 +121,8 @@ class Tasks:
 def _task_input(model: ModelInfo | Draft, operand: Operand, shape: tuple[int, ...]) -> TaskInput:
     if operand.container or operand.dtype is None or operand.dtype.name not in tensors.DTYPES:
         raise NotRunnable(f"{model.name} cannot be measured: '{operand.name}' is not a tensor of numbers or booleans.")
-    return TaskInput(name=operand.name, dtype=operand.dtype.name, shape=list(shape))
+    resized = shape != (operand.usual_shape or operand.sizes)
+    return TaskInput(name=operand.name, dtype=operand.dtype.name, shape=list(shape), resized=resized)
 
 
 def _has_reduced_precision(graph: Graph) -> bool:

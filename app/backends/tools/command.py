@@ -1,0 +1,110 @@
+"""The back end `command`: any program that measures a model. Its arguments may be secret, so no text quotes them."""
+
+import os
+import re
+import shutil
+from functools import partial
+from pathlib import Path
+
+from app.backends.interface import BackendConfig, Hardware
+from app.backends.tools import options, process
+from app.backends.tools.censor import without_arguments
+from app.backends.tools.programs import tflite_names, tflite_shapes
+from app.backends.tools.results import ToolOutput, fell_back, require_usual_shapes
+from app.errors import DeviceOffline, Invalid, RunFailed
+from app.fleet.device import DeviceType
+from app.schemas.agents import Task
+from app.schemas.measurements import Result
+
+_OPTIONS = ("run", "ready", "driver", "type", "product", "format")
+_FORMATS = ("tflite", "onnx")
+_PLACEHOLDER = re.compile(r"\{(model|inputs|shapes|threads|seconds)\}")
+_READY_SECONDS = 30
+# How adb and ssh say that they cannot reach a device.
+_UNREACHABLE = re.compile(
+    r"^(?:adb: |error: )+(?:failed to get feature set: )?(?:no devices|device (?:'.{1,200}' )?(?:not found|offline))"
+    r"|^ssh: (?:connect to host|Could not resolve)",
+    re.MULTILINE,
+)
+
+
+class CommandTool:
+    name = "command"
+    machine: str | None = None
+
+    def __init__(self, config: BackendConfig) -> None:
+        options.refuse_unknown(config, _OPTIONS)
+        options.required(config, "run", "./measure.sh {model}")
+        self._config = config
+        self._run = _command(config, "run")
+        self._ready = _command(config, "ready")
+        self._censor = partial(without_arguments, [*self._run, *self._ready])
+        if not self._mentions("{model}"):
+            raise Invalid("The option 'run' must hold {model}, which stands for the path of the file to measure.")
+        self.formats = _formats(config)
+        self.hardware = Hardware(
+            options.chosen_type(config, DeviceType.OTHER),
+            config.options.get("product") or "Measured by a command",
+            config.options.get("driver") or "command",
+        )
+        self._require_device()
+
+    def benchmark(self, path: Path, task: Task) -> Result:
+        if not self._mentions("{shapes}"):
+            require_usual_shapes(task, "Pass them on with {shapes} in the option 'run'.")
+        ended = self._execute(self._arguments(path, task), self._config.time_limit_seconds)
+        result, ran_on = ToolOutput(ended, task, self._censor).result()
+        if result.error:
+            if ended.status == os.EX_TEMPFAIL or _UNREACHABLE.search(ended.output):
+                raise self._offline(ended)
+            self._require_device()
+        if ran_on is not DeviceType.CPU or self.hardware.type in (DeviceType.CPU, DeviceType.OTHER):
+            return result
+        if result.acceleration:
+            return fell_back(self.hardware.type)
+        return result.with_note(f"The output names no accelerator, so this may not be the {self.hardware.type}'s time.")
+
+    def _mentions(self, placeholder: str) -> bool:
+        return any(placeholder in word for word in self._run)
+
+    def _arguments(self, path: Path, task: Task) -> list[str]:
+        """The words were split before this, so no value can become two arguments."""
+        values = {
+            "model": str(path.absolute()),
+            "inputs": tflite_names(task),
+            "shapes": tflite_shapes(task),
+            "threads": str(self._config.threads),
+            "seconds": f"{task.seconds:g}",
+        }
+        return [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self._run]
+
+    def _require_device(self) -> None:
+        if self._ready and (ended := self._execute(self._ready, _READY_SECONDS)).status != 0:
+            raise self._offline(ended)
+
+    def _offline(self, ended: process.Ended) -> DeviceOffline:
+        said = process.Ended(ended.status, self._censor(ended.output)).last_line
+        return DeviceOffline(f"The command cannot reach its device. {said}".strip())
+
+    def _execute(self, arguments: list[str], seconds: float) -> process.Ended:
+        try:
+            return process.run(arguments, seconds)
+        except OSError as error:
+            raise RunFailed(f"The command cannot be started: {error.strerror}.") from None
+
+
+def _command(config: BackendConfig, key: str) -> list[str]:
+    arguments = options.words(config, key)
+    if arguments and not shutil.which(arguments[0]):
+        raise Invalid(
+            f"The first word of the option '{key}' is no program that can be run here. "
+            "Give its full path, and make it executable. No shell reads the option."
+        )
+    return arguments
+
+
+def _formats(config: BackendConfig) -> tuple[str, ...]:
+    given = config.options.get("format", "").lower()
+    if given and given not in _FORMATS:
+        raise Invalid(f"The option 'format' is {' or '.join(_FORMATS)}, not '{given}'.")
+    return (given,) if given else _FORMATS

@@ -1,0 +1,118 @@
+"""Ways to a device's shell."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+from app.backends.interface import BackendConfig
+from app.backends.tools import options, process
+from app.errors import DeviceOffline, Invalid
+
+CONNECT_SECONDS = 10
+# A device goes on computing when its client is killed. So this ends the script's process group once its input closes.
+# The status is printed, because the client's own cannot tell a script that failed from a device that was lost.
+_SUPERVISED = """exec 3<&0
+(read -r line <&3; kill -9 -$$) >/dev/null 2>&1 &
+echo muster-began
+({script}) </dev/null 2>&1 3<&-
+printf '\\nmuster-status=%s\\n' $?
+kill -9 -$$ $!"""
+_STATUS = re.compile(r"\nmuster-status=(\d+)\n")
+
+
+class Link(ABC):
+    # Its program on this machine, and the Debian package that has it.
+    client: ClassVar[str]
+    package: ClassVar[str]
+    own_options: ClassVar[tuple[str, ...]] = ()
+    example_target: ClassVar[str]
+    # Where files may be kept on the device.
+    default_folder: ClassVar[str]
+
+    def __init__(self, config: BackendConfig) -> None:
+        self.target = options.required(config, "target", self.example_target)
+        if self.target.startswith("-"):
+            raise Invalid(f"The option 'target' cannot start with a dash. It is like {self.example_target}.")
+        if not shutil.which(self.client):
+            raise Invalid(f"There is no `{self.client}` on this machine. On Debian, install {self.package}.")
+
+    def shell(self, script: str, seconds: float) -> process.Ended:
+        """Runs it in the device's `sh`. Raises DeviceOffline unless the device saw it through, or it met a limit."""
+        command = "exec sh -c " + shlex.quote(_SUPERVISED.format(script=script))
+        ended = process.run(self._shell_arguments(command), seconds, stdin=subprocess.PIPE)
+        # What comes before is a login's banner, or the client's own words.
+        _, began, output = ended.output.partition("muster-began\n")
+        if statuses := list(_STATUS.finditer(output)):
+            return process.Ended(int(statuses[-1][1]), output[: statuses[-1].start()])
+        if began and ended.status is None:
+            return process.Ended(None, output, ended.timed_out)
+        cause = "The connection was lost." if began else ended.last_line or "It does not answer."
+        raise DeviceOffline(f"{self.client} cannot reach {self.target}. {cause}")
+
+    def require_device(self) -> None:
+        """After a failure that a pulled cable would explain too."""
+        self.shell("true", 2 * CONNECT_SECONDS)
+
+    @abstractmethod
+    def send(self, local: Path, remote: str, seconds: float) -> process.Ended: ...
+
+    @abstractmethod
+    def _shell_arguments(self, command: str) -> list[str]: ...
+
+
+class Ssh(Link):
+    client = "ssh"
+    package = "openssh-client"
+    own_options = ("port", "identity", "config")
+    example_target = "pi@board.lab"
+    default_folder = ".cache"
+
+    def __init__(self, config: BackendConfig) -> None:
+        super().__init__(config)
+        port = config.options.get("port", "22")
+        if not (re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 2**16):
+            raise Invalid(f"The option 'port' must be a whole number from 1 to 65535, not '{port}'.")
+        self._flags = ["-T", "-oBatchMode=yes", f"-oConnectTimeout={CONNECT_SECONDS}", "-oServerAliveInterval=5"]
+        if "port" in config.options:
+            self._flags += ["-p", port]
+        for key, flag in (("identity", "-i"), ("config", "-F")):
+            if key in config.options:
+                self._flags += [flag, _existing_file(key, config.options[key])]
+
+    def send(self, local: Path, remote: str, seconds: float) -> process.Ended:
+        """Small boards often have neither scp nor sftp."""
+        with local.open("rb") as content:
+            return process.run(self._shell_arguments(f"cat > {shlex.quote(remote)}"), seconds, stdin=content)
+
+    def _shell_arguments(self, command: str) -> list[str]:
+        return ["ssh", *self._flags, "--", self.target, command]
+
+
+class Adb(Link):
+    client = "adb"
+    package = "adb"
+    example_target = "SERIAL"
+    default_folder = "/data/local/tmp"
+
+    def __init__(self, config: BackendConfig) -> None:
+        super().__init__(config)
+        if re.fullmatch(r".+:[0-9]+", self.target):
+            # adb forgets a device on the network once it has been away for a while.
+            process.run(["adb", "connect", self.target], CONNECT_SECONDS)
+
+    def send(self, local: Path, remote: str, seconds: float) -> process.Ended:
+        return process.run(["adb", "-s", self.target, "push", str(local), remote], seconds)
+
+    def _shell_arguments(self, command: str) -> list[str]:
+        return ["adb", "-s", self.target, "shell", command]
+
+
+def _existing_file(key: str, given: str) -> str:
+    path = Path(given).expanduser()
+    if not path.is_file():
+        raise Invalid(f"The option '{key}' names {given}, which is no file on this machine.")
+    return str(path)

@@ -1,0 +1,38 @@
+"""What the options of `command`, `ssh` and `adb` share."""
+
+import shlex
+from collections.abc import Sequence
+
+from app.backends.interface import BackendConfig
+from app.errors import Invalid, suggestion
+from app.fleet.device import DeviceType
+
+
+def refuse_unknown(config: BackendConfig, known: Sequence[str]) -> None:
+    for key in config.options:
+        if key not in known:
+            raise Invalid(
+                f"The back end {config.family} has no option '{key}'.{suggestion(key, known)} "
+                f"It has {', '.join(known)} and threads."
+            )
+
+
+def required(config: BackendConfig, key: str, example: str) -> str:
+    if not config.options.get(key):
+        raise Invalid(f"The back end {config.family} needs the option '{key}', as in --option '{key}={example}'.")
+    return config.options[key]
+
+
+def words(config: BackendConfig, key: str) -> list[str]:
+    """Split as a shell would, but with nothing expanded."""
+    try:
+        return shlex.split(config.options.get(key, ""))
+    except ValueError as error:
+        raise Invalid(f"The option '{key}' cannot be split into arguments. {error}.") from None
+
+
+def chosen_type(config: BackendConfig, default: str) -> str:
+    given = config.options.get("type", default)
+    if given.upper() not in DeviceType.__members__:
+        raise Invalid(f"The option 'type' is one of {', '.join(DeviceType.__members__)}, not '{given}'.")
+    return given.upper()

@@ -1,0 +1,159 @@
+"""The benchmark programs that `ssh` and `adb` can drive, and the arguments that each takes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from app.backends.tools.results import require_usual_shapes
+from app.errors import Invalid, RunFailed
+from app.schemas.agents import Task
+
+
+@dataclass(frozen=True)
+class Request:
+    task: Task
+    local_path: Path
+    remote_path: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class Delegate:
+    device_type: str
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    formats: tuple[str, ...]
+    # The first is the default.
+    delegates: Mapping[str, Delegate]
+    # They come last, as some programs want the model's path there.
+    arguments: Callable[[Request], list[str]]
+
+    def delegate(self, name: str) -> Delegate:
+        if name not in self.delegates:
+            raise Invalid(f"{self.name} has no delegate '{name}'. Use one of: {', '.join(self.delegates)}.")
+        return self.delegates[name]
+
+
+def tflite_names(task: Task) -> str:
+    """benchmark_model goes by the inputs' order, so a name may lose its commas."""
+    return ",".join(x.name.replace(",", "_") for x in task.inputs)
+
+
+def tflite_shapes(task: Task) -> str:
+    return ":".join(",".join(map(str, x.shape)) for x in task.inputs)
+
+
+def _whole_seconds(task: Task) -> str:
+    return str(max(math.ceil(task.seconds), 1))
+
+
+def _benchmark_model(request: Request) -> list[str]:
+    task = request.task
+    shapes = [f"--input_layer={tflite_names(task)}", f"--input_layer_shape={tflite_shapes(task)}"]
+    return [
+        f"--graph={request.remote_path}",
+        f"--num_threads={request.threads}",
+        f"--min_secs={task.seconds:g}",
+        *(shapes if task.is_resized else []),
+    ]
+
+
+def _litert_benchmark(request: Request) -> list[str]:
+    require_usual_shapes(request.task, "litert-benchmark takes no shapes, so use benchmark_model.")
+    return [f"--model={request.remote_path}", f"--num_threads={request.threads}"]
+
+
+def _perf_test(request: Request) -> list[str]:
+    sizes = _named_sizes(request) if request.task.is_resized else {}
+    overrides = [word for name, size in sizes.items() for word in ("-f", f"{name}:{size}")]
+    duration = ["-m", "duration", "-t", _whole_seconds(request.task)]
+    return ["-I", "-s", *duration, "-x", str(request.threads), *overrides, request.remote_path]
+
+
+def _named_sizes(request: Request) -> dict[str, int]:
+    """onnxruntime_perf_test sets an open size by its name, and takes any other to be 1."""
+    import onnx
+
+    inputs = onnx.load(request.local_path, load_external_data=False).graph.input
+    dimensions = {x.name: x.type.tensor_type.shape.dim for x in inputs}
+    sizes: dict[str, int] = {}
+    for tensor in request.task.inputs:
+        for dimension, size in zip(dimensions.get(tensor.name, ()), tensor.shape, strict=False):
+            if dimension.dim_param:
+                will_be = sizes.setdefault(dimension.dim_param, size)
+            else:
+                will_be = max(dimension.dim_value, 1)
+            if will_be != size:
+                raise RunFailed(
+                    f"onnxruntime_perf_test cannot run '{tensor.name}' at {tensor.shape}. "
+                    "Export the model with a name of its own for each open size."
+                )
+    return sizes
+
+
+def _benchmark_app(request: Request) -> list[str]:
+    task = request.task
+    shapes = ",".join(f"{x.name}[{','.join(map(str, x.shape))}]" for x in task.inputs)
+    one_at_a_time = ["-hint", "none", "-api", "sync", "-nstreams", "1", "-nireq", "1"]
+    limits = ["-nthreads", str(request.threads), "-t", _whole_seconds(task)]
+    return ["-m", request.remote_path, *one_at_a_time, *limits, "-shape", shapes]
+
+
+def _trtexec(request: Request) -> list[str]:
+    task = request.task
+    shapes = ",".join(f"'{x.name}':{'x'.join(map(str, x.shape))}" for x in task.inputs)
+    return [
+        f"--onnx={request.remote_path}",
+        f"--duration={_whole_seconds(task)}",
+        *([f"--shapes={shapes}"] if task.is_resized else []),
+    ]
+
+
+_TFLITE_DELEGATES = {
+    "xnnpack": Delegate("CPU", ("--use_xnnpack=true",)),
+    "cpu": Delegate("CPU", ("--use_xnnpack=false",)),
+    "gpu": Delegate("GPU", ("--use_gpu=true",)),
+    "nnapi": Delegate("ACCELERATOR", ("--use_nnapi=true",)),
+    "hexagon": Delegate("ACCELERATOR", ("--use_hexagon=true",)),
+    # Its library goes in the option `flags`.
+    "external": Delegate("ACCELERATOR"),
+}
+_LITERT_ACCELERATORS = {
+    "cpu": Delegate("CPU"),
+    # With the CPU allowed, its output does not tell whether the accelerator took anything.
+    "gpu": Delegate("GPU", ("--use_gpu", "--require_full_delegation")),
+    "npu": Delegate("ACCELERATOR", ("--use_npu", "--require_full_delegation")),
+}
+_PROVIDERS_BY_TYPE = {
+    "CPU": ("cpu", "xnnpack", "acl", "dnnl"),
+    "GPU": ("cuda", "tensorrt", "migraphx", "webgpu"),
+    "ACCELERATOR": ("nnapi", "qnn", "snpe", "openvino", "coreml", "vitisai"),
+}
+_PROVIDERS = {name: Delegate(kind, ("-e", name)) for kind, names in _PROVIDERS_BY_TYPE.items() for name in names}
+_OPENVINO_DEVICES = {
+    "cpu": Delegate("CPU", ("-d", "CPU")),
+    "gpu": Delegate("GPU", ("-d", "GPU")),
+    "npu": Delegate("ACCELERATOR", ("-d", "NPU")),
+}
+
+PROGRAMS = (
+    Program("benchmark_model", ("tflite",), _TFLITE_DELEGATES, _benchmark_model),
+    Program("litert-benchmark", ("tflite",), _LITERT_ACCELERATORS, _litert_benchmark),
+    Program("onnxruntime_perf_test", ("onnx",), _PROVIDERS, _perf_test),
+    Program("benchmark_app", ("onnx", "tflite"), _OPENVINO_DEVICES, _benchmark_app),
+    Program("trtexec", ("onnx",), {"gpu": Delegate("GPU")}, _trtexec),
+)
+
+
+def program_at(path: str) -> Program:
+    """Builds have names such as android_aarch64_benchmark_model."""
+    for program in PROGRAMS:
+        if program.name in PurePosixPath(path).name:
+            return program
+    names = ", ".join(program.name for program in PROGRAMS)
+    raise Invalid(f"The name of the tool '{path}' must hold one of: {names}. For another, use the back end `command`.")
