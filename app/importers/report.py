@@ -10,6 +10,18 @@ from app.fleet.device import DeviceType
 from app.schemas.measurements import Result
 
 PRECISION_BITS = {"half": 16, "single": 32, "double": 64}
+# A key of a document's `details`.
+SETTINGS = "toolSettings"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A row of a profile that does not say which operation it ran."""
+
+    # Those that it can stand for.
+    operators: tuple[str, ...]
+    us: float
+    calls: int = 1
 
 
 @dataclass
@@ -26,6 +38,8 @@ class ModelRun:
     shapes: list[list[int]] | None = None
     # By the name of each operation's output tensor. They become timings once the model gives their sizes.
     operation_us: dict[str, float] = field(default_factory=dict)
+    # In the order in which they ran.
+    kernels: list[Kernel] = field(default_factory=list)
 
 
 @dataclass
@@ -46,6 +60,12 @@ class ReportedDevice:
         sizes = {"totalBytes": leading_number(total_bytes), "maxAllocationBytes": leading_number(max_allocation_bytes)}
         if memory := {key: size for key, size in sizes.items() if size and size < 2**63}:
             self.stated["memory"] = memory
+
+    def set_settings(self, **settings: object) -> None:
+        """What a tool was run with. The same hardware under other settings is another device."""
+        text = ", ".join(f"{key}={value}" for key, value in settings.items() if value is not None)
+        if text:
+            self.stated.setdefault("details", {})[SETTINGS] = text[:255]
 
     def set_precision(self, name: str, supported: bool | None, flags: Mapping[FloatFlag, bool] | None = None) -> None:
         """A flag that is not in `flags` stays unknown."""

@@ -2,26 +2,23 @@
 
 import math
 import re
-from pathlib import PurePosixPath
+from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from app.fleet.device import DeviceType
+from app.importers import tflite_profile
+from app.importers.figures import MEAN_NOTE, count, model_name, number, succeeded
 from app.importers.report import ModelRun, Report, ReportedDevice, device_type
-from app.schemas.measurements import Acceleration, ErrorCode, Latency, MeasurementStatus, Result
+from app.schemas.measurements import Acceleration, ErrorCode, Latency, Result
 
-_NUMBER = r"\d[\d.]*(?:e[+-]?\d+)?"
 _PROFILE_HEADING = "Profiling Info for Regular Benchmark Runs"
-# The node type, then figures of which the average comes right before the two percentages, then [outputs]:index.
-_ROW = re.compile(rf"([\w ]+?)[\s,]+(?:{_NUMBER}[\s,]+)*?({_NUMBER})[\s,]+{_NUMBER}%.*?\[([^\[\]]*)\]:\d+")
-_MAX_ROW_LENGTH = 1000
 _DELEGATE = re.compile(r"(?:[Aa]pplied|Though|Failed to apply) (\w+) delegate(.*)")
 _FAILURE = re.compile(r"(?:Failed to (?:apply|allocate|construct|initialize|invoke)|Benchmarking failed).*")
-
-
-class _Row(NamedTuple):
-    node_type: str
-    average_ms: str
-    outputs: str
+_SUMMARY = re.compile("inference timings in us", re.IGNORECASE)
+# The older summary calls the timed runs "no stats", and a later one just "Inference".
+_MEAN = r"(?:Inference \(avg\):|no stats:|, Inference:)"
+# Lines that come before a run's figures, and that show up a new run where its first line was not pasted.
+_OPENING = re.compile(rf"Graph: *\[|Loaded model |Initialized session|Running benchmark for|{_DELEGATE.pattern}")
 
 
 class _Delegate(NamedTuple):
@@ -36,14 +33,27 @@ class _Delegate(NamedTuple):
 
 def read(text: str) -> Report | None:
     """Several runs in one file are several devices."""
-    devices = [device for log in re.split(r"STARTING!", text) if (device := _device(log))]
+    devices = [device for log in _logs(text) if (device := _device(log))]
     return Report("tflite-benchmark", devices) if devices else None
+
+
+def _logs(text: str) -> list[str]:
+    logs: list[list[str]] = [[]]
+    has_ended = False
+    for line in text.splitlines():
+        is_summary = bool(_SUMMARY.search(line))
+        if "STARTING!" in line or (has_ended and (is_summary or _OPENING.search(line))):
+            logs.append([])
+            has_ended = False
+        logs[-1].append(line)
+        has_ended |= is_summary or "Benchmarking failed" in line
+    return ["\n".join(lines) for lines in logs]
 
 
 def _device(log: str) -> ReportedDevice | None:
     head, heading, profiling = log.partition(_PROFILE_HEADING)
-    path = re.search(r"Graph: *\[(.*)\]", head)
-    has_times = bool(heading) or "Inference (avg)" in head
+    path = _parameter("Graph", head)
+    has_times = bool(heading or re.search(_MEAN, head))
     failure = _FAILURE.search(log)
     if not has_times and not (path and failure):
         return None
@@ -55,24 +65,39 @@ def _device(log: str) -> ReportedDevice | None:
         run = ModelRun(Result.failure(ErrorCode.REFUSED, detail), [])
     else:
         run = _timed_run(head, profiling, delegate)
-    megabytes = _number(r"model file size \(MB\): *", head)
-    run.model = PurePosixPath(path[1]).stem if path else None
+    megabytes = number(r"model file size \(MB\):", head)
+    run.model = model_name(path)
     run.file_bytes = megabytes and megabytes * 1e6
     run.shapes = _shapes(head)
     kind = DeviceType.CPU if delegate.name == "XNNPACK" else device_type(delegate.name)
-    return ReportedDevice(f"TFLite {delegate.name}", kind, run=run)
+    device = ReportedDevice(f"TFLite {delegate.name}", kind, run=run)
+    _set_settings(device, head)
+    return device
 
 
 def _delegate(log: str) -> _Delegate:
     """The first that took something. XNNPACK only counts alone, since it takes whatever another leaves."""
-    applied = [_Delegate(*groups) for groups in _DELEGATE.findall(log)]
-    candidates = [delegate for delegate in applied if delegate.name != "XNNPACK"] or applied
+    named = [_Delegate(*groups) for groups in _DELEGATE.findall(log)]
+    candidates = [delegate for delegate in named if delegate.name != "XNNPACK"] or named
     return min(candidates, key=lambda delegate: delegate.took_nothing, default=_Delegate("CPU", ""))
 
 
-def _number(label: str, text: str) -> float | None:
-    match = re.search(f"{label}({_NUMBER})", text)
-    return float(match[1]) if match else None
+def _parameter(label: str, log: str) -> str | None:
+    match = re.search(rf"{label} *: *\[(.{{1,1000}})\]", log, re.IGNORECASE)
+    return match[1] if match else None
+
+
+def _set_settings(device: ReportedDevice, log: str) -> None:
+    library = _parameter("External delegate path", log)
+    device.set_settings(
+        threads=max(int(number(r"(?:Num threads|#threads used for CPU inference): *\[", log) or 1), 1),
+        library=library and PureWindowsPath(library).name,
+        accelerator=_parameter("NNAPI accelerator name", log),
+        backend=_parameter("GPU backend", log),
+        options=_parameter("External delegate options", log),
+        # VeriSilicon's one library drives both an NPU and a GPU. This warning shows a core without vision instructions.
+        evis="none" if "Unsupported evis version" in log else None,
+    )
 
 
 def _shapes(log: str) -> list[list[int]] | None:
@@ -81,34 +106,36 @@ def _shapes(log: str) -> list[list[int]] | None:
 
 
 def _timed_run(head: str, profiling: str, delegate: _Delegate) -> ModelRun:
-    rows = _rows(profiling)
+    rows = tflite_profile.rows_in(profiling)
     # The last such line before the summary is of the timed runs. Without a summary, the profile has one.
-    timed_runs, summary, _ = head.partition("Inference timings in us")
+    timed_runs, *summary = _SUMMARY.split(head)
     statistics = re.findall(r"count=\d+ .*", timed_runs if summary else profiling.partition("Memory (bytes)")[0])
     line = statistics[-1] if statistics else ""
-    mean_us = _number(r"Inference \(avg\): *", head) or _number(r"\bavg=", line)
-    mean_us = mean_us or sum(float(row.average_ms) for row in rows) * 1000
+    mean_us = number(_MEAN, head) or number(r"\bavg=", line) or sum(row.total_us for row in rows)
     latency = _latency(line, mean_us) if 0 < mean_us < math.inf else None
-    peak_mebibytes = _number(r"[Mm]emory footprint.*\boverall=", head)
-    result = Result(
-        status=MeasurementStatus.SUCCEEDED,
+    peak_mebibytes = number(r"memory footprint.{0,200}\boverall=", head)
+    result = succeeded(
         latency=latency,
-        load_us=_number(r"\bInit: *", head),
-        first_us=_number(r"First inference: *", head),
+        load_us=number(r"\bInit:", head),
+        first_us=number("First inference:", head),
         peak_bytes=None if peak_mebibytes is None else round(peak_mebibytes * 2**20),
         acceleration=_acceleration(head, delegate),
-        notes=[] if "median=" in line else ["The log gives a mean, which stands in for the median."],
+        notes=[] if "median=" in line else [MEAN_NOTE],
     )
-    return ModelRun(result, [mean_us] if latency else [], operation_us=_operation_us(rows))
+    return ModelRun(
+        result,
+        [mean_us] if latency else [],
+        operation_us=tflite_profile.times_by_output(rows),
+        kernels=tflite_profile.xnnpack_kernels(rows),
+    )
 
 
 def _latency(statistics: str, mean_us: float) -> Latency:
-    runs = _number("count=", statistics)
     return Latency(
-        median_us=_number("median=", statistics) or mean_us,
-        min_us=_number(r"\bmin=", statistics),
-        std_us=_number(r"\bstd=", statistics),
-        runs=int(runs) if runs else None,
+        median_us=number("median=", statistics) or mean_us,
+        min_us=number(r"\bmin=", statistics),
+        std_us=number(r"\bstd=", statistics),
+        runs=count("count=", statistics),
     )
 
 
@@ -119,14 +146,3 @@ def _acceleration(log: str, delegate: _Delegate) -> Acceleration | None:
         taken, total = map(int, counts.groups())
         return Acceleration(whole=taken == total, taken=taken, total=total)
     return Acceleration(whole=False) if "executed by the delegate" in delegate.outcome else None
-
-
-def _rows(profiling: str) -> list[_Row]:
-    """From the table in run order. The tables after it repeat its rows."""
-    lines = profiling.partition("Top by Computation Time")[0].splitlines()
-    return [_Row(*match.groups()) for line in lines if (match := _ROW.match(line.strip()[:_MAX_ROW_LENGTH]))]
-
-
-def _operation_us(rows: list[_Row]) -> dict[str, float]:
-    """By first output. TFLite's own operators are in capitals; any other row is a delegate's."""
-    return {row.outputs.split(",")[0].strip(): float(row.average_ms) * 1000 for row in rows if row.node_type.isupper()}

@@ -32,6 +32,7 @@ class Program:
     delegates: Mapping[str, Delegate]
     # They come last, as some programs want the model's path there.
     arguments: Callable[[Request], list[str]]
+    environment: tuple[str, ...] = ()
 
     def delegate(self, name: str) -> Delegate:
         if name not in self.delegates:
@@ -145,7 +146,8 @@ PROGRAMS = (
     Program("benchmark_model", ("tflite",), _TFLITE_DELEGATES, _benchmark_model),
     Program("litert-benchmark", ("tflite",), _LITERT_ACCELERATORS, _litert_benchmark),
     Program("onnxruntime_perf_test", ("onnx",), _PROVIDERS, _perf_test),
-    Program("benchmark_app", ("onnx", "tflite"), _OPENVINO_DEVICES, _benchmark_app),
+    # OpenVINO sends no telemetry from what it takes for a CI job.
+    Program("benchmark_app", ("onnx", "tflite"), _OPENVINO_DEVICES, _benchmark_app, environment=("CI=true",)),
     Program("trtexec", ("onnx",), {"gpu": Delegate("GPU")}, _trtexec),
 )
 

@@ -55,7 +55,8 @@ class RemoteTool:
             self._files.provide(path, task)
         except Malformed as error:
             return Result.failure(ErrorCode.NOT_DOWNLOADED, error.detail)
-        command = shlex.join([self._tool, *self._flags, *self._delegate.arguments, *own_arguments])
+        arguments = [*self._flags, *self._delegate.arguments, *own_arguments]
+        command = " ".join([*self._program.environment, shlex.join([self._tool, *arguments])])
         ended = self._link.shell(command, self._config.time_limit_seconds)
         if ended.timed_out:
             self._link.require_device()

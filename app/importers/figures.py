@@ -1,0 +1,50 @@
+"""Finds the figures in a benchmark tool's log. Each `label` is a regular expression."""
+
+import re
+from pathlib import PureWindowsPath
+
+from app.importers.report import ModelRun
+from app.schemas.measurements import MeasurementStatus, Result
+
+NUMBER = r"\d[\d.]{0,30}(?:[eE][+-]?\d{1,3})?"
+MEAN_NOTE = "The log gives a mean, which stands in for the median."
+_US_PER_UNIT = {"us": 1, "ms": 1e3, "s": 1e6, "sec": 1e6}
+
+
+def number(label: str, log: str) -> float | None:
+    match = re.search(rf"{label}[ \t]*({NUMBER})", log, re.IGNORECASE)
+    return float(match[1]) if match else None
+
+
+def count(label: str, log: str) -> int | None:
+    return int(number(label, log) or 0) or None
+
+
+def duration_us(label: str, log: str) -> float | None:
+    """Of a number with its unit. None for zero too, which is what a tool prints for a time too short for its digits."""
+    match = re.search(rf"{label}[ \t]*({NUMBER})[ \t]*(us|ms|sec|s)\b", log, re.IGNORECASE)
+    return round(float(match[1]) * _US_PER_UNIT[match[2].lower()], 6) or None if match else None
+
+
+def words(label: str, log: str) -> str | None:
+    """The rest of the label's line."""
+    match = re.search(rf"{label}[ \t]*(.*)", log, re.IGNORECASE)
+    return match[1].strip()[:255] or None if match else None
+
+
+def model_name(path: str | None) -> str | None:
+    return PureWindowsPath(path).stem if path else None
+
+
+def logs_starting_at(start: str, text: str) -> list[str]:
+    """People paste several runs into one file."""
+    return re.split(f"(?={start})", text, flags=re.IGNORECASE)
+
+
+def model_run(result: Result, model: str | None = None, shapes: list[list[int]] | None = None) -> ModelRun:
+    samples_us = [result.latency.median_us] if result.latency else []
+    return ModelRun(result, samples_us, model=model, shapes=shapes)
+
+
+def succeeded(**figures: object) -> Result:
+    return Result.model_validate({"status": MeasurementStatus.SUCCEEDED, **figures})
