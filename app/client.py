@@ -273,8 +273,9 @@ class Client:
         params = _camel({"signature": signature})
         return self._call(ModelInfo, "PUT", f"/v1/models/{_segment(name)}", content=_body_of(content), params=params)
 
-    def remove_model(self, name: str) -> None:
-        self.request("DELETE", f"/v1/models/{_segment(name)}")
+    def remove_model(self, name: str, version: int | None = None) -> None:
+        """Without a version, all of them."""
+        self.request("DELETE", f"/v1/models/{_segment(name)}", params=_camel({"version": version}))
 
     def model_file(self, name: str, version: int | None = None) -> bytes:
         return self.request("GET", f"/v1/models/{_segment(name)}/file", params=_camel({"version": version})).content
@@ -400,8 +401,9 @@ class Client:
     def tokens(self) -> Iterator[TokenInfo]:
         return self._all(TokenInfo, "/v1/tokens")
 
-    def create_token(self, name: str, role: str, devices: str | None = None) -> NewToken:
-        return self._call(NewToken, "POST", "/v1/tokens", json={"name": name, "role": role, "devices": devices})
+    def create_token(self, name: str, role: str, devices: str | None = None, models: str | None = None) -> NewToken:
+        body = _camel({"name": name, "role": role, "devices": devices, "models": models})
+        return self._call(NewToken, "POST", "/v1/tokens", json=body)
 
     def revoke_token(self, name: str) -> None:
         self.request("DELETE", f"/v1/tokens/{_segment(name)}")

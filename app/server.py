@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import fcntl
 import gc
 import logging
 import socket
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -17,6 +18,7 @@ from fastapi import FastAPI
 
 from app import __version__
 from app.api import routes
+from app.api.connections import ImpatientProtocol
 from app.backends.interface import BackendConfig
 from app.base.names import as_name
 from app.cluster import transport as dask_transport
@@ -162,14 +164,37 @@ def serve(settings: Settings, on_ready: Callable[[Services], None]) -> None:
     except OSError as error:
         raise Invalid(f"Cannot listen on {settings.host}:{settings.port}: {error}. Try another --port.") from None
     app = create_app(settings)
-    settings.url_file.write_text(settings.local_url + "\n")
     # Planning holds the GIL for long. Switching threads often keeps other requests quick meanwhile.
     sys.setswitchinterval(0.001)
     # A large graph is a million small objects, which the collector would otherwise walk again and again.
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5, timeout_keep_alive=75)
-    _Server(config, app, on_ready).run([listener])
+    config = uvicorn.Config(
+        app,
+        http=ImpatientProtocol,
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=5,
+        timeout_keep_alive=75,
+    )
+    with _published_address(settings):
+        _Server(config, app, on_ready).run([listener])
+
+
+@contextlib.contextmanager
+def _published_address(settings: Settings) -> Iterator[None]:
+    """Tells the CLI on this machine where the server is, unless another live server uses the same data folder."""
+    with settings.url_file.open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.warning(
+                "Another server uses this data folder. Set MUSTER_URL=%s to reach this one.", settings.local_url
+            )
+        else:
+            file.truncate(0)
+            print(settings.local_url, file=file, flush=True)
+        yield
 
 
 def _when_ready(services: Services, on_ready: Callable[[Services], None]) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from app.api.document_route import AgentRoute
+from app.api.guards import needs
 from app.api.problems import documented
 from app.api.requests import GIVES_FILE, AnyCaller, PathName, QueryName, ServicesDep, file_reply, reply, services_of
 from app.graph import tensors
@@ -16,6 +17,7 @@ from app.schemas.agents import (
     KeptInputs,
     ReportedResult,
 )
+from app.services.access.rights import Right
 
 router = APIRouter(prefix="/agents", tags=["agents"], responses=documented(403, 404), route_class=AgentRoute)
 _INSTANCE = r"^[0-9a-f]{1,32}$"
@@ -29,7 +31,7 @@ async def _own_device(services: ServicesDep, actor: AnyCaller, name: PathName) -
 OwnDevice = Annotated[str, Depends(_own_device)]
 
 
-@router.put("/{name}", responses=documented(400, 409, 413))
+@router.put("/{name}", responses=documented(400, 409, 413), dependencies=[needs(Right.MEASURE)])
 def register_agent(services: ServicesDep, actor: AnyCaller, name: PathName, agent: AgentRegistration) -> AgentWelcome:
     """Registers its device. Under a new driver version, the models that were measured there are wanted again."""
     return services.agents.register(actor, name, agent)
@@ -76,6 +78,6 @@ def continue_work(services: ServicesDep, device: OwnDevice, id: PathName) -> Non
     services.assignments.taken_up(device, id)
 
 
-@router.put("/{name}/work/{id}", status_code=204, responses=documented(400, 413))
+@router.put("/{name}/work/{id}", status_code=204, responses=documented(400, 413), dependencies=[needs(Right.MEASURE)])
 def report_work(services: ServicesDep, device: OwnDevice, id: PathName, result: ReportedResult) -> None:
     services.assignments.report(device, id, result)

@@ -6,10 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 
 from app.api.document_route import DocumentRoute, with_examples
+from app.api.guards import needs
 from app.api.models import receive_file
 from app.api.problems import documented
 from app.api.requests import ACCEPTS_FILE, Caller, PathName, QueryName, ServicesDep, SignatureKey, reply
 from app.schemas.checks import Check, CheckRequest, Draft
+from app.services.access.rights import Right
 
 router = APIRouter(tags=["checks"], responses=documented(404), route_class=DocumentRoute)
 _EXAMPLE = {"draft": "ID", "selector": "tier=release", "maxUs": 5000, "against": "kws"}
@@ -25,7 +27,13 @@ async def store_draft(
         return await asyncio.to_thread(services.checks.add_draft, actor, name or "draft", incoming, signature)
 
 
-@router.post("/checks", status_code=202, response_model=Check, responses=documented(400, 403, 413))
+@router.post(
+    "/checks",
+    status_code=202,
+    response_model=Check,
+    responses=documented(400, 403, 413),
+    dependencies=[needs(Right.BENCHMARK)],
+)
 def start_check(
     services: ServicesDep, actor: Caller, request: Annotated[CheckRequest, with_examples(budget=_EXAMPLE)]
 ) -> Response:

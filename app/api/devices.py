@@ -6,8 +6,9 @@ from fastapi import APIRouter, Header, Query, Response
 
 from app.api import examples
 from app.api.document_route import DocumentRoute, with_examples
+from app.api.guards import needs
 from app.api.problems import documented
-from app.api.requests import Caller, Cursor, Limit, Number, PathName, ServicesDep, reply
+from app.api.requests import Caller, Cursor, DryRun, Limit, Number, PathName, ServicesDep, reply
 from app.capability.document import Capabilities
 from app.schemas.common import Page
 from app.schemas.devices import (
@@ -22,6 +23,7 @@ from app.schemas.devices import (
     Upload,
     UploadOptions,
 )
+from app.services.access.rights import Right
 from app.services.devices.uploads import replace_with
 
 router = APIRouter(prefix="/devices", tags=["devices"], responses=documented(404), route_class=DocumentRoute)
@@ -36,10 +38,7 @@ def list_devices(
     return services.devices.list(selector, limit, cursor)
 
 
-@router.post(
-    "",
-    responses=_WRITES,
-)
+@router.post("", responses=_WRITES, dependencies=[needs(Right.UPLOAD)])
 def register_devices(
     services: ServicesDep,
     actor: Caller,
@@ -49,15 +48,17 @@ def register_devices(
             one={"devices": [{"name": "phone-gpu", **examples.DEVICE, "capabilities": examples.CAPABILITIES}]}
         ),
     ],
+    dry_run: DryRun = False,
 ) -> BatchResult:
     """Registers or updates up to 1,000 devices with their capabilities: all, or none. Each is judged."""
-    return services.devices.put_many(actor, batch)
+    return services.devices.put_many(actor, batch, dry_run)
 
 
 @router.put(
     "/{name}",
     response_model=DeviceInfo,
     responses={201: {"model": DeviceInfo}, **_WRITES},
+    dependencies=[needs(Right.UPLOAD)],
 )
 def register_device(
     services: ServicesDep,
@@ -69,7 +70,7 @@ def register_device(
     return reply(device, 201 if created else 200)
 
 
-@router.patch("/{name}/labels", responses=_WRITES)
+@router.patch("/{name}/labels", responses=_WRITES, dependencies=[needs(Right.UPLOAD)])
 def change_labels(
     services: ServicesDep,
     actor: Caller,
@@ -98,6 +99,7 @@ def _tags(header: str | None) -> list[str] | None:
     "/{name}/capabilities",
     response_model=Upload,
     responses=_WRITES | documented(412),
+    dependencies=[needs(Right.UPLOAD)],
 )
 def upload_capabilities(
     services: ServicesDep,
@@ -134,7 +136,7 @@ def list_revisions(
     return services.revisions.history(name, limit, cursor)
 
 
-@router.put("/{name}/quarantine", responses=_WRITES)
+@router.put("/{name}/quarantine", responses=_WRITES, dependencies=[needs(Right.OVERRULE)])
 def quarantine_device(
     services: ServicesDep,
     actor: Caller,

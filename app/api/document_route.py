@@ -8,6 +8,7 @@ from fastapi import Body, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
+from app.api.guards import RoleCheck
 from app.api.requests import authenticate, authenticate_any, in_thread_if_large, read_body
 from app.base.documents import Document
 from app.base.text import parse_json
@@ -35,10 +36,13 @@ class DocumentRoute(APIRoute):
         if self.body_field is None:
             return handle
         kind: Any = self.body_field.field_info.annotation
+        role_checks = [each.dependency for each in self.dependencies if isinstance(each.dependency, RoleCheck)]
 
         async def parse_then_handle(request: Request) -> Response:
             # FastAPI reads a body before it runs any dependency, and a stranger's body must not be read.
-            await self._authenticate(request)
+            actor = await self._authenticate(request)
+            for check in role_checks:
+                await check(actor)
             content = await read_body(request)
             document = await _read(kind, content)
             return await handle(_ParsedRequest(request, content, document))

@@ -15,6 +15,7 @@ from app.base.names import NAME_PATTERN
 from app.errors import NotFound, error_for
 from app.schemas.models import ModelInfo, TensorInfo
 from app.schemas.placements import PlacementRequest, Run
+from app.services.access.rights import Right, require
 from app.services.runs.submission import idempotency_of
 from app.store.placements import Idempotency
 
@@ -65,6 +66,7 @@ async def infer(request: Request) -> Response:
     # FastAPI's dependencies would cost as much as running a small model does.
     services = services_of(request)
     actor = await authenticate(request)
+    require(actor, Right.RUN)
     name, version = _name_and_version(request)
     body = await read_body(request)
 

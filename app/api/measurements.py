@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from app.api.document_route import DocumentRoute, with_examples
+from app.api.guards import needs
 from app.api.problems import documented
 from app.api.requests import Caller, Cursor, Limit, Number, PathName, QueryName, ServicesDep, reply
 from app.schemas.agents import AgentInfo
@@ -17,11 +18,18 @@ from app.schemas.measurements import (
     MeasurementStatus,
     ModelInputs,
 )
+from app.services.access.rights import Right
 
 router = APIRouter(tags=["measurements"], responses=documented(404), route_class=DocumentRoute)
 
 
-@router.post("/benchmarks", status_code=202, response_model=Benchmark, responses=documented(400, 403, 413))
+@router.post(
+    "/benchmarks",
+    status_code=202,
+    response_model=Benchmark,
+    responses=documented(400, 403, 413),
+    dependencies=[needs(Right.BENCHMARK)],
+)
 def start_benchmark(
     services: ServicesDep,
     actor: Caller,
@@ -95,7 +103,12 @@ def unpin_measurement(services: ServicesDep, actor: Caller, id: PathName) -> Non
     services.measurements.pin(actor, id, pinned=False)
 
 
-@router.put("/models/{name}/inputs", status_code=204, responses=documented(400, 403, 413))
+@router.put(
+    "/models/{name}/inputs",
+    status_code=204,
+    responses=documented(400, 403, 413),
+    dependencies=[needs(Right.STORE_MODELS)],
+)
 def keep_inputs(
     services: ServicesDep, actor: Caller, name: PathName, body: ModelInputs, version: Number = None
 ) -> None:

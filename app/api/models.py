@@ -51,7 +51,7 @@ async def store_model(
 async def receive_model(
     services: Services, actor: TokenInfo, name: str, request: Request, signature: str | None = None
 ) -> tuple[ModelInfo, bool]:
-    with services.models.stage(actor) as incoming:
+    with services.models.stage(actor, name) as incoming:
         await receive_file(services, request, incoming)
         return await asyncio.to_thread(services.models.put, actor, name, incoming, signature)
 
@@ -80,6 +80,6 @@ def list_versions(services: ServicesDep, name: PathName, limit: Limit = 100, cur
 
 
 @router.delete("/{name}", status_code=204, responses=documented(403))
-def remove_model(services: ServicesDep, actor: Caller, name: PathName) -> None:
-    """Removes every version."""
-    services.models.remove(actor, name)
+def remove_model(services: ServicesDep, actor: Caller, name: PathName, version: Number = None) -> None:
+    """Removes that version, or else all. Their numbers are never used again."""
+    services.models.remove(actor, name, version)

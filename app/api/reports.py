@@ -5,8 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Path, Query
 
 from app.api.document_route import DocumentRoute, with_examples
+from app.api.guards import needs
 from app.api.problems import documented
-from app.api.requests import ACCEPTS_FILE, Caller, Cursor, Limit, PathName, RawBody, ServicesDep
+from app.api.requests import ACCEPTS_FILE, Caller, Cursor, DryRun, Limit, PathName, RawBody, ServicesDep
 from app.schemas.common import Page
 from app.schemas.devices import (
     Baseline,
@@ -17,6 +18,7 @@ from app.schemas.devices import (
     ObservationRequest,
     RevisionInfo,
 )
+from app.services.access.rights import Right
 
 router = APIRouter(tags=["reports"], responses=documented(400, 403, 404, 413), route_class=DocumentRoute)
 _REFERENCE = r"^[A-Za-z0-9._-]{1,128}(@[0-9]{1,9})?$"
@@ -30,18 +32,13 @@ def import_report(
     return services.imports.import_report(actor, body, options)
 
 
-@router.post("/inventory", openapi_extra=ACCEPTS_FILE)
-def import_inventory(
-    services: ServicesDep, actor: Caller, body: RawBody, dry_run: Annotated[bool, Query(alias="dryRun")] = False
-) -> InventoryImport:
+@router.post("/inventory", openapi_extra=ACCEPTS_FILE, dependencies=[needs(Right.UPLOAD)])
+def import_inventory(services: ServicesDep, actor: Caller, body: RawBody, dry_run: DryRun = False) -> InventoryImport:
     """The body is a spreadsheet of devices, saved as CSV. All of them are stored, or none."""
     return services.spreadsheets.import_inventory(actor, body, dry_run)
 
 
-@router.post(
-    "/devices/{name}/observations",
-    status_code=204,
-)
+@router.post("/devices/{name}/observations", status_code=204, dependencies=[needs(Right.UPLOAD)])
 def observe(
     services: ServicesDep,
     actor: Caller,
@@ -55,7 +52,7 @@ def observe(
     services.observations.observe(actor, name, observation)
 
 
-@router.put("/devices/{name}/baseline", status_code=204)
+@router.put("/devices/{name}/baseline", status_code=204, dependencies=[needs(Right.OVERRULE)])
 def pin_baseline(
     services: ServicesDep,
     actor: Caller,

@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
-from app.api.bodies import chunks
+from app.api.bodies import whole_body
 from app.base.names import NAME_PATTERN, NAME_RULE
 from app.errors import Unauthenticated
 from app.schemas.tokens import TokenInfo
@@ -80,7 +80,7 @@ def admit(request: Request, actor: TokenInfo) -> TokenInfo:
 async def read_body(request: Request) -> bytes:
     """Whatever the content type says: `curl --data-binary` calls everything a form."""
     limit = services_of(request).settings.max_body_bytes
-    return b"".join([chunk async for chunk in chunks(request, limit, "MUSTER_MAX_BODY_BYTES")])
+    return await whole_body(request, limit, "MUSTER_MAX_BODY_BYTES")
 
 
 async def in_thread_if_large(nbytes: int, work: Callable[[], T]) -> T:
@@ -102,6 +102,7 @@ Caller = Annotated[TokenInfo, Depends(caller)]
 RawBody = Annotated[bytes, Depends(read_body)]
 PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE)]
 SignatureKey = Annotated[str | None, Query(max_length=255, description="Of a TFLite file; else serving_default")]
+DryRun = Annotated[bool, Query(alias="dryRun", description="Say what would change, and store nothing")]
 QueryName = Annotated[str | None, Query(pattern=NAME_PATTERN)]
 Number = Annotated[int | None, Query(ge=1, lt=2**31)]
 Limit = Annotated[int, Query(ge=1, le=1000)]

@@ -6,15 +6,17 @@ from fastapi import APIRouter
 
 from app.api import examples
 from app.api.document_route import DocumentRoute, with_examples
+from app.api.guards import needs
 from app.api.problems import documented
 from app.api.requests import Caller, Cursor, Limit, PathName, ServicesDep
 from app.schemas.common import Page
 from app.schemas.tokens import NewToken, TokenInfo, TokenRequest
+from app.services.access.rights import Right
 
 router = APIRouter(prefix="/tokens", tags=["tokens"], responses=documented(403), route_class=DocumentRoute)
 
 
-@router.post("", status_code=201, responses=documented(400, 409, 413))
+@router.post("", status_code=201, responses=documented(400, 409, 413), dependencies=[needs(Right.ADMINISTER)])
 def create_token(
     services: ServicesDep, actor: Caller, request: Annotated[TokenRequest, with_examples(ci=examples.TOKEN)]
 ) -> NewToken:

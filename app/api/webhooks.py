@@ -5,15 +5,17 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from app.api.document_route import DocumentRoute
+from app.api.guards import needs
 from app.api.problems import documented
 from app.api.requests import Caller, Cursor, Limit, PathName, QueryName, ServicesDep
 from app.schemas.common import Page
 from app.schemas.webhooks import Delivery, NewWebhook, WebhookInfo, WebhookRequest
+from app.services.access.rights import Right
 
 router = APIRouter(tags=["webhooks"], route_class=DocumentRoute)
 
 
-@router.post("/webhooks", status_code=201, responses=documented(400, 409, 413))
+@router.post("/webhooks", status_code=201, responses=documented(400, 409, 413), dependencies=[needs(Right.ADMINISTER)])
 def add_webhook(services: ServicesDep, actor: Caller, request: WebhookRequest) -> NewWebhook:
     return services.webhooks.add(actor, request)
 

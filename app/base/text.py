@@ -9,6 +9,10 @@ from typing import Any
 from app.errors import Malformed, TooLarge
 
 MAX_JSON_DEPTH = 64
+# Enough for a full HD image as nested lists.
+_LISTS_ALWAYS_ALLOWED = 2_200_000
+_CHARACTERS_PER_LIST = 14
+_LISTS_PER_OBJECT = 3
 # A capture from a serial console often starts with these.
 _STRAY_NULS = re.compile(rb"\A\0+(?=[^\0]{4})")
 _FENCE = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
@@ -41,10 +45,21 @@ def unfenced(text: str) -> str:
     return fenced.group(1) if fenced else text
 
 
+def check_parsing_cost(text: str) -> None:
+    """Numbers and strings take at most about twelve times their text in memory, but `[]` or `{}` far more."""
+    weight = text.count("[") + _LISTS_PER_OBJECT * text.count("{")
+    if weight > max(_LISTS_ALWAYS_ALLOWED, len(text) // _CHARACTERS_PER_LIST):
+        raise TooLarge(
+            "The JSON has too many small lists or objects. Send a large tensor as one flat list with its `shape`, "
+            "or as base64."
+        )
+
+
 def parse_json(content: bytes | str) -> Any:
     text = unfenced((content if isinstance(content, str) else decode(content)).strip())
     if not text:
         raise Malformed("The body is empty; send a JSON document.")
+    check_parsing_cost(text)
     try:
         value = json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:

@@ -28,7 +28,7 @@ def names_a_file(model: str) -> bool:
 
 
 def find_or_upload(client: "Client", model: str) -> "ModelInfo":
-    return _store_and_tell(client, model) if names_a_file(model) else find_stored(client, model)
+    return _store_and_tell(client, model) if names_a_file(model) else client.model(*split_reference(model))
 
 
 def _store_and_tell(client: "Client", location: str) -> "ModelInfo":
@@ -56,10 +56,10 @@ def signature_note(model: "ModelInfo") -> str:
     return f"It runs the signature {model.signature}, of: {listed}. `muster models add --signature` chooses another."
 
 
-def find_stored(client: "Client", reference: str) -> "ModelInfo":
+def split_reference(reference: str) -> tuple[str, int | None]:
     """NAME or NAME@VERSION."""
     versioned = _VERSIONED_NAME.fullmatch(reference)
-    return client.model(versioned[1], int(versioned[2])) if versioned else client.model(reference)
+    return (versioned[1], int(versioned[2])) if versioned else (reference, None)
 
 
 def parse_shapes(values: Iterable[str] | None) -> dict[str, list[int]]:

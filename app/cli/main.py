@@ -27,7 +27,7 @@ from app.cli import (
     upload,
     webhooks,
 )
-from app.cli.output import print_error_json, report_error
+from app.cli.output import emit, print_error_json, report_error
 from app.errors import MusterError, Unavailable, Unreachable
 
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -55,7 +55,7 @@ for group in (devices, models, benchmarks, measurements, runs, tokens, webhooks)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"muster {__version__}")
+        emit(f"muster {__version__}")
         raise typer.Exit
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.units import counted, size
-from app.cli.arguments import Signature, signature_note
+from app.cli.arguments import Signature, signature_note, split_reference
 from app.cli.files import store_model
 from app.cli.output import AsJson, connect, print_json, say, table
 
@@ -53,10 +53,10 @@ def show(name: str, version: int | None = None, as_json: AsJson = False) -> None
 
 
 @cli.command()
-def remove(name: str) -> None:
-    """Remove every version of a model."""
+def remove(name: Annotated[str, typer.Argument(help="NAME for every version, or NAME@VERSION.")]) -> None:
+    """Remove a model, or one version of it."""
     with connect() as client:
-        client.remove_model(name)
+        client.remove_model(*split_reference(name))
     say(f"Removed {name}.")
 
 

@@ -23,8 +23,8 @@ def list_tokens(as_json: AsJson = False) -> None:
     if as_json:
         print_json(tokens)
         return
-    rows = ((x.name, x.role, x.devices or "*", f"{x.created_at:%Y-%m-%d}") for x in tokens)
-    table(("Name", "Role", "Devices", "Created"), rows)
+    rows = ((x.name, x.role, x.devices or "*", x.models or "*", f"{x.created_at:%Y-%m-%d}") for x in tokens)
+    table(("Name", "Role", "Devices", "Models", "Created"), rows)
 
 
 @cli.command()
@@ -32,11 +32,14 @@ def create(
     name: str,
     role: Annotated[str, typer.Option(help="read, run, upload, worker, agent or admin.")],
     devices: Annotated[str | None, typer.Option(help="The devices that it may change, such as 'ci-*'.")] = None,
+    models: Annotated[str | None, typer.Option(help="The models that it may store, such as 'kws-*'.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a token and print it. It is shown only this once."""
     with connect() as client:
-        token = client.create_token(name, role, devices)
+        token = client.create_token(name, role, devices, models)
+    if token.warning:
+        say(f"Warning: {token.warning}", "yellow", stderr=True)
     if as_json:
         print_json(token)
     else:

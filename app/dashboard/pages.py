@@ -12,7 +12,7 @@ from fastapi import Depends, Request
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from app import __version__
-from app.api.bodies import chunks
+from app.api.bodies import whole_body
 from app.api.requests import admit, authenticate, services_of
 from app.base import units
 from app.errors import Forbidden, Unauthenticated
@@ -69,7 +69,7 @@ def _check_csrf_token(request: Request, given: str | None) -> None:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    body = b"".join([chunk async for chunk in chunks(request, _FORM_BYTES)])
+    body = await whole_body(request, _FORM_BYTES)
     return {key: value.replace("\0", "") for key, value in parse_qsl(body.decode(errors="replace"))}
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from app.base.text import decode
+from app.base.text import check_parsing_cost, decode
 from app.errors import Invalid, TooLarge, UnknownFormat
 from app.importers.embedded_json import find_json
 from app.importers.formats import FORMATS
@@ -18,6 +18,7 @@ def read_report(content: bytes) -> Report:
     if len(content) > MAX_REPORT_BYTES:
         raise TooLarge(f"A report has at most {MAX_REPORT_BYTES} bytes. For a profile, record fewer runs.")
     text = _NOISE.sub("", decode(content))
+    check_parsing_cost(text)
     try:
         report = _read_first_match(text)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:

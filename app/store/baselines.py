@@ -9,6 +9,7 @@ from app.schemas.measurements import Measurement, Outcome
 from app.store import measurements as measurement_rows
 from app.store.database import Connection
 from app.store.measurements import Subject
+from app.store.models import first_own_id
 from app.store.tables import measurements
 
 _IS_GOOD = sa.or_(
@@ -31,6 +32,7 @@ def _of_earlier_versions(subject: Subject) -> sa.ColumnElement[bool]:
         measurements.c.device == subject.device,
         measurements.c.model == subject.model,
         measurements.c.model_version < (subject.model_version or 0),
+        measurements.c.id > first_own_id(subject.model or ""),
     )
 
 
@@ -78,3 +80,7 @@ def with_open_regressions(connection: Connection, limit: int) -> list[tuple[str,
     names = measurements.c.device, measurements.c.model
     query = sa.select(*names).where(measurements.c.open).distinct().order_by(*names).limit(limit)
     return [(row.device, row.model) for row in connection.execute(query)]
+
+
+def close_regressions_of(connection: Connection, **equal: str | int) -> None:
+    connection.execute(measurements.update().filter_by(open=True, **equal).values(open=False))

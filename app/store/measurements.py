@@ -223,7 +223,7 @@ def mark_queued(connection: Connection, measurement_id: str) -> None:
     connection.execute(unfinished.values(status=MeasurementStatus.QUEUED, driver_version=None))
 
 
-def finish(connection: Connection, result: Result, **equal: str) -> int:
+def finish(connection: Connection, result: Result, **equal: str | int) -> int:
     """Ends the unfinished measurements with these columns, and returns how many there were."""
     unfinished = measurements.update().filter_by(**equal).where(_IS_UNFINISHED)
     return connection.execute(unfinished.values(_result_columns(result))).rowcount

@@ -5,8 +5,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.schemas.models import ModelInfo, ModelSummary
-from app.store.database import Connection, now
-from app.store.tables import models
+from app.store.database import Connection, new_id, now
+from app.store.tables import model_removals, models
 
 GRAPH_DIGEST = sa.func.coalesce(models.c.copy_digest, models.c.digest)
 _MAX_SQL_INTEGER = 2**31 - 1
@@ -56,5 +56,26 @@ def latest(connection: Connection, limit: int, after: str = "") -> list[ModelInf
     return list(map(_info, connection.execute(query.order_by(models.c.name).limit(limit))))
 
 
-def remove(connection: Connection, name: str) -> None:
-    connection.execute(models.delete().where(models.c.name == name))
+def next_version(connection: Connection, name: str) -> int:
+    """A number is never used twice, so that NAME@VERSION always means one file."""
+    stored = connection.scalar(sa.select(sa.func.max(models.c.version)).where(models.c.name == name))
+    removed = connection.scalar(sa.select(model_removals.c.highest_version).where(model_removals.c.name == name))
+    return max(stored or 0, removed or 0) + 1
+
+
+def remove(connection: Connection, name: str, version: int | None) -> None:
+    """Without a version, all of them."""
+    remembered: dict[str, Any] = {"highest_version": next_version(connection, name) - 1}
+    chosen = models.delete().where(models.c.name == name)
+    connection.execute(chosen if version is None else chosen.where(models.c.version == version))
+    if find(connection, name) is None:
+        remembered["ended_id"] = new_id()
+    if not connection.execute(model_removals.update().where(model_removals.c.name == name).values(remembered)).rowcount:
+        connection.execute(model_removals.insert().values(name=name, **remembered))
+
+
+def first_own_id(name: str) -> sa.ColumnElement[str]:
+    """Placements and runs with a lower id belong to a removed model whose name this one has taken."""
+    is_stored = sa.exists().where(models.c.name == name)
+    ended_id = sa.select(model_removals.c.ended_id).where(model_removals.c.name == name, is_stored)
+    return sa.func.coalesce(ended_id.scalar_subquery(), "")

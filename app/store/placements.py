@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 from app.schemas.placements import Placement, PlacementInfo
 from app.store.database import Connection
+from app.store.models import first_own_id
 from app.store.tables import placements
 
 _INSERT = placements.insert()
@@ -60,6 +61,6 @@ def recent(connection: Connection, limit: int, before: str | None, model: str | 
     if before is not None:
         query = query.where(placements.c.id < before)
     if model is not None:
-        query = query.where(placements.c.model == model)
+        query = query.where(placements.c.model == model, placements.c.id > first_own_id(model))
     rows = connection.execute(query.order_by(placements.c.id.desc()).limit(limit)).mappings()
     return [PlacementInfo(**row) for row in rows]

@@ -11,6 +11,7 @@ from app.graph.ir import Array
 from app.schemas.placements import Run, RunOptions, RunResult, RunStatus
 from app.store.database import Connection, now
 from app.store.files import Files
+from app.store.models import first_own_id
 from app.store.packing import pack, unpack
 from app.store.tables import placements, runs
 
@@ -134,6 +135,8 @@ def find(connection: Connection, run_id: str) -> StoredRun | None:
 def recent(connection: Connection, limit: int, before: str | None = None, **equal: str | None) -> list[Run]:
     """`equal` narrows by status, placement_id, model or device."""
     query = _SUMMARY.where(*(_SUMMARY.selected_columns[key] == value for key, value in equal.items() if value))
+    if model := equal.get("model"):
+        query = query.where(runs.c.id > first_own_id(model))
     if before is not None:
         query = query.where(runs.c.id < before)
     return [_run(row) for row in connection.execute(query.order_by(runs.c.id.desc()).limit(limit))]

@@ -274,6 +274,7 @@ tokens = Table(
     _required("name", _NAME),
     _required("role", _WORD),
     Column("devices", _NAME),
+    Column("models", _NAME),
     _required("created_at", Moment),
     Column("revoked_at", Moment),
     _one_of("role", Role),
@@ -297,6 +298,16 @@ models = Table(
     _required("summary", _JSON),
     _required("uploaded_at", Moment),
     CheckConstraint("version > 0", name="version"),
+)
+
+# What is remembered of a model's removed versions.
+model_removals = Table(
+    "model_removals",
+    metadata,
+    Column("name", _NAME, primary_key=True),
+    _required("highest_version", sa.Integer),
+    # An id from when its last version went. Placements and runs before that are another model's.
+    Column("ended_id", _ID),
 )
 
 model_inputs = Table("model_inputs", metadata, Column("model", _NAME, primary_key=True), _required("digest", _DIGEST))

@@ -72,7 +72,7 @@ def test_a_quarantined_worker_imitates_no_other_device(tmp_path):
         server.add("gpu", capabilities())
         server.client.quarantine("local-0", "Bad memory")
         body = {"graph": RELU, "inputs": {"x": [1, 2]}, "devices": ["gpu"]}
-        eventually(lambda: server.http.post("/v1/placements?wait=false", json=body).status_code == 503)
+        eventually(lambda: server.http.post("/v1/placements", json=body).status_code == 503)
         server.client.quarantine("local-0", None)
         eventually(runs)
 

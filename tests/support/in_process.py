@@ -7,6 +7,7 @@ import time
 
 import uvicorn
 
+from app.api.connections import ImpatientProtocol
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.errors import Invalid
@@ -60,7 +61,8 @@ class InProcessServer(ServerAccess):
 
     def __enter__(self):
         app = create_app(Settings.load(**self.settings), lambda _: contextlib.nullcontext(self.transport))
-        config = uvicorn.Config(app, port=self.settings["port"], log_config=None, timeout_graceful_shutdown=1)
+        options = {"http": ImpatientProtocol, "log_config": None, "timeout_graceful_shutdown": 1}
+        config = uvicorn.Config(app, port=self.settings["port"], **options)
         self._uvicorn = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._uvicorn.run, daemon=True)
         self._thread.start()

@@ -16,7 +16,7 @@ class Right(Enum):
     BENCHMARK = "start and cancel benchmarks and checks", (Role.RUN, Role.UPLOAD)
     MEASURE = "do an agent's work", (Role.AGENT, Role.WORKER)
     UPLOAD = "change devices", (Role.UPLOAD, Role.WORKER)
-    OVERRULE = "quarantine devices, accept regressions and remove measurements", (Role.UPLOAD,)
+    OVERRULE = "quarantine and remove devices, accept regressions and remove measurements", (Role.UPLOAD,)
     JOIN = "join the cluster", (Role.WORKER,)
     ADMINISTER = "administer the server", ()
 
@@ -38,3 +38,9 @@ def require(actor: TokenInfo, right: Right, device: str | None = None) -> None:
         )
     if not may(actor, right, device):
         raise Forbidden(f"The token '{actor.name}' may change only devices named {actor.devices}, not '{device}'.")
+
+
+def require_on_model(actor: TokenInfo, right: Right, model: str) -> None:
+    require(actor, right)
+    if not fnmatchcase(model, actor.models or "*"):
+        raise Forbidden(f"The token '{actor.name}' may change only models named {actor.models}, not '{model}'.")

@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 # How long another replica may go on honouring a revoked token.
 _TRUST_SECONDS = 1.0
 _ADMIN = TokenRequest(name="admin", role=Role.ADMIN)
+_WORKER_WARNING = (
+    "A worker token is as powerful as the server itself, whatever its limits: whoever holds it can run code there. "
+    "A device that only measures models needs no more than an agent token, and `muster agent`."
+)
 
 
 def _new_secret() -> str:
@@ -45,6 +49,12 @@ def _adopt_admin_token(connection: Connection, secret: str) -> None:
         _replace_admin_token(connection, secret)
     elif not tokens.find(connection, tokens.digest_of(secret)):
         log.warning("MUSTER_ADMIN_TOKEN was revoked or replaced, and stays so. Set a new one.")
+
+
+def _check_same_limits(actor: TokenInfo, other: TokenInfo | TokenRequest, verb: str) -> None:
+    for own, others in ((actor.devices, other.devices), (actor.models, other.models)):
+        if own and own != others:
+            raise Forbidden(f"A token limited to {own} can only {verb} tokens with the same limit.")
 
 
 class Tokens:
@@ -98,17 +108,16 @@ class Tokens:
 
     def create(self, actor: TokenInfo, request: TokenRequest) -> NewToken:
         require(actor, Right.ADMINISTER)
-        if actor.devices and request.devices != actor.devices:
-            raise Forbidden(f"A token limited to {actor.devices} can only make tokens with the same limit.")
+        _check_same_limits(actor, request, "make")
         secret = _new_secret()
         with self._database.write() as connection:
             lock_and_bump_version(connection)
             if tokens.find_by_name(connection, request.name):
                 raise Conflict(f"A token named '{request.name}' exists. Revoke it, or choose another name.")
-            audit.add(
-                connection, actor.name, "create token", request.name, detail=f"{request.role} {request.devices or '*'}"
-            )
-            return NewToken(**dict(tokens.add(connection, request, secret)), token=secret)
+            detail = f"{request.role} {request.devices or '*'} {request.models or '*'}"
+            audit.add(connection, actor.name, "create token", request.name, detail=detail)
+            warning = _WORKER_WARNING if request.role is Role.WORKER else None
+            return NewToken(**dict(tokens.add(connection, request, secret)), token=secret, warning=warning)
 
     def list(self, actor: TokenInfo, limit: int, cursor: str | None) -> Page[TokenInfo]:
         require(actor, Right.ADMINISTER)
@@ -118,8 +127,8 @@ class Tokens:
     def revoke(self, actor: TokenInfo, name: str) -> None:
         require(actor, Right.ADMINISTER)
         with self._database.write() as connection:
-            if actor.devices and (target := tokens.find_by_name(connection, name)) and target.devices != actor.devices:
-                raise Forbidden(f"A token limited to {actor.devices} can only revoke tokens with the same limit.")
+            if target := tokens.find_by_name(connection, name):
+                _check_same_limits(actor, target, "revoke")
             if not tokens.revoke(connection, name):
                 raise NotFound(f"There is no token '{name}'.")
             audit.add(connection, actor.name, "revoke token", name)

@@ -3,12 +3,21 @@
 import bisect
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from app.errors import Conflict, Fault, FaultCode, Invalid, pointer
-from app.fleet.device import Device, DeviceStatus
+from app.fleet.device import Device, DeviceStatus, DeviceType
 from app.fleet.labels import MAX_LABELS
 from app.schemas.common import Page
-from app.schemas.devices import BatchResult, DeviceBatch, DeviceEntry, DeviceInfo, DeviceUpdate, LabelChanges
+from app.schemas.devices import (
+    BatchResult,
+    DeviceBatch,
+    DeviceEntry,
+    DeviceInfo,
+    DeviceUpdate,
+    LabelChanges,
+    UploadOptions,
+)
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.alerts import announce
@@ -55,7 +64,7 @@ class Devices:
             audit.add(connection, actor.name, action, name, detail=update.model_dump_json(exclude_unset=True))
         return self.get(name), created
 
-    def put_many(self, actor: TokenInfo, batch: DeviceBatch) -> BatchResult:
+    def put_many(self, actor: TokenInfo, batch: DeviceBatch, dry_run: bool = False) -> BatchResult:
         require(actor, Right.UPLOAD)
         _check_distinct(batch.devices)
         names = [entry.name for entry in batch.devices]
@@ -64,14 +73,17 @@ class Devices:
 
         def register(connection: Connection, version: int) -> None:
             _check_types(batch.devices, devices.existing(connection, names))
+            if dry_run:
+                return
             devices.register(connection, {entry.name: _columns_of(entry) for entry in batch.devices}, version)
             audit.add(connection, actor.name, "register in a batch", *names)
 
         edits = {entry.name: replace_with(entry.capabilities) for entry in batch.devices if entry.capabilities}
-        uploads = self._uploads.store(actor.name, edits, register=register).values()
+        uploads = self._uploads.store(actor.name, edits, UploadOptions(dry_run=dry_run), register).values()
         fleet = self._fleet_cache.fleet()
+        found = [_as_updated(fleet.find(x.name), x) for x in batch.devices] if dry_run else map(fleet.find, names)
         return BatchResult(
-            items=self.describe(filter(None, map(fleet.find, names))),
+            items=self.describe(filter(None, found)),
             next=None,
             regressions=[upload.device for upload in uploads if upload.regression],
             warnings=sorted({warning for upload in uploads for warning in upload.warnings}),
@@ -91,7 +103,7 @@ class Devices:
         return self.get(name)
 
     def remove(self, actor: TokenInfo, name: str) -> None:
-        require(actor, Right.UPLOAD, name)
+        require(actor, Right.OVERRULE, name)
         self._fleet_cache.fleet().get(name)
         if self._pool.has_worker(name):
             raise Conflict(f"'{name}' has a live worker. Stop the worker first, or quarantine the device.")
@@ -134,6 +146,10 @@ def _info(device: Device, is_busy: bool) -> DeviceInfo:
 def _columns_of(update: DeviceUpdate) -> Columns:
     given = {name: getattr(update, name) for name in DeviceUpdate.model_fields if name in update.model_fields_set}
     return {name: _CLEARED.get(name) if value is None else value for name, value in given.items()}
+
+
+def _as_updated(known: Device | None, entry: DeviceEntry) -> Device:
+    return replace(known or Device(entry.name, DeviceType.OTHER), **_columns_of(entry))
 
 
 def _check_distinct(entries: Sequence[DeviceEntry]) -> None:

@@ -13,7 +13,7 @@ from app.schemas.checks import Draft
 from app.schemas.measurements import MeasurementKind
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
-from app.services.access.rights import Right, require
+from app.services.access.rights import Right, require_on_model
 from app.services.measurements.subjects import subject_of
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs, ResolvedModel, Shapes
@@ -49,7 +49,7 @@ class Tasks:
 
     def keep_inputs(self, actor: TokenInfo, name: str, version: int | None, given: Mapping[str, Any] | None) -> None:
         """They are checked against that version, and serve every version that they fit. None removes them."""
-        require(actor, Right.STORE_MODELS)
+        require_on_model(actor, Right.STORE_MODELS, name)
         graph = self._graphs.load(self._models.get(name, version).graph_digest).graph
         digest = self._files.put(pack(decode_inputs(graph, given, partial=True))) if given else None
         with self._database.write() as connection:

@@ -12,11 +12,11 @@ from app.schemas.common import Page
 from app.schemas.measurements import ErrorCode, Result
 from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
 from app.schemas.tokens import TokenInfo
-from app.services.access.rights import Right, require
+from app.services.access.rights import Right, require_on_model
 from app.services.alerts import announce
 from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
-from app.store import audit, checks, measurements, model_inputs, models
+from app.store import audit, baselines, checks, measurements, model_inputs, models
 from app.store.database import Database, lock_and_bump_version
 from app.store.files import Files, StagedFile
 
@@ -29,15 +29,15 @@ class Models:
         self._max_json_bytes = max_json_bytes
         self._recent: Cache[tuple[str, int | None, int], ModelInfo] = Cache(256)
 
-    def stage(self, actor: TokenInfo) -> StagedFile:
-        require(actor, Right.STORE_MODELS)
+    def stage(self, actor: TokenInfo, name: str) -> StagedFile:
+        require_on_model(actor, Right.STORE_MODELS, name)
         return self._files.stage()
 
     def put(
         self, actor: TokenInfo, name: str, staged: StagedFile, signature: str | None = None
     ) -> tuple[ModelInfo, bool]:
         """The model, and whether this made a new version."""
-        require(actor, Right.STORE_MODELS)
+        require_on_model(actor, Right.STORE_MODELS, name)
         summary, graph_digest = self.keep_graph(staged, signature)
         copy_digest = None
         if graph_digest != staged.digest:
@@ -49,7 +49,7 @@ class Models:
             if latest and (latest.digest, latest.copy_digest) == (staged.digest, copy_digest):
                 return latest, False
             audit.add(connection, actor.name, "store model", name, detail=staged.digest)
-            version = latest.version + 1 if latest else 1
+            version = models.next_version(connection, name)
             return models.add(connection, name, version, staged.digest, copy_digest, summary), True
 
     def keep_graph(self, staged: StagedFile, signature: str | None) -> tuple[ModelSummary, str]:
@@ -113,15 +113,21 @@ class Models:
         with self._database.read() as connection:
             return page(models.versions(connection, name, limit + 1, number_in(cursor)), limit, lambda x: x.version)
 
-    def remove(self, actor: TokenInfo, name: str) -> None:
-        require(actor, Right.ADMINISTER)
-        self.get(name)
+    def remove(self, actor: TokenInfo, name: str, version: int | None = None) -> None:
+        """Without a version, all of them."""
+        require_on_model(actor, Right.ADMINISTER, name)
+        self.get(name, version)
+        removed: dict[str, str | int] = (
+            {"model": name} if version is None else {"model": name, "model_version": version}
+        )
         with self._database.write() as connection:
             lock_and_bump_version(connection)
-            models.remove(connection, name)
-            model_inputs.put(connection, name, None)
-            measurements.finish(connection, Result.failure(ErrorCode.WITHDRAWN, "The model was removed."), model=name)
-            audit.add(connection, actor.name, "remove model", name)
+            models.remove(connection, name, version)
+            if models.find(connection, name) is None:
+                model_inputs.put(connection, name, None)
+            measurements.finish(connection, Result.failure(ErrorCode.WITHDRAWN, "The model was removed."), **removed)
+            baselines.close_regressions_of(connection, **removed)
+            audit.add(connection, actor.name, "remove model", name, detail=version)
             announce.finished_benchmarks(connection)
 
 
