@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from app.errors import InvalidGraph, TooLarge
+from app.errors import InvalidGraph
 from app.graph import operators
 from app.graph.codec import canonical
 from app.graph.composites import COMPOSITES
@@ -21,8 +21,8 @@ from app.graph.origins import with_file_operations
 from app.graph.structure import assemble, check_size
 from app.readers.onnx_functions import inline_functions, inlined_size
 from app.readers.protobuf import weights_of, without_weights
+from app.readers.sparse import Sparse, check_dense_size, densifying
 
-_MAX_SPARSE_BYTES = 2**30
 _LISTED_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
@@ -66,16 +66,33 @@ class _Reader:
         inputs = [value for value in proto.input if value.name not in weights]
         written = [name for node in proto.node for name in node.output if name]
         names = {**outer, **self._unique_names([*(value.name for value in inputs), *weights, *written])}
-        operands = {names[name]: Operand.of(names[name], data) for name, data in weights.items()}
+        operands: dict[str, Operand] = {}
+        setup = [each for name, data in weights.items() for each in self._add_constant(operands, names[name], data)]
         operands |= {names[value.name]: operators.operand_of(names[value.name], value.type) for value in inputs}
         operations, results = self._nodes(proto, names, holder)
         input_names = [names[value.name] for value in inputs]
         output_names = [names.get(value.name, _text(value.name)) for value in proto.output]
-        return assemble(operands | results, operations, input_names, output_names, set(outer.values()))
+        return assemble(operands | results, setup + operations, input_names, output_names, set(outer.values()))
 
-    def _weights(self, proto: onnx.GraphProto) -> dict[str, Array]:
+    def _weights(self, proto: onnx.GraphProto) -> dict[str, Array | Sparse]:
         dense = {tensor.name: self._tensor(tensor) for tensor in proto.initializer}
         return dense | {sparse.values.name: self._sparse(sparse) for sparse in proto.sparse_initializer}
+
+    def _add_constant(self, operands: dict[str, Operand], name: str, data: Array | Sparse) -> list[Operation]:
+        """Returns the operations that make its value, if it is sparse."""
+        if not isinstance(data, Sparse):
+            operands[name] = Operand.of(name, data)
+            return []
+
+        def declare(operand: Operand) -> str:
+            unique = self._unique_names([operand.name])[operand.name]
+            operands[unique] = replace(operand, name=unique)
+            return unique
+
+        operations = densifying(data, name, declare)
+        self._operation_names.update(operation.name for operation in operations)
+        check_size(len(self._operation_names), self._max_operations)
+        return operations
 
     def _nodes(
         self, proto: onnx.GraphProto, names: Mapping[str, str], holder: Origin | None
@@ -83,11 +100,11 @@ class _Reader:
         """The operations, and the results that are known without inference: constants and declared types."""
         stated = {names.get(value.name): value.type for value in [*proto.value_info, *proto.output]}
         operations = []
-        results = {}
+        results: dict[str, Operand] = {}
         for index, node in enumerate(proto.node):
             operation = self._operation(node, index, names, holder)
             if operation.op == "Constant" and (data := _constant_value(operation)) is not None:
-                results[operation.outputs[0]] = Operand.of(operation.outputs[0], data)
+                operations += self._add_constant(results, operation.outputs[0], data)
                 continue
             if doubt := self._doubt(node, operation):
                 operation = opaque(operation, f"{operation.describe()} {doubt}")
@@ -186,14 +203,16 @@ class _Reader:
             proto.raw_data = bytes(raw)  # Sub-byte types are packed, and onnx unpacks them.
         return canonical(numpy_helper.to_array(proto))
 
-    def _sparse(self, proto: onnx.SparseTensorProto) -> Array:
+    def _sparse(self, proto: onnx.SparseTensorProto) -> Sparse:
+        name, shape = proto.values.name, tuple(proto.dims)
         values = self._tensor(proto.values)
         indices = self._tensor(proto.indices)
-        if math.prod(proto.dims) * values.itemsize > _MAX_SPARSE_BYTES:
-            raise TooLarge(f"The sparse tensor '{proto.values.name}' exceeds {_MAX_SPARSE_BYTES} bytes when dense.")
-        dense = np.zeros(proto.dims, values.dtype)
-        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
-        return dense
+        check_dense_size(name, shape, values)
+        positions = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        is_inside = min(shape, default=0) >= 0 and np.all((positions >= 0) & (positions < math.prod(shape)))
+        if positions.dtype.kind != "i" or positions.shape != values.shape or not is_inside:
+            raise ValueError(f"the indices of the sparse tensor '{name}' do not fit its values and its shape")
+        return Sparse(shape, values, positions)
 
 
 def _stated_origin(node: onnx.NodeProto, index: int) -> Origin:
@@ -220,10 +239,10 @@ def _text(name: str | bytes) -> str:
     return name
 
 
-def _constant_value(operation: Operation) -> Array | None:
+def _constant_value(operation: Operation) -> Array | Sparse | None:
     if len(operation.attributes) != 1 or len(operation.writes) != 1:
         return None
     ((key, value),) = operation.attributes.items()
     if key in _LISTED_CONSTANTS:
         return np.array(value, _LISTED_CONSTANTS[key])
-    return value if isinstance(value, np.ndarray) else None
+    return value if isinstance(value, np.ndarray | Sparse) else None

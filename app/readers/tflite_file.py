@@ -21,7 +21,7 @@ from app.readers.tflite_damage import damaged, reporting_damage
 from app.readers.tflite_operators import ACTIVATIONS, BUILTINS, TYPED_BY_OUTPUT, Option, Translation, custom
 from app.readers.tflite_parts import GraphParts
 from app.readers.tflite_signatures import signatures_of
-from app.readers.tflite_tensors import as_input, blocks_of, operand_of, text, vector
+from app.readers.tflite_tensors import as_input, blocks_of, operand_of, sparse_of, text, vector
 from app.readers.tflite_variables import Variables
 
 _OPTION_TABLES = {number: name for name, number in vars(tflite.BuiltinOptions).items() if name[0] != "_"}
@@ -84,6 +84,8 @@ class _Reader:
     def _declare_tensor(self, parts: GraphParts, subgraph: Any, index: int) -> str:
         tensor = self._tensor(subgraph, index)
         operand = self._operand(tensor)
+        if sparse := sparse_of(self._model, tensor, operand, self._file):
+            return tflite_weights.declare_sparse(parts, operand, sparse)
         if blocks := blocks_of(self._model, subgraph, tensor, operand, self._file):
             return tflite_weights.declare_blockwise(parts, operand, blocks)
         return parts.declare(operand)
@@ -136,8 +138,10 @@ class _Reader:
         if translation and (unread := _unreadable_weights(parts, inputs)):
             operation = Operation(parts.new_operation_name(builtin), builtin, tuple(inputs), tuple(outputs))
             parts.add(opaque(operation, f"{operation.describe()} reads '{unread}', whose type Muster cannot read."))
-        elif builtin in ("DEQUANTIZE", "DENSIFY") and parts.stated(inputs[0]).data is not None:
-            tflite_weights.fold(parts, builtin, inputs[0], outputs[0])
+        elif builtin == "DEQUANTIZE" and parts.stated(inputs[0]).data is not None:
+            tflite_weights.dequantize(parts, inputs[0], outputs[0])
+        elif builtin == "DENSIFY":
+            tflite_weights.densify(parts, inputs[0], outputs[0])
         elif builtin == "IF":
             parts.add(self._if(parts, option, inputs, outputs))
         elif builtin == "WHILE":

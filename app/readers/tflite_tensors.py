@@ -8,13 +8,12 @@ import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
 
-from app.errors import TooLarge
 from app.graph.codec import canonical
 from app.graph.ir import Array, Operand, Quantization
 from app.graph.tensors import MAX_RANK
+from app.readers.sparse import Sparse, check_dense_size
 from app.readers.tflite_damage import damaged
 
-_MAX_DENSE_BYTES = 2**30
 _TYPE_NAMES = {number: name.lower() for name, number in vars(tflite.TensorType).items() if name.isupper()}
 # These are newer than the schema in the tflite package.
 _TYPE_NAMES |= {19: "int2", 20: "uint4"}
@@ -43,6 +42,7 @@ def text(found: bytes | None) -> str:
 
 
 def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
+    """A sparse tensor comes without its data, which `sparse_of` gives."""
     # Values whose kind of quantization is not known cannot be read either.
     dtype = dtype_of(tensor.Type()) if _quantization_details(tensor) in (0, _BLOCKWISE) else None
     shape = tuple(vector(tensor.ShapeAsNumpy()))
@@ -59,12 +59,16 @@ def operand_of(model: Any, tensor: Any, name: str, file: memoryview) -> Operand:
         return Operand.of(name, np.broadcast_to(np.zeros((), real), shape))
     if raw is None:
         return operand if math.prod(shape) else replace(operand, data=np.empty(shape, dtype), constant=True)
+    if tensor.Sparsity():
+        return operand
+    return replace(operand, data=_values(tensor, raw, operand).reshape(shape), constant=True)
+
+
+def _values(tensor: Any, raw: Any, operand: Operand) -> Array:
+    stored = np.frombuffer(raw, operand.dtype)
     if packing := _PACKED.get(_TYPE_NAMES[tensor.Type()]):
-        values = _unpacked(np.frombuffer(raw, dtype), bits=packing[1])[: math.prod(shape)]
-    else:
-        values = canonical(np.frombuffer(raw, dtype))
-    data = _densified(values, tensor.Sparsity(), shape) if tensor.Sparsity() else values.reshape(shape)
-    return replace(operand, data=data, constant=True)
+        return _unpacked(stored, bits=packing[1])[: operand.elements]
+    return canonical(stored)
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
@@ -149,13 +153,25 @@ def _indices(kind: int, table: Any) -> Array:
     return np.array(vector(found.ValuesAsNumpy()), np.int64)
 
 
-def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
+def sparse_of(model: Any, tensor: Any, operand: Operand, file: memoryview) -> Sparse | None:
+    if not tensor.Sparsity() or operand.constant or (raw := _buffer(model, tensor, file)) is None:
+        return None
+    if _quantization_details(tensor):
+        raise damaged(f"the tensor '{operand.name}' is both sparse and quantized in blocks")
+    values = _values(tensor, raw, operand)
+    check_dense_size(operand.name, operand.sizes, values)
+    # Each entry of a level has a value or a segment in the file, which bounds the memory that reading takes.
+    max_entries = min(operand.elements, max(len(values), len(file)))
+    positions = _positions(tensor.Sparsity(), operand.sizes, max_entries)
+    if len(positions) > len(values):
+        raise damaged(f"the sparse tensor '{operand.name}' has more entries than values")
+    return Sparse(operand.sizes, values[: len(positions)], positions)
+
+
+def _positions(sparsity: Any, shape: tuple[int, ...], max_entries: int) -> Array:
     """Each level of the traversal is dense or compressed by rows. Levels past the rank run inside a block."""
     order = vector(sparsity.TraversalOrderAsNumpy())
     block_map = vector(sparsity.BlockMapAsNumpy())
-    elements = math.prod(shape)
-    if elements * values.itemsize > _MAX_DENSE_BYTES:
-        raise TooLarge(f"A sparse tensor exceeds {_MAX_DENSE_BYTES} bytes when dense.")
     levels = [sparsity.DimMetadata(at) for at in range(len(order))]
     coordinates: list[Array] = []
     count = 1
@@ -164,10 +180,10 @@ def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
             children = np.full(count, level.DenseSize())
         else:
             children = np.diff(_indices(level.ArraySegmentsType(), level.ArraySegments()))
-        if children.sum() > elements:
-            raise damaged("a sparse tensor has more entries than elements")
+        if children.sum() > max_entries:
+            raise damaged("a sparse tensor has more entries than elements or values")
         if level.Format() == tflite.DimensionType.DENSE:
-            own = np.tile(np.arange(level.DenseSize()), count)
+            own = np.arange(children.sum()) % level.DenseSize()
         else:
             own = _indices(level.ArrayIndicesType(), level.ArrayIndices())
         coordinates = [*(np.repeat(outer, children) for outer in coordinates), own]
@@ -175,6 +191,4 @@ def _densified(values: Array, sparsity: Any, shape: tuple[int, ...]) -> Array:
     by_axis = dict(zip(order, coordinates, strict=True))
     for block, axis in enumerate(block_map, len(shape)):
         by_axis[axis] = by_axis[axis] * levels[order.index(block)].DenseSize() + by_axis[block]
-    dense = np.zeros(shape, values.dtype)
-    dense[tuple(by_axis[axis] for axis in range(len(shape)))] = values[:count]
-    return dense
+    return np.asarray(np.ravel_multi_index(tuple(by_axis[axis] for axis in range(len(shape))), shape))

@@ -6,6 +6,7 @@ import numpy as np
 
 from app.graph import codec
 from app.graph.ir import Operand, Operation, Quantization
+from app.readers.sparse import Sparse, densifying
 from app.readers.tflite_operators import Translation
 from app.readers.tflite_parts import GraphParts
 from app.readers.tflite_tensors import Blocks
@@ -60,13 +61,23 @@ def _transposed(parts: GraphParts, weights: Operand, axes: tuple[int, ...]) -> s
     return name
 
 
-def fold(parts: GraphParts, builtin: str, source: str, result: str) -> None:
-    """Makes the result of a DEQUANTIZE or DENSIFY of weights a constant. Sparse weights are read as dense."""
+def dequantize(parts: GraphParts, source: str, result: str) -> None:
+    """Makes the result of a DEQUANTIZE of weights a constant."""
     weights = parts.stated(source)
     assert weights.data is not None
-    if builtin == "DEQUANTIZE":
-        weights = Operand.of(result, codec.decode(weights.data, weights))
-    parts.redeclare(replace(weights, name=result))
+    parts.redeclare(Operand.of(result, codec.decode(weights.data, weights)))
+
+
+def densify(parts: GraphParts, source: str, result: str) -> None:
+    """Only a copy is left to do, since `declare_sparse` makes every sparse tensor dense."""
+    parts.redeclare(replace(parts.stated(source), name=result))
+    parts.add_copy(source, result)
+
+
+def declare_sparse(parts: GraphParts, dense: Operand, sparse: Sparse) -> str:
+    name = parts.declare(dense)
+    parts.operations += densifying(sparse, name, parts.declare)
+    return name
 
 
 def declare_blockwise(parts: GraphParts, stored: Operand, blocks: Blocks) -> str:
