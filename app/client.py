@@ -14,7 +14,7 @@ import numpy as np
 from pydantic.alias_generators import to_camel
 
 from app.base.documents import ResponseModel
-from app.errors import Fault, Invalid, RateLimited, Unavailable, Unreachable, error_for
+from app.errors import Fault, Invalid, NotFound, RateLimited, Unavailable, Unreachable, error_for
 from app.graph import tensors
 from app.graph.ir import Array
 from app.schemas.agents import AgentInfo
@@ -25,6 +25,7 @@ from app.schemas.devices import (
     DeviceInfo,
     Import,
     InventoryImport,
+    Prune,
     Revision,
     RevisionInfo,
     Ticket,
@@ -50,6 +51,8 @@ def outputs_of(run: Run) -> dict[str, Array]:
     """A run's outputs as arrays. Raises the run's own error if it failed."""
     if run.error:
         raise error_for(run.error.code, run.error.detail)
+    if run.outputs_dropped:
+        raise NotFound(f"The outputs of run {run.id} are no longer kept. Run it again.")
     return {name: tensors.from_json(tensor.model_dump(), None) for name, tensor in (run.outputs or {}).items()}
 
 
@@ -257,6 +260,11 @@ class Client:
 
     def accept(self, name: str, revision: int) -> RevisionInfo:
         return self._call(RevisionInfo, "POST", f"/v1/devices/{_segment(name)}/revisions/{revision}/accept")
+
+    def prune(self, older_than_days: float, dry_run: bool = False) -> Prune:
+        return self._call(
+            Prune, "POST", "/v1/prune", json={"olderThanDays": older_than_days}, params={"dryRun": dry_run}
+        )
 
     def compare(self, first: str, second: str) -> Comparison:
         """Each is NAME or NAME@REVISION."""

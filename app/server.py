@@ -135,6 +135,8 @@ async def _start(
     repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.observations.flush), lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
+    repeat(partial(asyncio.to_thread, services.budget.enforce), lambda: _EXPIRY_SECONDS)
+    repeat(partial(asyncio.to_thread, services.budget.enforce_if_due), lambda: 1)
     repeat(partial(asyncio.to_thread, services.worker_watch.announce_overdue), lambda: LOOK_SECONDS)
     stack.push_async_callback(asyncio.to_thread, services.courier.close)
     repeat(partial(asyncio.to_thread, services.courier.dispatch), lambda: LOOK_SECONDS)

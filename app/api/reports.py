@@ -16,6 +16,8 @@ from app.schemas.devices import (
     ImportOptions,
     InventoryImport,
     ObservationRequest,
+    Prune,
+    PruneRequest,
     RevisionInfo,
 )
 from app.services.access.rights import Right
@@ -75,6 +77,17 @@ def accept_revision(
 ) -> RevisionInfo:
     """Its regressions stop counting, and a pinned baseline moves to it."""
     return services.revisions.accept(actor, name, revision)
+
+
+@router.post("/prune", dependencies=[needs(Right.ADMINISTER)])
+def prune_revisions(
+    services: ServicesDep,
+    actor: Caller,
+    request: Annotated[PruneRequest, with_examples(year={"olderThanDays": 365})],
+    dry_run: DryRun = False,
+) -> Prune:
+    """Removes old revisions, but never a current one, a baseline, an accepted one or the first of a driver."""
+    return services.revisions.prune(actor, request.older_than_days, dry_run)
 
 
 @router.get("/regressions")

@@ -20,6 +20,7 @@ from app.cli import (
     models,
     place,
     probe,
+    prune,
     regressions,
     runs,
     serve,
@@ -45,6 +46,7 @@ for command in (
     agent.agents,
     cluster.worker,
     cluster.scheduler,
+    prune.prune,
     backup.backup,
     backup.restore,
 ):

@@ -21,12 +21,13 @@ _VALUES_SHOWN = 8
 
 @router.get("/placements/{id}")
 def placement_page(request: Request, services: ServicesDep, id: PathName) -> Response:
-    placement, resolved = services.placements.with_graph(id)
+    placement = services.placements.get(id)
+    resolved = services.placements.with_graph(id)[1] if services.placements.has_graph(id) else None
     return render(
         request,
         "placement.html",
         placement=placement,
-        graph=charts.graph(resolved.workload, placement),
+        graph=charts.graph(resolved.workload, placement) if resolved else None,
         timeline=charts.timeline(placement),
         runs=services.runs.list(10, placement_id=id).items,
         preferences=Preference,

@@ -126,6 +126,16 @@ class ImportOptions(UploadOptions):
     model: Name | None = Field(None, description="The stored model that a benchmark or a profile ran")
 
 
+class PruneRequest(Document):
+    older_than_days: Amount = Field(le=36_500)
+
+
+class Prune(ResponseModel):
+    removed: bool = Field(description="False for a dry run")
+    revisions: dict[str, list[int]] = Field(description="By device")
+    bytes: int = Field(description="Of their documents, as stored")
+
+
 class Baseline(Document):
     revision: Count = Field(ge=1, lt=2**31)
 

@@ -163,6 +163,7 @@ class Run(RunResult):
     created_at: datetime
     finished_at: datetime | None = None
     outputs: dict[str, TensorJson] | None = Field(None, description="Left out of lists")
+    outputs_dropped: bool = Field(False, description="They made room for newer ones; see MUSTER_KEPT_OUTPUT_BYTES")
 
 
 class PlacementInfo(ResponseModel):

@@ -7,6 +7,7 @@ from app.services.alerts.courier import Courier
 from app.services.alerts.gauges import AlertGauges
 from app.services.alerts.webhooks import Webhooks
 from app.services.alerts.worker_watch import WorkerWatch
+from app.services.budget import Budget
 from app.services.checks.checks import Checks
 from app.services.devices.agents import Agents
 from app.services.devices.gate import Gate
@@ -52,6 +53,7 @@ class Services:
         self.local_compilers: list[str] = []
         self.fleet_cache = FleetCache(database)
         self.metrics = Metrics(AlertGauges(database))
+        self.budget = Budget(database, files, settings)
         self.upkeep = Upkeep(database, files, settings.retention_days)
 
         self.tokens = Tokens(database, settings.max_requests_per_minute)
@@ -97,9 +99,9 @@ class Services:
         attempts = settings.max_run_attempts
         self.runs = Runs(database, files)
         self.run_driver = RunDriver(
-            database, files, self.runs, pool, self.observations, self.uploads, self.metrics, attempts
+            database, files, self.runs, pool, self.observations, self.uploads, self.metrics, self.budget, attempts
         )
-        self.submissions = Submissions(database, files, self.planner, self.run_driver, pool, settings)
+        self.submissions = Submissions(database, files, self.planner, self.run_driver, pool, self.budget, settings)
         self.takeover = Takeover(
             database, files, self.fleet_cache, self.placements, self.runs, self.run_driver, attempts
         )

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from app.capability.index import CapabilityIndex
 from app.fleet.device import Device, DeviceStatus, DeviceType
 from app.store.database import Connection
-from app.store.revisions import parse_stored
+from app.store.revisions import parse_stored, unpacked
 from app.store.tables import IS_CURRENT_REVISION, devices, revisions
 
 Columns = Mapping[str, Any]
@@ -23,14 +23,15 @@ _NEW_DEVICE: Columns = {
 
 def changed_since(connection: Connection, version: int) -> Iterator[tuple[str, Device | None]]:
     """In the order of registration. A removed device is None."""
-    query = sa.select(devices, revisions.c.document, revisions.c.uploaded_at).outerjoin(revisions, IS_CURRENT_REVISION)
+    query = sa.select(devices, revisions.c.packed_document, revisions.c.uploaded_at)
+    query = query.outerjoin(revisions, IS_CURRENT_REVISION)
     query = query.where(devices.c.changed > version).order_by(devices.c.id)
     for row in connection.execute(query.execution_options(yield_per=200)):
         yield row.name, None if row.removed else _device(row)
 
 
 def _device(row: sa.Row[*tuple[Any, ...]]) -> Device:
-    document = None if row.document is None else parse_stored(row.name, row.document)
+    document = None if row.packed_document is None else parse_stored(row.name, unpacked(row.packed_document))
     return Device(
         name=row.name,
         type=DeviceType(row.type),

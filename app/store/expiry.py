@@ -29,7 +29,6 @@ _FILE_COLUMNS = (
     drafts.c.digest,
     checks.c.data_digest,
     measurements.c.inputs_digest,
-    placements.c.graph_digest,
     runs.c.tensors_digest,
 )
 
@@ -67,4 +66,8 @@ def referenced_files(connection: Connection) -> set[str]:
     by_table = sa.inspect(connection).get_multi_columns()
     present = {(table, column["name"]) for (_, table), columns in by_table.items() for column in columns}
     columns = [column for column in _FILE_COLUMNS if (column.table.name, column.name) in present]
-    return {digest for column in columns for digest in connection.scalars(sa.select(column).distinct()) if digest}
+    queries = [sa.select(column) for column in columns]
+    queries.append(sa.select(placements.c.graph_digest))
+    if ("placements", "graph_bytes") in present:
+        queries[-1] = queries[-1].where(placements.c.graph_bytes.is_distinct_from(0))
+    return {digest for query in queries for digest in connection.scalars(query.distinct()) if digest}

@@ -126,6 +126,14 @@ class Files:
                     copy.path.replace(path)
             return _mapped(path)
 
+    def remove(self, digest: str) -> None:
+        """If this fails, `remove_unneeded` takes the file later."""
+        with contextlib.suppress(OSError, Unavailable):
+            (self._folder / digest).unlink(missing_ok=True)
+            if self._remote:
+                with _unavailable_on_outage():
+                    self._remote.rm_file(f"{self._root}/{digest}")
+
     def remove_unneeded(self, needed: Container[str], older_than: datetime) -> None:
         """Leaves files that are not named like ours, in case something else uses the folder too."""
 

@@ -20,9 +20,10 @@ _DTYPES = {
 }
 
 
-def pack(tensors: Mapping[str, Array]) -> bytes:
+def pack(tensors: Mapping[str, Array], label: str | None = None) -> bytes:
+    """Equal tensors with different labels are different files, so that each can be removed without asking."""
     keyed = {f"{position}:{name}": np.asarray(tensors[name], order="C") for position, name in enumerate(tensors)}
-    return safetensors.numpy.save(keyed)
+    return safetensors.numpy.save(keyed, {"label": label} if label else None)
 
 
 def unpack(content: bytes) -> dict[str, Array]:

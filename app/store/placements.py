@@ -25,6 +25,8 @@ class StoredPlacement:
     placement: Placement
     graph_digest: str
     idempotency: Idempotency | None = None
+    # Of a posted graph; 0 if it is not kept.
+    graph_bytes: int | None = None
 
 
 class KeyTaken(Exception):
@@ -37,6 +39,7 @@ def add(connection: Connection, stored: StoredPlacement, created_by: str) -> Non
         **{name: getattr(stored.placement, name) for name in PlacementInfo.model_fields},
         "created_by": created_by,
         "graph_digest": stored.graph_digest,
+        "graph_bytes": stored.graph_bytes,
         "answer": stored.placement.model_dump_json(),
         "idempotency_key": idempotency.key if idempotency else None,
         "request_digest": idempotency.request_digest if idempotency else None,
@@ -53,7 +56,7 @@ def find(connection: Connection, **equal: str) -> StoredPlacement | None:
     if row is None:
         return None
     idempotency = Idempotency(row.idempotency_key, row.request_digest) if row.idempotency_key else None
-    return StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest, idempotency)
+    return StoredPlacement(Placement.model_validate_json(row.answer), row.graph_digest, idempotency, row.graph_bytes)
 
 
 def recent(connection: Connection, limit: int, before: str | None, model: str | None = None) -> list[PlacementInfo]:

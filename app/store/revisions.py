@@ -1,8 +1,9 @@
-"""Capability revisions. They are only ever added."""
+"""Capability revisions. None ever changes, and only a prune removes any."""
 
 import hashlib
 import json
 import logging
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from app.capability.document import FLT_MAX, Capabilities, as_float32
 from app.graph.types import OperandType
 from app.schemas.devices import GateResult, Revision, RevisionInfo
 from app.store.database import Connection, now
-from app.store.tables import IS_CURRENT_REVISION, devices, operand_performance, revisions, timings
+from app.store.tables import IS_CURRENT_REVISION, devices, operand_performance, revisions
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ _INFO = sa.select(
     revisions.c.number.label("revision"),
     *(revisions.c[name] for name in RevisionInfo.model_fields if name not in ("device", "revision")),
 ).join_from(revisions, devices, revisions.c.device_id == devices.c.id)
-_WITH_DOCUMENT = _INFO.add_columns(revisions.c.document.label("capabilities"))
+_WITH_DOCUMENT = _INFO.add_columns(revisions.c.packed_document)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,14 @@ class NewRevision:
 class StoredDocument:
     info: RevisionInfo
     document: Capabilities
+
+
+def unpacked(packed_document: bytes) -> dict[str, Any]:
+    """A damaged one comes back empty, which `parse_stored` then reports."""
+    try:
+        return json.loads(zlib.decompress(packed_document))
+    except (zlib.error, ValueError):
+        return {}
 
 
 def parse_stored(name: str, content: Mapping[str, Any]) -> Capabilities | None:
@@ -102,7 +111,6 @@ def add(connection: Connection, added: Sequence[NewRevision], version: int) -> N
     rows = {
         revisions: [_revision_row(new) for new in added],
         operand_performance: [row for new in added for row in _performance_rows(new)],
-        timings: [row for new in added for row in _timing_rows(new)],
     }
     for table, values in rows.items():
         if values:
@@ -122,7 +130,7 @@ def _revision_row(new: NewRevision) -> dict[str, Any]:
         "device_id": new.head.device_id,
         "number": new.head.next_number,
         "digest": digest_of(new.content),
-        "document": new.content,
+        "packed_document": zlib.compress(json.dumps(new.content, separators=(",", ":")).encode()),
         "driver_version": new.document.driver_version,
         **relaxed,
         "uploaded_at": now(),
@@ -141,19 +149,11 @@ def _performance_rows(new: NewRevision) -> list[dict[str, Any]]:
     ]
 
 
-def _timing_rows(new: NewRevision) -> list[dict[str, Any]]:
-    key = {"device_id": new.head.device_id, "revision": new.head.next_number}
-    return [
-        {**key, **dict(row), "position": position, "type": int(row.type)}
-        for position, row in enumerate(new.document.timings or ())
-    ]
-
-
 def find(connection: Connection, name: str, number: int | None = None) -> Revision | None:
     """The current one, if no number is given."""
     wanted = revisions.c.number == (devices.c.revision if number is None else number)
     row = connection.execute(_WITH_DOCUMENT.where(devices.c.name == name, wanted)).mappings().first()
-    return Revision(**row) if row else None
+    return Revision(**row, capabilities=unpacked(row["packed_document"])) if row else None
 
 
 def document(connection: Connection, name: str, number: int) -> StoredDocument | None:

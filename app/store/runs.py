@@ -15,14 +15,17 @@ from app.store.models import first_own_id
 from app.store.packing import pack, unpack
 from app.store.tables import placements, runs
 
-_INLINE_BYTES = 256 * 1024
+# Enough for a usual image. A row's pages are used again at once, and need neither a hash nor a sync.
+INLINE_BYTES = 2**20
 _INSERT = runs.insert()
 _UPDATE_OWNED = runs.update().where(runs.c.id == sa.bindparam("run"), runs.c.owner == sa.bindparam("replica"))
 _SUMMARY = sa.select(
     *(runs.c[name] for name in ("id", "placement_id", "status", "created_at", "finished_at", "result")),
     *(placements.c[name] for name in ("model", "device", "estimated_us")),
 ).join_from(runs, placements)
-_WHOLE = _SUMMARY.add_columns(runs.c.options, runs.c.deadline, runs.c.tensors, runs.c.tensors_digest, runs.c.adoptions)
+_WHOLE = _SUMMARY.add_columns(
+    *(runs.c[name] for name in ("options", "deadline", "tensors", "tensors_digest", "tensors_bytes", "adoptions"))
+)
 _RESULT_FIELDS = set(RunResult.model_fields)
 
 
@@ -32,18 +35,27 @@ class StoredTensors:
 
     inline: bytes | None = None
     digest: str | None = None
+    # None if they were dropped, or stored before sizes were.
+    nbytes: int | None = None
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array], files: Files) -> "StoredTensors":
-        content = pack(arrays)
-        return cls(inline=content) if len(content) <= _INLINE_BYTES else cls(digest=files.put(content))
+    def of(cls, arrays: Mapping[str, Array], files: Files, label: str) -> "StoredTensors":
+        """`label` is unique, so a file belongs to its one run."""
+        nbytes = sum(array.nbytes for array in arrays.values())
+        if nbytes <= INLINE_BYTES:
+            return cls(inline=pack(arrays), nbytes=nbytes)
+        return cls(digest=files.put(pack(arrays, label)), nbytes=nbytes)
+
+    @property
+    def are_kept(self) -> bool:
+        return self.inline is not None or self.digest is not None
 
     def arrays(self, files: Files) -> dict[str, Array]:
         content = bytes(files.get(self.digest)) if self.digest else self.inline
         return unpack(content) if content else {}
 
     def columns(self) -> dict[str, Any]:
-        return {"tensors": self.inline, "tensors_digest": self.digest}
+        return {"tensors": self.inline, "tensors_digest": self.digest, "tensors_bytes": self.nbytes}
 
 
 @dataclass(frozen=True)
@@ -127,7 +139,7 @@ def find(connection: Connection, run_id: str) -> StoredRun | None:
         options=RunOptions.model_validate(row.options["run"]),
         with_workers=row.options["live"],
         deadline=row.deadline,
-        tensors=StoredTensors(row.tensors, row.tensors_digest),
+        tensors=StoredTensors(row.tensors, row.tensors_digest, row.tensors_bytes),
         adoptions=row.adoptions,
     )
 

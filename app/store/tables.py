@@ -86,7 +86,8 @@ revisions = Table(
     Column("device_id", ForeignKey("devices.id"), primary_key=True),
     Column("number", sa.Integer, primary_key=True),
     _required("digest", _DIGEST),
-    _required("document", _JSON),
+    # JSON, compressed with zlib. It is never null, but SQLite cannot add a column that says so.
+    Column("packed_document", sa.LargeBinary),
     Column("driver_version", _TEXT),
     *(Column(name, sa.Double) for name in _RELAXED),
     _required("uploaded_at", Moment),
@@ -106,19 +107,13 @@ revisions = Table(
 IS_CURRENT_REVISION = sa.and_(revisions.c.device_id == devices.c.id, revisions.c.number == devices.c.revision)
 
 
-def _of_revision() -> list[Any]:
-    return [
-        _required("device_id", _SERIAL),
-        _required("revision", sa.Integer),
-        sa.ForeignKeyConstraint(["device_id", "revision"], ["revisions.device_id", "revisions.number"]),
-    ]
-
-
 # The type is part of the key, so it cannot repeat. Rows are read in the order of their types.
 operand_performance = Table(
     "operand_performance",
     metadata,
-    *_of_revision(),
+    _required("device_id", _SERIAL),
+    _required("revision", sa.Integer),
+    sa.ForeignKeyConstraint(["device_id", "revision"], ["revisions.device_id", "revisions.number"]),
     _required("type", sa.Integer),
     _required("exec_time", sa.Double),
     _required("power_usage", sa.Double),
@@ -126,22 +121,6 @@ operand_performance = Table(
     _one_of("type", _DATA_TYPES),
     _ratio("exec_time"),
     _ratio("power_usage"),
-)
-
-timings = Table(
-    "timings",
-    metadata,
-    *_of_revision(),
-    _required("position", sa.Integer),
-    _required("op", _TEXT),
-    _required("type", sa.Integer),
-    Column("variant", _TEXT),
-    _required("bytes", sa.BigInteger),
-    Column("flops", sa.BigInteger),
-    _required("us", sa.Double),
-    sa.PrimaryKeyConstraint("device_id", "revision", "position"),
-    _one_of("type", _DATA_TYPES),
-    CheckConstraint("bytes >= 0 AND us >= 0 AND us <= 1e30", name="figures"),
 )
 
 agents = Table(
@@ -327,6 +306,8 @@ placements = Table(
     _required("answer", sa.Text),
     Column("idempotency_key", _DIGEST),
     Column("request_digest", _DIGEST),
+    # Of a posted graph; 0 once it is no longer kept.
+    Column("graph_bytes", sa.BigInteger, index=True),
     UniqueConstraint("idempotency_key"),
 )
 
@@ -346,8 +327,11 @@ runs = Table(
     # The inputs until it ends, and then the outputs. Large ones are files, named here by digest.
     Column("tensors", sa.LargeBinary),
     Column("tensors_digest", _DIGEST),
+    Column("tensors_bytes", sa.BigInteger),
     Column("result", _JSON),
     _one_of("status", RunStatus),
+    # So that adding up sizes reads no tensor.
+    Index(None, "id", "tensors_bytes", "owner"),
 )
 
 # The devices whose agent or worker has gone.

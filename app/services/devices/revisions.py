@@ -1,19 +1,21 @@
 """Reads and compares stored revisions, and records what people decide about them."""
 
 import re
+from datetime import timedelta
 
+from app.base.units import counted
 from app.capability.changes import changes
 from app.capability.document import Capabilities
 from app.errors import Invalid, NotFound
 from app.graph.types import OperandType
 from app.schemas.common import Page
-from app.schemas.devices import Comparison, Revision, RevisionInfo
+from app.schemas.devices import Comparison, Prune, Revision, RevisionInfo
 from app.schemas.tokens import TokenInfo
-from app.services.access.rights import Right, require
+from app.services.access.rights import Right, may, require
 from app.services.fleet_cache import FleetCache
 from app.services.paging import number_in, page
-from app.store import audit, devices, revisions
-from app.store.database import Database, lock_and_bump_version
+from app.store import audit, devices, pruning, revisions
+from app.store.database import Database, lock_and_bump_version, now
 
 
 class Revisions:
@@ -85,3 +87,21 @@ class Revisions:
             revisions.accept(connection, name, number, actor.name)
             audit.add(connection, actor.name, "accept revision", name, detail=number)
         return self.get(name, number)
+
+    def prune(self, actor: TokenInfo, older_than_days: float, dry_run: bool) -> Prune:
+        """Of the devices that the token may change."""
+        require(actor, Right.ADMINISTER)
+        with self._database.write() as connection:
+            lock_and_bump_version(connection)
+            found = pruning.prunable(connection, now() - timedelta(days=older_than_days))
+            chosen = {name: old for name, old in found.items() if may(actor, Right.ADMINISTER, name)}
+            if not dry_run:
+                for old in chosen.values():
+                    pruning.remove(connection, old)
+                details = {name: counted(len(old), "revision") for name, old in chosen.items()}
+                audit.add_each(connection, actor.name, "prune revisions", details)
+        return Prune(
+            removed=not dry_run,
+            revisions={name: [each.number for each in old] for name, old in chosen.items()},
+            bytes=sum(each.packed_bytes for old in chosen.values() for each in old),
+        )

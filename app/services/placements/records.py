@@ -32,13 +32,13 @@ class Placements:
             return page(placements.recent(connection, limit + 1, cursor or None, model), limit, lambda x: x.id)
 
     def with_graph(self, placement_id: str) -> tuple[Placement, ResolvedModel]:
-        stored = self._stored(placement_id)
+        stored = self._with_kept_graph(placement_id)
         base = self._graphs.load(stored.graph_digest)
         return stored.placement, self._graphs.with_shapes(base, stored.placement.options["shapes"])
 
     def request_of(self, placement_id: str) -> dict[str, Any]:
         """The request that would ask the same again, as JSON."""
-        stored = self._stored(placement_id)
+        stored = self._with_kept_graph(placement_id)
         placement = stored.placement
         if "draft" in placement.options:
             return placement.options
@@ -49,6 +49,15 @@ class Placements:
         if model is None or model.graph_digest != stored.graph_digest:
             raise NotFound(f"The model '{placement.model}' was removed after this placement. Place it anew.")
         return placement.options | {"model": placement.model, "version": placement.version}
+
+    def has_graph(self, placement_id: str) -> bool:
+        return self._stored(placement_id).graph_bytes != 0
+
+    def _with_kept_graph(self, placement_id: str) -> StoredPlacement:
+        stored = self._stored(placement_id)
+        if stored.graph_bytes == 0:
+            raise NotFound("The posted graph is no longer kept. Post it again, or store it as a model.")
+        return stored
 
     def _stored(self, placement_id: str) -> StoredPlacement:
         with self._database.read() as connection:

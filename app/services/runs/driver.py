@@ -12,6 +12,7 @@ from app.graph.ir import Array
 from app.schemas.placements import Run, RunError, RunResult, RunStatus
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.budget import Budget
 from app.services.devices.uploads import Uploads
 from app.services.measurements.observations import Observations
 from app.services.metrics import Metrics
@@ -42,6 +43,7 @@ class RunDriver:
         observations: Observations,
         uploads: Uploads,
         metrics: Metrics,
+        budget: Budget,
         max_attempts: int,
     ) -> None:
         # The owner of this process's runs in the store.
@@ -53,6 +55,7 @@ class RunDriver:
         self._observations = observations
         self._uploads = uploads
         self._metrics = metrics
+        self._budget = budget
         self._max_attempts = max_attempts
         self._tasks: dict[str, asyncio.Task[Outcome]] = {}
 
@@ -127,7 +130,10 @@ class RunDriver:
                 result["recorded"] = await asyncio.to_thread(execution.timings.store, self._uploads, job.run.id)
             except MusterError as refusal:
                 error = refusal
-        return await self.end(job.run.model_copy(update=result), outputs, error, execution.device_time_us)
+        outcome = await self.end(job.run.model_copy(update=result), outputs, error, execution.device_time_us)
+        if job.inputs_digest and outcome.run.finished_at:
+            await asyncio.to_thread(self._files.remove, job.inputs_digest)
+        return outcome
 
     def _mark_running(self, run_id: str) -> None:
         try:
@@ -156,7 +162,8 @@ class RunDriver:
         return ending
 
     def _record(self, ending: Outcome) -> bool:
-        outputs = StoredTensors.of(ending.outputs, self._files)
+        outputs = StoredTensors.of(ending.outputs, self._files, f"outputs of {ending.run.id}")
+        self._budget.note(output_bytes=ending.nbytes)
         with self._database.write(durable=False) as connection:
             return runs.finish(connection, ending.run, outputs, self.replica)
 

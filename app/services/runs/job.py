@@ -33,3 +33,5 @@ class Job:
     options: RunOptions
     inputs: Mapping[str, Array]
     deadline: datetime
+    # The file that holds large inputs until the run ends.
+    inputs_digest: str | None = None

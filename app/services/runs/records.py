@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
     def encoded(self, encoding: Encoding) -> Run:
         """The run with its outputs as JSON."""
-        if self.run.status is not RunStatus.SUCCEEDED:
+        if self.run.status is not RunStatus.SUCCEEDED or self.run.outputs_dropped:
             return self.run
         outputs = {
             name: TensorJson.model_construct(**tensors.to_json(array, encoding is Encoding.BASE64))
@@ -56,5 +56,8 @@ class Runs:
         return stored
 
     def outcome_of(self, stored: StoredRun) -> Outcome:
-        succeeded = stored.run.status is RunStatus.SUCCEEDED
-        return Outcome(stored.run, stored.tensors.arrays(self._files) if succeeded else {})
+        if stored.run.status is not RunStatus.SUCCEEDED:
+            return Outcome(stored.run, {})
+        if not stored.tensors.are_kept:
+            return Outcome(stored.run.model_copy(update={"outputs_dropped": True}), {})
+        return Outcome(stored.run, stored.tensors.arrays(self._files))

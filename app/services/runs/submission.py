@@ -15,6 +15,7 @@ from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Advice, Decision
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.budget import Budget
 from app.services.placements.inputs import check_can_run, check_has_kernels
 from app.services.placements.planner import Planner, PlanningContext
 from app.services.runs.driver import RunDriver
@@ -27,6 +28,8 @@ from app.store.files import Files
 from app.store.placements import Idempotency, KeyTaken, StoredPlacement
 from app.store.runs import StoredRun, StoredTensors
 from app.worker.pool import WorkerPool
+
+_LARGEST_GRAPH_KEPT_WITHOUT_RUN_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Submissions:
         planner: Planner,
         driver: RunDriver,
         pool: WorkerPool,
+        budget: Budget,
         settings: Settings,
     ) -> None:
         self._database = database
@@ -61,6 +65,7 @@ class Submissions:
         self._planner = planner
         self._driver = driver
         self._pool = pool
+        self._budget = budget
         self._settings = settings
         self._shared_plans: Cache[Hashable, RunnablePlan] = Cache(16)
 
@@ -101,15 +106,26 @@ class Submissions:
             placement = self._placement(context, options, *self._planner.decide(context, options, request.advice))
         else:
             context, placement = self._place_run(context, options, request)
-        job = None
+        job = stored_run = None
         if context.inputs is not None:
-            job = self._new_job(_runnable(placement, options, context), context.inputs, request)
-        stored_run = self._stored_run(job) if job else None
+            job, stored_run = self._new_job(_runnable(placement, options, context), context.inputs, request)
+        stored = StoredPlacement(placement, context.resolved.digest, idempotency, self._keep_posted_graph(context))
         with self._database.write(durable=False) as connection:
-            placements.add(connection, StoredPlacement(placement, context.resolved.digest, idempotency), actor.name)
+            placements.add(connection, stored, actor.name)
             if stored_run:
                 runs.add(connection, stored_run, self._driver.replica)
+        self._budget.note(graph_bytes=stored.graph_bytes or 0)
         return job or Submitted(placement, None)
+
+    def _keep_posted_graph(self, context: PlanningContext) -> int | None:
+        """The bytes that were kept, or None if no graph was posted."""
+        graph = context.posted_graph
+        if graph is None:
+            return None
+        if context.inputs is None and len(graph) > _LARGEST_GRAPH_KEPT_WITHOUT_RUN_BYTES:
+            return 0
+        self._files.put(graph)
+        return len(graph)
 
     def _accept_once(self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency) -> Job | Submitted:
         """A request whose key was seen before gets the first one's answer."""
@@ -144,8 +160,7 @@ class Submissions:
         if not all(self._pool.has_worker(step.worker) for step in worker_steps(plan.steps)):
             return None
         self._check_capacity()
-        job = self._new_job(plan, request.inputs or {}, request)
-        stored_run = self._stored_run(job)
+        job, stored_run = self._new_job(plan, request.inputs or {}, request)
         with self._database.write(durable=False) as connection:
             if read_version(connection) != plan.store_version:
                 return None
@@ -177,8 +192,6 @@ class Submissions:
     def _placement(
         self, context: PlanningContext, options: PlanOptions, decision: Decision, advice: list[Advice] | None
     ) -> Placement:
-        if context.posted_graph:
-            self._files.put(context.posted_graph)
         asked = options.to_json() | {"shapes": context.resolved.shapes}
         if context.draft:
             asked["draft"] = context.draft
@@ -199,7 +212,9 @@ class Submissions:
         if self._driver.unfinished >= self._settings.max_queued_runs:
             raise Unavailable(f"{self._driver.unfinished} runs are waiting, which is the limit. Try again shortly.")
 
-    def _new_job(self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest) -> Job:
+    def _new_job(
+        self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest
+    ) -> tuple[Job, StoredRun]:
         for step in worker_steps(plan.steps):
             if not self._pool.has_worker(step.worker):
                 raise Unavailable(f"{step.device} has no worker, and no shared numpy worker is live to imitate it.")
@@ -215,11 +230,10 @@ class Submissions:
         )
         longest = self._settings.max_run_seconds
         allowed = timedelta(seconds=min(request.timeout_seconds or longest, longest))
-        return Job(run, plan, request.run_options(), inputs, run.created_at + allowed)
-
-    def _stored_run(self, job: Job) -> StoredRun:
-        with_workers = sorted({step.worker for step in worker_steps(job.plan.steps) if step.worker})
-        return StoredRun(job.run, job.options, with_workers, job.deadline, StoredTensors.of(job.inputs, self._files))
+        tensors = StoredTensors.of(inputs, self._files, f"inputs of {run.id}")
+        job = Job(run, plan, request.run_options(), inputs, run.created_at + allowed, tensors.digest)
+        with_workers = sorted({step.worker for step in worker_steps(plan.steps) if step.worker})
+        return job, StoredRun(run, job.options, with_workers, job.deadline, tensors)
 
 
 def _runnable(placement: Placement, options: PlanOptions, context: PlanningContext) -> RunnablePlan:

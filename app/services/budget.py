@@ -1,0 +1,43 @@
+"""Holds runs' outputs and posted graphs to their budgets on disk."""
+
+import threading
+from datetime import timedelta
+
+from app.settings import Settings
+from app.store import budgets, expiry
+from app.store.database import Database, id_floor, now
+from app.store.files import Files
+
+# So that whoever started a run without waiting can still fetch its outputs.
+OUTPUTS_GRACE = timedelta(seconds=30)
+# Adding up reads every row, so it is done only after this share of a budget has been added.
+_SHARE_BETWEEN_CHECKS = 1 / 16
+
+
+class Budget:
+    def __init__(self, database: Database, files: Files, settings: Settings) -> None:
+        self._database = database
+        self._files = files
+        self._output_bytes = settings.kept_output_bytes
+        self._graph_bytes = settings.kept_graph_bytes
+        self._lock = threading.Lock()
+        self._added_share = 0.0
+
+    def note(self, output_bytes: int = 0, graph_bytes: int = 0) -> None:
+        with self._lock:
+            self._added_share += output_bytes / self._output_bytes + graph_bytes / self._graph_bytes
+
+    def enforce_if_due(self) -> None:
+        with self._lock:
+            if self._added_share < _SHARE_BETWEEN_CHECKS:
+                return
+            self._added_share = 0
+        self.enforce()
+
+    def enforce(self) -> None:
+        with self._database.write(durable=False) as connection:
+            unneeded = budgets.drop_outputs(connection, self._output_bytes, id_floor(now() - OUTPUTS_GRACE))
+            if graphs := budgets.drop_graphs(connection, self._graph_bytes):
+                unneeded += set(graphs) - expiry.referenced_files(connection)
+        for digest in unneeded:
+            self._files.remove(digest)
