@@ -85,7 +85,7 @@ def get_device(services: ServicesDep, name: PathName) -> DeviceInfo:
     return services.devices.get(name)
 
 
-@router.delete("/{name}", status_code=204, responses=documented(403))
+@router.delete("/{name}", status_code=204, responses=documented(403, 409))
 def remove_device(services: ServicesDep, actor: Caller, name: PathName) -> None:
     """Its revisions are kept, and its numbering goes on if the name is registered again."""
     services.devices.remove(actor, name)

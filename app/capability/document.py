@@ -130,7 +130,7 @@ class FloatingPoint(Document):
 class Averaged(Document):
     """The row's `us` is a running mean, and no single measurement."""
 
-    count: Count = Field(ge=2, description="How many measurements went into it")
+    count: Annotated[Count, Field(ge=2)] = Field(description="How many measurements went into it")
     latest_us: Amount = Field(description="The last of them, which is what the gate compares")
 
 
@@ -159,7 +159,7 @@ class Transfer(_Time):
 class ExtensionType(Document):
     type: Count = Field(le=0xFFFF)
     is_tensor: Flag
-    byte_size: Count = Field(gt=0, lt=2**32)
+    byte_size: Count = Field(gt=0)
 
 
 class Extension(Document):

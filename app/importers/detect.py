@@ -21,9 +21,12 @@ def read_report(content: bytes) -> Report:
     check_parsing_cost(text)
     try:
         report = _read_first_match(text)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         # JSON of a known layout can still hold anything at any key.
-        raise Invalid.at("", f"The report has a known format, but a part of it cannot be read: {error!r}") from None
+        detail = (
+            "The report has a known format, but a part of it is not as its tool writes it. Save it again, unedited."
+        )
+        raise Invalid.at("", detail) from None
     if report is None:
         first = text.strip().partition("\n")[0][:80]
         *titles, last_title = dict.fromkeys(candidate.title for candidate in FORMATS)

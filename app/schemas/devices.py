@@ -127,7 +127,7 @@ class ImportOptions(UploadOptions):
 
 
 class PruneRequest(Document):
-    older_than_days: Amount = Field(le=36_500)
+    older_than_days: Annotated[Amount, Field(le=36_500)]
 
 
 class Prune(ResponseModel):
@@ -137,7 +137,7 @@ class Prune(ResponseModel):
 
 
 class Baseline(Document):
-    revision: Count = Field(ge=1, lt=2**31)
+    revision: Annotated[Count, Field(ge=1, lt=2**31)]
 
 
 class ObservationRequest(Document):

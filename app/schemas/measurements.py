@@ -254,7 +254,9 @@ class MeasuringRequest(Document):
     devices: list[Name] | None = Field(None, max_length=10_000, description="Else all that have an agent or a worker")
     selector: str | None = Field(None, description="Only devices whose labels match")
     shapes: Shapes = Field({}, description="Input name to shape, for each model that has such an input")
-    seconds: Amount = Field(3, ge=0.1, le=600, description="The longest that one model is repeated for")
+    seconds: Annotated[Amount, Field(ge=0.1, le=600)] = Field(
+        3, description="The longest that one model is repeated for"
+    )
     wait_seconds: Count = Field(300, le=30 * 86_400, description="How long to wait for a device that is offline")
     threshold: Amount | None = Field(None, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
 

@@ -8,25 +8,8 @@ from ai_edge_litert.interpreter import Interpreter
 
 from app.client import outputs_of
 from app.errors import Invalid
-from app.tflite_writer import Table
 from tests.support.agents import ManualAgent
-from tests.support.tflite_models import Model
-
-
-def with_signatures(*keys):
-    """The first adds 1, the second 2, and so on."""
-    model = Model()
-    definitions = []
-    for index, key in enumerate(keys):
-        if index:
-            model.begin_subgraph()
-        x = model.input(np.float32([0]), name=f"{key}_x:0")
-        y = model.op("ADD", [x, model.constant(np.float32([index + 1]))], [model.tensor("f", name="out")], "Add")
-        ends = {"inputs": [Table("TensorMap", name="x", tensor_index=x)]}
-        ends["outputs"] = [Table("TensorMap", name="y", tensor_index=y)]
-        definitions.append(Table("SignatureDef", signature_key=key, subgraph_index=index, **ends))
-    return model.content(signature_defs=definitions)
-
+from tests.support.tflite_models import with_signatures
 
 FILE = with_signatures("decode", "serving_default", "encode")
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,14 +16,20 @@ from app.base.text import parse_json
 from app.capability.changes import changes
 from app.capability.document import Capabilities
 from app.capability.merge import merged
+from app.capability.reading import read_capabilities
 from app.errors import MusterError
 from app.importers.detect import read_report
+from app.importers.inventory import read_inventory
+from app.readers.tflite_signatures import choose, signatures_of, with_signature_first
 from tests.support.documents import Q8, capabilities, constant, device, graph, onnx_model, plan, tensor
 from tests.support.processes import TOKEN, Server
 from tests.support.reports import REPORTS
-from tests.support.tflite_models import Model
+from tests.support.tflite_models import Model, streaming_model, with_signatures
 
 ODD = [None, True, -1, 0, 1, 3, 2**40, 10**30, 0.5, 1e999, "", "x", [], [0], [-1, 2**33], [[1]], ["a"], {}, {"a": 1}]
+PYTHONS_OWN_WORDS = re.compile(
+    r"[A-Z]\w+Error|object (has|is|of)|NoneType|unpack_from|index out of|unsupported operand|unhashable|invalid literal"
+)
 DEVICES = [device("cl", capabilities(profile="armnn-cl-direct")), device("any", capabilities())]
 
 
@@ -77,8 +84,8 @@ def survivors(content, read, tries):
         try:
             read(damaged(content, rng))
             count += 1
-        except MusterError:
-            continue
+        except MusterError as error:
+            assert not PYTHONS_OWN_WORDS.search(error.detail), error.detail
     return count
 
 
@@ -92,6 +99,12 @@ def test_damaged_reports(kind):
     assert (
         survivors(REPORTS[kind].encode(), lambda x: [merged(None, y.stated) for y in read_report(x).devices], 300) > 0
     )
+
+
+def plan_default_signature(content):
+    file = memoryview(content)
+    chosen = choose(signatures_of(file), None)
+    plan(b"".join(with_signature_first(file, chosen)) if chosen and chosen.subgraph else content, *DEVICES)
 
 
 def test_damaged_documents_and_inference_requests():
@@ -113,14 +126,46 @@ def test_damaged_documents_and_inference_requests():
     )
 
 
+@pytest.mark.parametrize(
+    ("content", "read"),
+    [
+        (b'Lab\nname;type;OS\na;CPU;"Android 14"\nb;GPU;x\n', read_inventory),
+        ((Path(__file__).parents[2] / "examples/npu.yaml").read_bytes(), read_capabilities),
+        (with_signatures("decode", "serving_default"), plan_default_signature),
+        (streaming_model().content(), lambda content: plan(content, *DEVICES)),
+    ],
+    ids=["inventory", "yaml", "signatures", "variables"],
+)
+def test_other_damaged_files(content, read):
+    assert 0 < survivors(content, read, 200) < 200
+
+
+# An error must also have a status, a type and a body that the API's own document gives for its route.
+SCHEMATHESIS_CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+]
+
+
 def test_schemathesis_finds_no_server_error(tmp_path):
     with Server(tmp_path) as server:
         server.add("phone-gpu", examples.CAPABILITIES)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-        command += ["-H", f"Authorization: Bearer {TOKEN}", "--checks", "not_a_server_error", "--seed", "1", "-n", "15"]
+        command += [
+            "-H",
+            f"Authorization: Bearer {TOKEN}",
+            "--checks",
+            ",".join(SCHEMATHESIS_CHECKS),
+            "--seed",
+            "1",
+            "-n",
+            "15",
+        ]
         command += ["--phases", "examples,fuzzing", "--suppress-health-check", "all"]
         # These would end the test's own token, hold a request open on purpose, and call made-up addresses.
         command += ["--exclude-operation-id", "revoke_token", "--exclude-path-regex", "/work$|^/v1/webhooks$"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout[-5000:] + server.log[-1500:]
+        assert done.returncode == 0, done.stdout[-20_000:] + server.log[-1500:]
         assert "Traceback" not in server.log

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from app.errors import InvalidGraph, NotRunnable
 from app.tflite_writer import Table
 from tests.support.documents import resolved, run
-from tests.support.tflite_models import Model, agree, real
+from tests.support.tflite_models import Model, agree, real, streaming_model
 
 CONV = {"strideH": 1, "strideW": 1}
 
@@ -164,28 +164,6 @@ def test_a_composite_runs_as_its_decomposition():
     assert [operation.op for operation in resolved(model.content()).operations] == ["Mul", "Identity"]
     outputs = run(model.content(), **model.feed)
     assert (outputs["t1"].tolist(), outputs["t2"].tolist()) == ((x * x).tolist(), x.tolist())
-
-
-def streaming_model(initialised=True):
-    """It adds its input to its state twice, and gives the sum."""
-    model = Model()
-
-    def handle():
-        resource = model.tensor("float32", type=schema.TensorType.RESOURCE)
-        return model.op("VAR_HANDLE", [], [resource], "VarHandle", container="", sharedName="state")
-
-    x = model.input(np.float32([1, 2]))
-    if initialised:
-        model.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
-    state = handle()
-    for _ in range(2):
-        read = model.op("READ_VARIABLE", [state], [model.tensor("float32", [2])])
-        total = model.op("ADD", [read, x], [model.tensor("float32", [2])], "Add")
-        model.op("ASSIGN_VARIABLE", [state, total], [])
-    model.outputs[:] = [total]
-    model.begin_subgraph()
-    model.op("ASSIGN_VARIABLE", [handle(), model.constant(np.float32([10, 20]))], [])
-    return model
 
 
 def test_each_run_starts_from_the_initial_state():

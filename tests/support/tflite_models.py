@@ -69,3 +69,40 @@ class Model(TfliteWriter):
             interpreter.set_tensor(detail["index"], self.feed[detail["name"]])
         interpreter.invoke()
         return {x["name"]: interpreter.get_tensor(x["index"]) for x in interpreter.get_output_details()}
+
+
+def with_signatures(*keys):
+    """The first adds 1, the second 2, and so on."""
+    model = Model()
+    definitions = []
+    for index, key in enumerate(keys):
+        if index:
+            model.begin_subgraph()
+        x = model.input(np.float32([0]), name=f"{key}_x:0")
+        y = model.op("ADD", [x, model.constant(np.float32([index + 1]))], [model.tensor("f", name="out")], "Add")
+        ends = {"inputs": [Table("TensorMap", name="x", tensor_index=x)]}
+        ends["outputs"] = [Table("TensorMap", name="y", tensor_index=y)]
+        definitions.append(Table("SignatureDef", signature_key=key, subgraph_index=index, **ends))
+    return model.content(signature_defs=definitions)
+
+
+def streaming_model(initialised=True):
+    """It adds its input to its state twice, and gives the sum."""
+    model = Model()
+
+    def handle():
+        resource = model.tensor("float32", type=tflite.TensorType.RESOURCE)
+        return model.op("VAR_HANDLE", [], [resource], "VarHandle", container="", sharedName="state")
+
+    x = model.input(np.float32([1, 2]))
+    if initialised:
+        model.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
+    state = handle()
+    for _ in range(2):
+        read = model.op("READ_VARIABLE", [state], [model.tensor("float32", [2])])
+        total = model.op("ADD", [read, x], [model.tensor("float32", [2])], "Add")
+        model.op("ASSIGN_VARIABLE", [state, total], [])
+    model.outputs[:] = [total]
+    model.begin_subgraph()
+    model.op("ASSIGN_VARIABLE", [handle(), model.constant(np.float32([10, 20]))], [])
+    return model
