@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from app.errors import InvalidGraph
 from app.graph import operators
 from app.graph.codec import canonical
-from app.graph.composites import COMPOSITES
+from app.graph.composites import COMPOSITES, onnxruntime
 from app.graph.expand import is_known
 from app.graph.ir import Array, Graph, Operand, Operation, Origin, opaque, unused_name, with_subgraphs
 from app.graph.names import canonical_operator
@@ -125,7 +125,7 @@ class _Reader:
     def _operation(
         self, node: onnx.NodeProto, index: int, names: Mapping[str, str], holder: Origin | None
     ) -> Operation:
-        op = _operator(node)
+        op = self._meaning(node)
         name = unused_name(_node_name(node, index), self._operation_names)
         self._operation_names.add(name)
         origin = holder or self._top_level_origin(node, index, name)
@@ -144,6 +144,14 @@ class _Reader:
         subgraphs = {x.name: self._graph(x.g, names, origin) for x in node.attribute if x.type == x.GRAPH}
         return with_subgraphs(operation, subgraphs) if subgraphs else operation
 
+    def _meaning(self, node: onnx.NodeProto) -> str:
+        """The node's operator, or the composite for it if only ONNX Runtime has it in the file's opset."""
+        op = _operator(node)
+        if onnxruntime.PREFIX + op not in COMPOSITES:
+            return op
+        schema = operators.schema_of(op, self._opset(""))
+        return op if schema and not schema.deprecated else onnxruntime.PREFIX + op
+
     def _top_level_origin(self, node: onnx.NodeProto, index: int, name: str) -> Origin:
         position = self._file_positions[index]
         origin = self._file_operations[position]
@@ -159,7 +167,7 @@ class _Reader:
 
     def _doubt(self, node: onnx.NodeProto, operation: Operation) -> str | None:
         """Why Muster does not know what a node means, although a runtime may. It follows the node's description."""
-        op = _operator(node)
+        op = self._meaning(node)
         if not node.op_type:
             raise ValueError(f"the node '{operation.name}' names no operator")
         if canonical_operator(op) != op:

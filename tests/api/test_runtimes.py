@@ -32,9 +32,9 @@ def dense():
     return with_open_rows(nodes, {"w": RNG.standard_normal((16, 16), "f")})
 
 
-def normalization():
-    """ONNX Runtime has this operator, and ONNX does not. The gain makes each file a new one."""
-    nodes = [make_node("SimplifiedLayerNormalization", ["x", "gain"], ["y"])]
+def for_a_runtime_alone():
+    """ONNX Runtime has MemcpyToHost, and ONNX does not. The gain makes each file a new one."""
+    nodes = [make_node("Mul", ["x", "gain"], ["t"]), make_node("MemcpyToHost", ["t"], ["y"])]
     return with_open_rows(nodes, {"gain": RNG.standard_normal(16, "f")})
 
 
@@ -100,10 +100,10 @@ def test_litert_gives_its_own_bits_through_v1_and_v2(lab, name):
 
 
 def test_a_model_that_muster_cannot_work_out_is_served_by_a_runtime_alone(lab, sqlite_server, name):
-    content = normalization()
+    content = for_a_runtime_alone()
     inputs = rows(3)
     for server, status in ((lab, 200), (sqlite_server, 400)):
-        assert server.client.add_model(name, content).unrunnable == ["opaque.SimplifiedLayerNormalization"]
+        assert server.client.add_model(name, content).unrunnable == ["opaque.MemcpyToHost"]
         assert server.http.get(f"/v2/models/{name}/ready").status_code == status
     lab.add(name, capabilities(runtime={"formats": ["onnx"]}))
     placement = lab.client.run(inputs, model=name)
@@ -143,7 +143,7 @@ def test_only_a_warm_run_of_the_file_becomes_the_devices_time(lab, name):
 
 
 def test_the_dashboard_shows_and_runs_what_only_a_runtime_can(lab, name):
-    lab.client.add_model(name, normalization())
+    lab.client.add_model(name, for_a_runtime_alone())
     placement = lab.client.run(rows(3), model=name)
     with httpx.Client(base_url=lab.url, trust_env=False, follow_redirects=True) as browser:
 
@@ -154,7 +154,7 @@ def test_the_dashboard_shows_and_runs_what_only_a_runtime_can(lab, name):
         submit("/sign-in", token=TOKEN)
         for path, words in {
             "/models": "unknown",
-            f"/models/{name}": "opaque.SimplifiedLayerNormalization",
+            f"/models/{name}": "opaque.MemcpyToHost",
             f"/placements/{placement.id}": "support unknown",
             f"/runs/{placement.run.id}": "a first run",
             "/runs": ">cold<",

@@ -11,9 +11,9 @@ from tests.support.documents import capabilities, device, graph, onnx_model, pla
 from tests.support.tflite_models import Model
 
 X = np.ones((2, 3), np.float32)
-WEIGHTS = {"two": np.array(2), "w": np.ones((4, 5), np.float32), "gain": np.ones(3, np.float32), "five": [5]}
+WEIGHTS = {"two": np.array(2), "w": np.ones((4, 5), np.float32), "five": [5]}
 FLAT_STFT = make_node("STFT", ["x", "two", "", "two"], ["t"])
-EARLY_NORM = make_node("LayerNormalization", ["x", "gain"], ["t"])
+EARLY_MISH = make_node("Mish", ["x"], ["t"])
 ANYTHING = device("cpu", capabilities())
 RUNTIME = device("runtime", capabilities(runtime={"formats": ["onnx", "tflite"]}))
 
@@ -26,7 +26,7 @@ def onnx_around(node, opset=21):
 
 
 def branching(op, condition, **fields):
-    branch = helper.make_graph([EARLY_NORM], "branch", [], [helper.make_empty_tensor_value_info("t")])
+    branch = helper.make_graph([EARLY_MISH], "branch", [], [helper.make_empty_tensor_value_info("t")])
     return make_node(op, [condition], ["t"], then_branch=branch, else_branch=branch, **fields)
 
 
@@ -43,8 +43,8 @@ def tflite_weights_of_a_future_type():
         (onnx_around(branching("If", "flag"), 12), "does not exist"),
         (onnx_around(branching("If", "go"), 12), "does not exist"),
         (onnx_around(branching("Choose", "flag", domain="com.example")), "holds subgraphs"),
-        (onnx_around(EARLY_NORM, 12), "does not exist in opset 12"),
-        (onnx_around(make_node("SimplifiedLayerNormalization", ["x", "gain"], ["t"])), "not a standard operator"),
+        (onnx_around(EARLY_MISH, 12), "does not exist in opset 12"),
+        (onnx_around(make_node("MemcpyToHost", ["x"], ["t"])), "not a standard operator"),
         (onnx_around(make_node("Neg", ["x"], ["t"]), 999), "Upgrade onnx"),
         (
             onnx_around(make_node("FusedGemm", ["x", "x"], ["t"], domain="com.microsoft", transB=1, activation="New")),

@@ -56,6 +56,7 @@ def fused_gemm(
     return builder.op(activation, y, alpha=activation_alpha, beta=activation_beta, gamma=activation_gamma)
 
 
+@composite("com.microsoft.TransposeMatMul", counts_as="MatMul")
 @composite("com.microsoft.FusedMatMul", counts_as="MatMul")
 def fused_matmul(
     builder: OpBuilder,
@@ -82,6 +83,11 @@ def _transposed(builder: OpBuilder, x: Operand, matrices: int, batches: int) -> 
     if matrices:
         order[-2:] = order[-1], order[-2]
     return builder.transpose(x, *order)
+
+
+@composite("com.microsoft.NhwcMaxPool", counts_as="MaxPool")
+def nhwc_max_pool(builder: OpBuilder, x: Operand, **pooling: Any) -> Operand:
+    return builder.channels_last(builder.op("MaxPool", builder.channels_first(x), **pooling))
 
 
 @composite("com.microsoft.Gelu", counts_as="Gelu")
@@ -119,7 +125,7 @@ def skip_layer_normalization(
     wide = builder.cast(total, "float32")
     mean = builder.op("ReduceMean", wide, [-1])
     y = builder.op("LayerNormalization", total, gamma, beta, epsilon=epsilon)
-    return [y, mean, _inverse_root_mean_square(builder, builder.op("Sub", wide, mean), epsilon), total]
+    return [y, mean, inverse_root_mean_square(builder, builder.op("Sub", wide, mean), epsilon), total]
 
 
 @composite("com.microsoft.SkipSimplifiedLayerNormalization", counts_as="RMSNormalization")
@@ -133,7 +139,7 @@ def skip_simplified_layer_normalization(
     epsilon: float = 1e-12,
 ) -> list[Operand]:
     total = builder.plus(builder.op("Add", x, skip), bias)
-    inverse = _inverse_root_mean_square(builder, builder.cast(total, "float32"), epsilon)
+    inverse = inverse_root_mean_square(builder, builder.cast(total, "float32"), epsilon)
     # Nothing is subtracted before scaling, so the mean that it reports is zero.
     return [
         builder.op("RMSNormalization", total, gamma, epsilon=epsilon),
@@ -143,11 +149,9 @@ def skip_simplified_layer_normalization(
     ]
 
 
-def _inverse_root_mean_square(builder: OpBuilder, x: Operand, epsilon: float) -> Operand:
-    return builder.op(
-        "Reciprocal",
-        builder.op("Sqrt", builder.op("Add", builder.op("ReduceMean", builder.op("Mul", x, x), [-1]), epsilon)),
-    )
+def inverse_root_mean_square(builder: OpBuilder, x: Operand, epsilon: float, axes: Sequence[int] = (-1,)) -> Operand:
+    mean_square = builder.op("ReduceMean", builder.op("Mul", x, x), list(axes))
+    return builder.op("Reciprocal", builder.op("Sqrt", builder.op("Add", mean_square, epsilon)))
 
 
 @composite("com.microsoft.EmbedLayerNormalization")

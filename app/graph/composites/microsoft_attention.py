@@ -37,14 +37,14 @@ def attention(
     if do_rotary or rotary_embedding_dim or past_present_share_buffer or past_sequence_length:
         raise ValueError("rotary embeddings and a buffer shared by past and present are not supported")
     projected = _projections(builder, x, weights, bias, qkv_hidden_sizes)
-    query, key, value = (_split_heads(builder, part, num_heads) for part in projected)
+    query, key, value = (split_heads(builder, part, num_heads) for part in projected)
     if past:
         if builder.rank(past) != 5 or builder.shape(past)[0] != 2:
             raise ValueError("'past' must have the shape [2, batch, heads, past sequence, head size]")
         key = builder.op("Concat", builder.op("Gather", past, np.int64(0)), key, axis=2)
         value = builder.op("Concat", builder.op("Gather", past, np.int64(1)), value, axis=2)
     scores = _masked(
-        builder, builder.plus(_scores(builder, query, key, scale), attention_bias), mask, mask_filter_value
+        builder, builder.plus(scores_of(builder, query, key, scale), attention_bias), mask, mask_filter_value
     )
     y = _attend(builder, _causal(builder, scores) if unidirectional else scores, value)
     if key.shape != value.shape:
@@ -75,10 +75,10 @@ def multi_head_attention(
         raise ValueError("give both 'past_key' and 'past_value', or neither")
     if bias:
         query, key, value = _with_biases(builder, [query, key, value], bias)
-    query = _split_heads(builder, query, num_heads)
+    query = split_heads(builder, query, num_heads)
     if not builder.rank(key) == builder.rank(value) == 4:
-        key = _split_heads(builder, key, num_heads)
-        value = _split_heads(builder, value, num_heads)
+        key = split_heads(builder, key, num_heads)
+        value = split_heads(builder, value, num_heads)
     elif bias or past_key:
         raise ValueError("a key and a value that are already split into heads take no bias and no past")
     if unidirectional and builder.shape(query)[2] != builder.shape(key)[2]:
@@ -87,7 +87,7 @@ def multi_head_attention(
         key = builder.op("Concat", past_key, key, axis=2)
         value = builder.op("Concat", past_value, value, axis=2)
     scores = _masked(
-        builder, builder.plus(_scores(builder, query, key, scale), attention_bias), mask, mask_filter_value
+        builder, builder.plus(scores_of(builder, query, key, scale), attention_bias), mask, mask_filter_value
     )
     y = _attend(builder, _causal(builder, scores) if unidirectional else scores, value)
     return [y, builder.op("Identity", key), builder.op("Identity", value)]
@@ -110,7 +110,7 @@ def _with_biases(builder: OpBuilder, parts: list[Operand], bias: Operand) -> lis
     return [builder.op("Add", part, addend) for part, addend in zip(parts, biases, strict=True)]
 
 
-def _split_heads(builder: OpBuilder, x: Operand, heads: int) -> Operand:
+def split_heads(builder: OpBuilder, x: Operand, heads: int) -> Operand:
     if builder.rank(x) != 3:
         raise ValueError("query, key and value must each have the shape [batch, sequence, hidden]")
     batch, length, hidden = builder.shape(x)
@@ -119,7 +119,7 @@ def _split_heads(builder: OpBuilder, x: Operand, heads: int) -> Operand:
     return builder.transpose(builder.reshape(x, [batch, length, heads, hidden // heads]), 0, 2, 1, 3)
 
 
-def _scores(builder: OpBuilder, query: Operand, key: Operand, scale: float) -> Operand:
+def scores_of(builder: OpBuilder, query: Operand, key: Operand, scale: float) -> Operand:
     scaled = builder.op("Mul", query, float(scale) or 1 / math.sqrt(builder.shape(query)[3]))
     return builder.op("MatMul", scaled, builder.transpose(key, 0, 1, 3, 2))
 
@@ -158,6 +158,9 @@ def _causal(builder: OpBuilder, scores: Operand) -> Operand:
 
 
 def _attend(builder: OpBuilder, scores: Operand, value: Operand) -> Operand:
-    context = builder.op("MatMul", builder.op("Softmax", scores), value)
-    batch, heads, length, size = builder.shape(context)
-    return builder.reshape(builder.transpose(context, 0, 2, 1, 3), [batch, length, heads * size])
+    return join_heads(builder, builder.op("MatMul", builder.op("Softmax", scores), value))
+
+
+def join_heads(builder: OpBuilder, x: Operand) -> Operand:
+    batch, heads, length, size = builder.shape(x)
+    return builder.reshape(builder.transpose(x, 0, 2, 1, 3), [batch, length, heads * size])

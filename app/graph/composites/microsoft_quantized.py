@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
 from onnx import helper
 
 from app.graph.composites.table import COMPOSITES, composite
@@ -87,9 +86,10 @@ def _gemm(*inputs: Operand | None, **attributes: Any) -> FloatForm:
     return FloatForm("Gemm", factors, scale, zero_point, {**attributes, "beta": attributes.get("alpha", 1.0)}, bias)
 
 
-def _conv(*inputs: Operand | None, **attributes: Any) -> FloatForm:
+def _conv(*inputs: Operand | None, channels_last: int = 0, **attributes: Any) -> FloatForm:
     factors = _scaled(*inputs[:3]), _scaled(*inputs[3:6], axis=0)
-    return FloatForm("Conv", factors, *_output_parameters(*inputs[6:8]), attributes, (*inputs[8:], None)[0])
+    bias = (*inputs[8:], None)[0]
+    return FloatForm("Conv", factors, *_output_parameters(*inputs[6:8]), attributes, bias, bool(channels_last))
 
 
 def _matmul(*inputs: Operand | None) -> FloatForm:
@@ -102,6 +102,7 @@ FLOAT_FORMS: dict[str, Callable[..., FloatForm]] = {
     "QLinearMatMul": _matmul,
     "com.microsoft.QGemm": _gemm,
     "com.microsoft.QLinearConcat": _concat,
+    "com.microsoft.QLinearConv": _conv,
     "com.microsoft.QLinearSoftmax": _softmax,
     "com.microsoft.QLinearWhere": _where,
     **{f"com.microsoft.QLinear{op}": partial(_binary, op) for op in ("Add", "Mul")},
@@ -160,7 +161,7 @@ def dequantize(
     return builder.op("DequantizeLinear", x, scale, zero_point, axis=axis)
 
 
-def _dequantized(builder: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
+def dequantized(builder: OpBuilder, x: Operand, scale: Operand, zero_point: Operand | None) -> Operand:
     """Like DequantizeLinear, but for a scale and a zero point of any shape that broadcasts against `x`."""
     code = builder.cast(x, scale.dtype)
     return builder.op(
@@ -180,7 +181,7 @@ def matmul_integer_to_float(
     bias: Operand | None = None,
 ) -> Operand:
     y = builder.op(
-        "MatMul", _dequantized(builder, a, a_scale, a_zero_point), _dequantized(builder, b, b_scale, b_zero_point)
+        "MatMul", dequantized(builder, a, a_scale, a_zero_point), dequantized(builder, b, b_scale, b_zero_point)
     )
     return builder.plus(y, bias)
 
@@ -213,47 +214,35 @@ def quantized_attention(
     **attributes: Any,
 ) -> list[Operand]:
     reals = (
-        _dequantized(builder, x, x_scale, x_zero_point),
-        _dequantized(builder, weights, weight_scale, weight_zero_point),
+        dequantized(builder, x, x_scale, x_zero_point),
+        dequantized(builder, weights, weight_scale, weight_zero_point),
     )
     return COMPOSITES["com.microsoft.Attention"].expand(builder, [*reals, bias, mask, past], attributes)
 
 
-def _unpacked(builder: OpBuilder, packed: Operand, bits: int, rows: int, columns: int) -> Operand:
-    """The first `columns` fields of each row. A byte holds its first field in its lowest bits."""
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    shifted = builder.op("BitShift", builder.reshape(packed, (rows, -1, 1)), shifts, direction="RIGHT")
-    return builder.op(
-        "Slice", builder.reshape(builder.op("BitwiseAnd", shifted, 2**bits - 1), (rows, -1)), [0], [columns], [1]
-    )
+@composite("com.microsoft.QEmbedLayerNormalization")
+def quantized_embedding(
+    builder: OpBuilder, input_ids: Operand, segment_ids: Operand | None, *inputs: Any, **attributes: Any
+) -> list[Operand]:
+    """After the ids come five stored tensors, the mask, their five scales and their five zero points."""
+    mask = inputs[5]
+    triples = zip(inputs[:5], inputs[6:11], inputs[11:], strict=True)
+    reals = [stored and dequantized(builder, stored, scale, zero_point) for stored, scale, zero_point in triples]
+    embedding = COMPOSITES["com.microsoft.EmbedLayerNormalization"]
+    return embedding.expand(builder, [input_ids, segment_ids, *reals, mask], attributes)[:2]
 
 
-@composite("com.microsoft.MatMulNBits")
-def matmul_n_bits(
-    builder: OpBuilder,
-    a: Operand,
-    packed: Operand,
-    scales: Operand,
-    zero_points: Operand | None = None,
-    groups: Operand | None = None,
-    bias: Operand | None = None,
-    **attributes: int,
-) -> Operand:
-    depth = attributes["K"]
-    rows = attributes["N"]
-    block = attributes["block_size"]
-    bits = attributes.get("bits", 4)
-    if bits not in (2, 4, 8) or groups is not None:
-        raise ValueError("it is supported with 2, 4 or 8 bits, and without group indices")
-    blocks = -(-depth // block)
-    if zero_points is None:
-        zero_points = builder.constant(np.array(2 ** (bits - 1), np.uint8))
-    else:
-        fields = _unpacked(builder, zero_points, bits, rows, blocks) if zero_points.dtype == np.uint8 else zero_points
-        zero_points = builder.reshape(fields, (rows, blocks, 1))
-    codes = builder.reshape(_unpacked(builder, packed, bits, rows, blocks * block), (rows, blocks, block))
-    real = builder.reshape(
-        _dequantized(builder, codes, builder.reshape(scales, (rows, blocks, 1)), zero_points), (rows, -1)
-    )
-    y = builder.op("MatMul", a, builder.transpose(builder.op("Slice", real, [0], [depth], [1]), 1, 0))
-    return builder.plus(y, bias)
+@composite("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    builder: OpBuilder, x: Operand, weights: Operand, recurrent: Operand, *inputs: Any, **attributes: Any
+) -> list[Operand]:
+    """LSTM's inputs, and then a scale and a zero point for each of the two matrices. The state stays in floats."""
+
+    def real(stored: Operand, scale: Operand, zero_point: Operand) -> Operand:
+        by_row = [builder.shape(stored)[0], -1, 1]
+        parameters = builder.reshape(scale, by_row), builder.reshape(zero_point, by_row)
+        return dequantized(builder, builder.transpose(stored, 0, 2, 1), *parameters)
+
+    x = dequantized(builder, *builder.ops("DynamicQuantizeLinear", 3, x))
+    matrices = real(weights, *inputs[5:7]), real(recurrent, *inputs[7:9])
+    return builder.ops("LSTM", 3, x, *matrices, *inputs[:5], **attributes)

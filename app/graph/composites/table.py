@@ -33,15 +33,26 @@ class Composite:
     ) -> list[Operand]:
         signature = inspect.signature(self.expansion)
         _check_attribute_names(signature, attributes)
+        _check_required(signature, [builder, *inputs], attributes)
         try:
-            for name, value in signature.bind(builder, *inputs, **attributes).arguments.items():
-                if value is None and signature.parameters[name].annotation is Operand:
-                    raise ValueError(f"the input '{name}' is required")
             results = self.expansion(builder, *inputs, **attributes)
-        except (TypeError, LookupError, ArithmeticError, AttributeError) as error:
-            # Attributes come from users' files, in any type and length.
-            raise ValueError(f"its inputs or attributes do not fit the operator ({error})") from None
+        except (TypeError, LookupError, ArithmeticError, AttributeError, ValueError) as error:
+            # Attributes come from users' files, in any type and length. Python's own words about that help nobody.
+            if isinstance(error, ValueError) and "values to unpack" not in str(error):
+                raise
+            raise ValueError("an input or an attribute is missing, or has the wrong type, length or range") from error
         return [results] if isinstance(results, Operand) else list(results)
+
+
+def _check_required(signature: inspect.Signature, arguments: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+    try:
+        given = signature.bind_partial(*arguments, **attributes).arguments
+    except TypeError:
+        raise ValueError("it has too many inputs, or an attribute that is named like an input") from None
+    for name, spec in signature.parameters.items():
+        is_required = spec.default is spec.empty and spec.kind not in (spec.VAR_POSITIONAL, spec.VAR_KEYWORD)
+        if (is_required and name not in given) or (spec.annotation is Operand and given.get(name, "") is None):
+            raise ValueError(f"the {'attribute' if spec.kind is spec.KEYWORD_ONLY else 'input'} '{name}' is required")
 
 
 def _check_attribute_names(signature: inspect.Signature, attributes: Mapping[str, Any]) -> None:
