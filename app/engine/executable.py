@@ -16,11 +16,11 @@ from app.engine.kernels import KERNELS
 from app.engine.lower import Observer, lower
 from app.engine.program import Program, Target
 from app.errors import InvalidGraph, NotRunnable, RunFailed
-from app.graph import operators
 from app.graph.codec import canonical
 from app.graph.expand import composite_of, is_known, is_plain
 from app.graph.infer import frozen
 from app.graph.ir import Array, Graph, Operand, Operation
+from app.graph.reference import reference
 from app.graph.resolve import resolve
 from app.graph.structure import closed
 
@@ -183,7 +183,7 @@ def _compiled_alone(
 def _reference(operation: Operation, reads: Sequence[Operand], writes: Sequence[Operand]) -> Function:
     """Runs the operation on ONNX's reference code."""
     by_name = {operand.name: operand for operand in reads}
-    evaluator = cache(lambda: operators.reference(operation, [by_name.get(name) for name in operation.inputs]))
+    evaluator = cache(lambda: reference(operation, [by_name.get(name) for name in operation.inputs]))
 
     def call(*values: Any) -> Sequence[Any]:
         named = dict(zip(operation.reads, values, strict=True))

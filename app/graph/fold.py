@@ -12,6 +12,7 @@ from app.graph.expand import expand, inputs_seen_by, is_known, is_plain
 from app.graph.infer import Inputs, frozen
 from app.graph.ir import Operand, Operation
 from app.graph.op_builder import NeedsRuntime, OpBuilder
+from app.graph.reference import reference
 
 MAX_FOLDED_ELEMENTS = 1024
 _SHAPE_ARITHMETIC = operators.COMPARISONS | {
@@ -107,7 +108,7 @@ def _evaluate(operation: Operation, inputs: Inputs) -> list[Any]:
     def compute() -> list[Any]:
         try:
             with np.errstate(all="ignore"):
-                return [value for value in operators.reference(operation, inputs)(*values) if value is not None]
+                return [value for value in reference(operation, inputs)(*values) if value is not None]
         except Exception as error:  # The reference code reports bad constants with whatever numpy raises.
             raise ValueError(f"its constant inputs are not valid ({error})") from None
 

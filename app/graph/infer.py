@@ -19,6 +19,9 @@ Inputs = Sequence[Operand | None]
 # Shapes, axes and pads are short. Longer constants never decide a shape.
 _PARAMETER_ELEMENTS = 256
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+_POOLINGS = ("AveragePool", "LpPool", "MaxPool")
+# Older inference counts a last window that starts past the input, which no runtime computes.
+_CEIL_MODE_CORRECTED_OPSET = 22
 _ONNX_PREFIX = re.compile(r"\[\w+\] *|\(op_type:.*?\): *|\s*==> Context:.*", re.DOTALL)
 _inferred: Cache[Hashable, list[Operand]] = Cache(8192)
 
@@ -30,6 +33,8 @@ class BreaksSchema(ValueError):
 def infer(operation: Operation, inputs: Inputs) -> list[Operand]:
     """One operand per output. A ValueError's message is a clause that follows the operation's description."""
     inputs = _as_onnx_accepts(operation.op, inputs)
+    if operation.op in _POOLINGS and operation.attributes.get("ceil_mode"):
+        operation = replace(operation, opset=max(operation.opset, _CEIL_MODE_CORRECTED_OPSET))
     key = (
         operation.op,
         operation.opset,
@@ -60,9 +65,8 @@ def _as_onnx_accepts(op: str, inputs: Inputs) -> Inputs:
     if op in operators.COMPARISONS:
         # NNAPI orders booleans too.
         return [x and _boolean_as_byte(x) for x in inputs]
-    if op == "Range":
-        # Exporters write its bounds as lists of one element, and every runtime accepts that.
-        return [x and _as_scalar(x) for x in inputs]
+    if scalars := operators.SCALAR_INPUTS.get(op):
+        return [_as_scalar(x) if x and index in scalars else x for index, x in enumerate(inputs)]
     if op == "Pad" and len(inputs) > 3 and (axes := inputs[3]) and axes.dtype == np.int32:
         # The schema allows these axes, but its inference reads only int64.
         data = None if axes.data is None else axes.data.astype(np.int64)
@@ -75,7 +79,7 @@ def _boolean_as_byte(operand: Operand) -> Operand:
 
 
 def _as_scalar(operand: Operand) -> Operand:
-    if operand.shape != (1,):
+    if operand.shape not in ((1,), (None,)):
         return operand
     return replace(operand, shape=(), data=None if operand.data is None else operand.data.reshape(()))
 
@@ -100,6 +104,9 @@ def _infer(operation: Operation, inputs: Inputs) -> list[Operand]:
     outputs = [operators.operand_of(name, inferred.get(name, onnx.TypeProto())) for name in node.output]
     if inputs and inputs[0]:
         _fill_missing_types(operation, schema, inputs[0], outputs)
+    if operation.op == "Attention" and not all(x.is_static for x in given.values()):
+        # Its inference multiplies an open size as if it were 0.
+        outputs = [replace(x, shape=x.shape and tuple(size or None for size in x.shape)) for x in outputs]
     _check_result(operation, inputs, outputs[0], inferred.get("o0"))
     return outputs
 

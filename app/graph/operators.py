@@ -1,9 +1,6 @@
-"""Which operators exist, and the bridge between our records and ONNX's schemas, protos and reference code."""
+"""Which operators exist, and the bridge between our records and ONNX's schemas and protos."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
@@ -37,6 +34,15 @@ MOVES = frozenset(
         *("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Max", "Min"),
     }
 )
+# The positions of inputs that are scalars. Exporters write them as lists of one element, and runtimes accept that.
+SCALAR_INPUTS = {
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), (0,)),
+    **dict.fromkeys(("CumProd", "CumSum", "OneHot", "Trilu"), (1,)),
+    "DFT": (1, 2),
+    "MelWeightMatrix": (0, 1, 2, 3, 4),
+    "Range": (0, 1, 2),
+    "STFT": (1, 3),
+}
 _ML = "ai.onnx.ml"
 
 
@@ -135,77 +141,3 @@ def operand_of(name: str, proto: onnx.TypeProto) -> Operand:
     # A dynamic size is written as a name, as -1 or as nothing. Names are not compared: exporters reuse them.
     sizes = (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim)
     return Operand(name, dtype, tuple(sizes) if tensor.HasField("shape") else None)
-
-
-def reference(operation: Operation, inputs: Sequence[Operand | None]) -> Callable[..., list[Any]]:
-    """ONNX's reference code for one operation: values in (None where left out), values out."""
-    from onnx.reference import ReferenceEvaluator  # Slow to import, and many graphs never need it.
-
-    if operation.op == "Hardmax" and operation.opset < 13:
-        return _old_hardmax(operation, inputs)
-    operation = _for_reference_code(operation)
-    schema = schema_of(operation.op, operation.opset)
-    assert schema is not None
-    node = node_proto(operation, schema)
-    graph = helper.make_graph(
-        [node],
-        "operation",
-        [helper.make_value_info(f"i{index}", type_proto(operand)) for index, operand in enumerate(inputs) if operand],
-        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-    )
-    evaluator = ReferenceEvaluator(graph, opsets={"": NEWEST_OPSET, schema.domain: operation.opset})
-    names = list(node.input)
-
-    def call(*values: Any) -> list[Any]:
-        results = iter(evaluator.run(None, {name: value for name, value in zip(names, values, strict=True) if name}))
-        return [next(results) if name else None for name in operation.outputs]
-
-    return call
-
-
-def _for_reference_code(operation: Operation) -> Operation:
-    """An equivalent operation that ONNX's reference code implements correctly."""
-    op = operation.op
-    opset = operation.opset
-    if op == "Scatter":
-        return replace(operation, op="ScatterElements", opset=11)
-    if op == "RoiAlign" and opset < 16:
-        # The reference code would apply the later default, which shifts by half a pixel.
-        stated = {**operation.attributes, "coordinate_transformation_mode": "output_half_pixel"}
-        return replace(operation, opset=16, attributes=stated)
-    return replace(operation, opset=_implemented_opset(op, opset))
-
-
-@lru_cache(maxsize=4096)
-def _implemented_opset(op: str, opset: int) -> int:
-    """The first opset from this one on that the reference code implements, and that keeps every input and default."""
-    from onnx.reference import ReferenceEvaluator
-    from onnx.reference.op_run import RuntimeContextError
-    from onnx.reference.ops import load_op
-
-    def signature(version: int) -> set[tuple[Any, ...]]:
-        schema = schema_of(op, version)
-        if schema is None:
-            return set()
-        defaults = {(name, spec.default_value.SerializeToString()) for name, spec in schema.attributes.items()}
-        return defaults | {(index, spec.name) for index, spec in enumerate(schema.inputs)}
-
-    schema = schema_of(op, opset)
-    if schema is None or schema.domain:
-        return opset
-    for later in range(opset, NEWEST_OPSET + 1):
-        if not signature(opset) <= signature(later):
-            break
-        with suppress(RuntimeError):
-            with suppress(RuntimeContextError):  # It is implemented, but loads only once input types are given.
-                load_op("", op, later, evaluator_cls=ReferenceEvaluator)
-            return later
-    return opset
-
-
-def _old_hardmax(operation: Operation, inputs: Sequence[Operand | None]) -> Callable[..., list[Any]]:
-    """Before opset 13, Hardmax flattens its input into a matrix at the axis. The reference code does not."""
-    axis = attribute(operation, "axis")
-    untyped = [x and replace(x, shape=None) for x in inputs]
-    along_rows = reference(replace(operation, opset=13, attributes={"axis": -1}), untyped)
-    return lambda x: [along_rows(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])))[0].reshape(x.shape)]

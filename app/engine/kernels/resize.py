@@ -9,12 +9,16 @@ from app.engine.node import Declined, Node, kernel
 from app.engine.views import memory_order
 from app.graph.ir import Array
 
+# A position this near to a half counts as one.
+_TIE_MARGIN = 1e-6
 _NEAREST: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _TIE_MARGIN),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _TIE_MARGIN),
     "floor": np.floor,
     "ceil": np.ceil,
 }
+# Lifts a whole number that rounding left just short, before its fraction is dropped.
+_KEEPS_WHOLE_NUMBERS = 1 + 2.0**-40
 
 
 @kernel("Resize", "Upsample", parameters=(1, 2, 3))
@@ -23,6 +27,14 @@ def resize(b: Builder, node: Node) -> Array:
     transform = "asymmetric" if _is_legacy(node) else node.attribute("coordinate_transformation_mode")
     if not _is_covered(node, transform):
         raise Declined
+    if node.attribute("mode") == "nearest" or x.dtype.kind == "f":
+        return _resized(b, node, x, transform)
+    # ONNX Runtime drops the fraction.
+    real = _resized(b, node, b.cast(x, np.float64), transform)
+    return b.cast(b.apply(b.xp.multiply, real, _KEEPS_WHOLE_NUMBERS), x.dtype)
+
+
+def _resized(b: Builder, node: Node, x: Array, transform: str) -> Array:
     scales = _scales(node)
     # The innermost axis is the slowest to pick from, so it goes while the array is still small.
     for axis in reversed(memory_order(x)):
@@ -43,11 +55,9 @@ def _is_legacy(node: Node) -> bool:
 
 
 def _is_covered(node: Node, transform: str) -> bool:
-    mode = node.attribute("mode")
     stretches = node.attribute("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if mode == "cubic" or transform == "tf_crop_and_resize" or node.attribute("antialias") or not stretches:
-        return False
-    return mode == "nearest" or node.inputs[0].dtype.kind == "f"
+    filters = node.attribute("mode") == "cubic" or node.attribute("antialias")
+    return bool(stretches and not filters and transform != "tf_crop_and_resize")
 
 
 def _scales(node: Node) -> list[float]:
@@ -67,8 +77,8 @@ def _nearest_mode(node: Node, scale: float) -> str:
 
 
 def _coordinates(transform: str, size: int, count: int, scale: float) -> Array:
-    """Where each output element lies in the input."""
-    index = np.arange(count, dtype=np.float64)
+    """Where each output element lies in the input. In float32, as ONNX Runtime's rounding decides the ties."""
+    index = np.arange(count, dtype=np.float32)
     if transform == "align_corners":
         at = index * (size - 1) / (count - 1) if count > 1 else index
     elif transform == "asymmetric":
@@ -83,7 +93,7 @@ def _coordinates(transform: str, size: int, count: int, scale: float) -> Array:
         at = index
     else:
         raise ValueError(f"'{transform}' is not a coordinate transformation mode")
-    return np.round(at, 9)  # An exact position must not fall to the element before it.
+    return at.astype(np.float64)
 
 
 def _sampled(b: Builder, x: Array, axis: int, at: Array) -> Array:
