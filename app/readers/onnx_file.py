@@ -20,7 +20,7 @@ from app.graph.names import canonical_operator
 from app.graph.origins import with_file_operations
 from app.graph.structure import assemble, check_size
 from app.readers.onnx_functions import inline_functions, inlined_size
-from app.readers.protobuf import weights_of, without_weights
+from app.readers.protobuf import Damaged, unreadable, weights_of, without_weights
 from app.readers.sparse import Sparse, check_dense_size, densifying
 
 _LISTED_CONSTANTS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
@@ -35,10 +35,10 @@ def read(content: memoryview, max_operations: int) -> Graph:
     try:
         model = onnx.ModelProto.FromString(without_weights(content))
         if not model.HasField("graph"):
-            raise ValueError("it holds no graph")
+            raise Damaged("it holds no graph")
         return _Reader(content, model, max_operations).main()
     except (DecodeError, ValueError, TypeError, LookupError, RuntimeError, onnx.checker.ValidationError) as error:
-        raise InvalidGraph.at("", f"The ONNX file cannot be read: {error}. Export or copy it again.") from None
+        raise InvalidGraph.at("", unreadable(error)) from None
 
 
 class _Reader:
@@ -61,6 +61,9 @@ class _Reader:
     def _graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], holder: Origin | None) -> Graph:
         """`outer` maps the file's operand names to Muster's. `holder` is the top-level node around a subgraph."""
         check_size(len(self._operation_names) + len(proto.node), self._max_operations)
+        for value in (*proto.input, *proto.output):
+            if element_type := value.type.tensor_type.elem_type:
+                _check_element_type(value.name, element_type)
         weights = self._weights(proto)
         # Older exporters list every weight as an input too.
         inputs = [value for value in proto.input if value.name not in weights]
@@ -169,7 +172,7 @@ class _Reader:
         """Why Muster does not know what a node means, although a runtime may. It follows the node's description."""
         op = self._meaning(node)
         if not node.op_type:
-            raise ValueError(f"the node '{operation.name}' names no operator")
+            raise Damaged(f"the node '{operation.name}' names no operator")
         if canonical_operator(op) != op:
             return "is not a standard operator."
         if not is_known(operation):
@@ -202,14 +205,18 @@ class _Reader:
             )
             raise InvalidGraph.at("", detail)
         if min(proto.dims, default=0) < 0:
-            raise ValueError(f"the tensor '{proto.name}' has a negative size")
+            raise Damaged(f"the tensor '{proto.name}' has a negative size")
+        _check_element_type(proto.name, proto.data_type)
         raw = weights_of(proto, self._file)
         if raw is not None:
             dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
             if len(raw) == math.prod(proto.dims) * dtype.itemsize:
                 return canonical(np.frombuffer(raw, dtype).reshape(proto.dims))
             proto.raw_data = bytes(raw)  # Sub-byte types are packed, and onnx unpacks them.
-        return canonical(numpy_helper.to_array(proto))
+        try:
+            return canonical(numpy_helper.to_array(proto))
+        except ValueError:
+            raise Damaged(f"the data of the tensor '{proto.name}' does not fit its shape, {list(proto.dims)}") from None
 
     def _sparse(self, proto: onnx.SparseTensorProto) -> Sparse:
         name, shape = proto.values.name, tuple(proto.dims)
@@ -219,8 +226,13 @@ class _Reader:
         positions = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
         is_inside = min(shape, default=0) >= 0 and np.all((positions >= 0) & (positions < math.prod(shape)))
         if positions.dtype.kind != "i" or positions.shape != values.shape or not is_inside:
-            raise ValueError(f"the indices of the sparse tensor '{name}' do not fit its values and its shape")
+            raise Damaged(f"the indices of the sparse tensor '{name}' do not fit its values and its shape")
         return Sparse(shape, values, positions)
+
+
+def _check_element_type(name: str, number: int) -> None:
+    if number not in helper.get_all_tensor_dtypes():
+        raise Damaged(f"'{name}' has the element type {number}, which onnx {onnx.__version__} does not know")
 
 
 def _stated_origin(node: onnx.NodeProto, index: int) -> Origin:
@@ -232,8 +244,9 @@ def _node_name(node: onnx.NodeProto, index: int) -> str:
 
 
 def _operator(node: onnx.NodeProto) -> str:
-    domain = _domain(node.domain)
-    return _text(f"{domain}.{node.op_type}" if domain else node.op_type)
+    domain = _domain(_text(node.domain))
+    op_type = _text(node.op_type)
+    return f"{domain}.{op_type}" if domain else op_type
 
 
 def _domain(name: str) -> str:
@@ -243,7 +256,7 @@ def _domain(name: str) -> str:
 def _text(name: str | bytes) -> str:
     """Protobuf hands over a string that is not UTF-8 as bytes."""
     if isinstance(name, bytes) or "\0" in name:
-        raise ValueError(f"the name {name[:60]!r} is not text")
+        raise Damaged(f"the name {name[:60]!r} is not text")
     return name
 
 

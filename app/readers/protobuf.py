@@ -24,6 +24,15 @@ _CHILDREN = {
 }
 
 
+class Damaged(ValueError):
+    """Its message is a clause for the user, which no library's is."""
+
+
+def unreadable(error: Exception) -> str:
+    cause = error if isinstance(error, Damaged) else "it is cut short or damaged"
+    return f"The ONNX file cannot be read: {cause}. Export or copy it again."
+
+
 def without_weights(file: memoryview) -> bytes:
     """The model with each large `raw_data` replaced by an entry that says where in `file` it lies."""
     return _rewritten(file, 0, len(file), "model", 0)
@@ -50,7 +59,7 @@ def messages_in(message: Message) -> Iterator[Message]:
 def _rewritten(file: memoryview, start: int, end: int, kind: str, depth: int) -> bytes:
     """The message of this `kind` that lies between `start` and `end`, without its large weights."""
     if depth > _MAX_DEPTH:
-        raise ValueError("its subgraphs nest too deeply")
+        raise Damaged("its subgraphs nest too deeply")
     pieces: list[bytes | memoryview] = []
     copied = start
     for number, tag_at, content_at, next_at in _large_fields(file, start, end):
@@ -79,9 +88,9 @@ def _large_fields(file: memoryview, at: int, end: int) -> Iterator[tuple[int, in
         elif wire_type in _FIXED_BYTES:
             next_at = content_at + _FIXED_BYTES[wire_type]
         else:
-            raise ValueError(f"byte {at} starts no protobuf field")
+            raise Damaged(f"byte {at} starts no protobuf field")
         if next_at > end or tag < 8:
-            raise ValueError("it is cut short or damaged")
+            raise Damaged("it is cut short or damaged")
         if next_at - content_at >= _LARGE_BYTES:
             yield tag >> 3, at, content_at, next_at
         at = next_at
@@ -93,7 +102,7 @@ def _read_varint(file: memoryview, at: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << (7 * count)
         if byte < 0x80:
             return value, at + count + 1
-    raise ValueError("it is cut short or damaged")
+    raise Damaged("it is cut short or damaged")
 
 
 def _varint(value: int) -> bytes:

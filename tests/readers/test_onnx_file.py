@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.helper import make_node
 
-from app.errors import InvalidGraph, MusterError, NotRunnable, UnknownFormat
+from app.errors import Invalid, InvalidGraph, MusterError, NotRunnable, UnknownFormat
 from app.readers.external import gathered
 from tests.support.documents import onnx_model, resolved, run
 
@@ -32,6 +32,52 @@ def test_external_data_is_never_opened_but_can_be_gathered(tmp_path):
     with pytest.raises(InvalidGraph, match="opens no paths"):
         resolved((tmp_path / "m.onnx").read_bytes())
     assert np.array_equal(run(gathered(tmp_path / "m.onnx"), x=X)["y"], expected)
+
+
+def cache_of_links(folder, model):
+    """Laid out as Hugging Face does it: a snapshot's files are links to blobs."""
+    blobs, snapshot = folder / "blobs", folder / "snapshots" / "main"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    onnx.save(model, snapshot / "m.onnx", save_as_external_data=True, location="m.onnx_data")
+    for number, path in enumerate(sorted(snapshot.iterdir())):
+        path.rename(blobs / f"blob{number}")
+        path.symlink_to(f"../../blobs/blob{number}")
+    return snapshot / "m.onnx"
+
+
+def test_external_data_is_gathered_through_a_cache_of_links(tmp_path):
+    model, expected = dense()
+    assert np.array_equal(run(gathered(cache_of_links(tmp_path, model)), x=X)["y"], expected)
+
+
+def test_external_data_that_is_short_missing_or_elsewhere_is_named(tmp_path):
+    path = cache_of_links(tmp_path, dense()[0])
+    blob = tmp_path / "blobs" / "blob1"
+    blob.write_bytes(b"cut")
+    with pytest.raises(Invalid, match="too short to hold 'w'"):
+        gathered(path)
+    blob.rename(tmp_path / "private")
+    with pytest.raises(Invalid, match="onnx_data, is missing"):
+        gathered(path)
+    blob.symlink_to(tmp_path / "private")
+    with pytest.raises(Invalid, match="leads away"):
+        gathered(path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda graph: setattr(graph.initializer[0], "data_type", 127), "'w' has the element type 127"),
+        (lambda graph: setattr(graph.input[0].type.tensor_type, "elem_type", 99), "'x' has the element type 99"),
+        (lambda graph: graph.initializer[0].dims.append(2), "tensor 'w' does not fit its shape"),
+    ],
+)
+def test_damage_is_named(damage, cause):
+    model, _ = dense()
+    damage(model.graph)
+    with pytest.raises(InvalidGraph, match=cause):
+        resolved(model)
 
 
 def test_shape_arithmetic_folds_once_sizes_are_known():
