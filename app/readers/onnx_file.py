@@ -19,6 +19,7 @@ from app.graph.ir import Array, Graph, Operand, Operation, Origin, opaque, unuse
 from app.graph.names import canonical_operator
 from app.graph.origins import with_file_operations
 from app.graph.structure import assemble, check_size
+from app.readers.onnx_defaults import inputs_with_defaults
 from app.readers.onnx_functions import inline_functions, inlined_size
 from app.readers.protobuf import Damaged, unreadable, weights_of, without_weights
 from app.readers.sparse import Sparse, check_dense_size, densifying
@@ -56,7 +57,8 @@ class _Reader:
         graph = self._graph(self._model.graph, {}, None)
         outputs = map(operators.operand_of, graph.outputs, (value.type for value in self._model.graph.output))
         stated_dtypes = {operand.name: operand.dtype for operand in outputs if operand.dtype is not None}
-        return with_file_operations(replace(graph, stated_dtypes=stated_dtypes), self._file_operations)
+        graph = replace(graph, stated_dtypes=stated_dtypes, optional_inputs=inputs_with_defaults(self._model))
+        return with_file_operations(graph, self._file_operations)
 
     def _graph(self, proto: onnx.GraphProto, outer: Mapping[str, str], holder: Origin | None) -> Graph:
         """`outer` maps the file's operand names to Muster's. `holder` is the top-level node around a subgraph."""

@@ -109,13 +109,19 @@ class Files:
 
     def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
-        if not self._remote:
-            with contextlib.suppress(OSError):
-                os.utime(self._folder / digest)  # Already stored. A fresh time keeps it from expiring now.
-                return digest
+        if self.renew(digest):
+            return digest
         with self.stage() as staged:
             staged.write(content)
             return self.keep(staged)
+
+    def renew(self, digest: str) -> bool:
+        """Gives a stored file a fresh time, which keeps it from expiring now. False if it must be stored anew."""
+        if not self._remote:
+            with contextlib.suppress(OSError):
+                os.utime(self._folder / digest)
+                return True
+        return False
 
     def get(self, digest: str) -> memoryview:
         path = self._folder / digest

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from app.graph.ir import Graph
 from app.graph.resolve import inputs_with_shapes, resolve
 from app.planning.cost.workload import Workload
 from app.readers import formats
+from app.readers.onnx_defaults import without_defaults
 from app.store.files import Files
 
 Shapes = Mapping[str, Sequence[int]]
@@ -77,6 +78,7 @@ class Graphs:
         self._files = files
         self._max_operations = max_operations
         self._recent: Cache[str, ResolvedModel] = Cache(_CACHE_BYTES, _memory_bytes)
+        self._copies: Cache[tuple[str, ...], str] = Cache(256)
 
     def read(self, digest: str, content: bytes | memoryview) -> ResolvedModel:
         """With its open sizes left open."""
@@ -87,6 +89,18 @@ class Graphs:
     def load(self, digest: str) -> ResolvedModel:
         """As `read`, for a stored file."""
         return self._recent.get(digest) or self.read(digest, self._files.get(digest))
+
+    def taking(self, base: ResolvedModel, inputs: Iterable[str]) -> ResolvedModel:
+        """The model that takes these inputs. If some have defaults, it is a stored copy of the file without those."""
+        given = sorted(base.graph.optional_inputs.intersection(inputs))
+        if not given:
+            return base
+        key = base.digest, *given
+        digest = self._copies.get(key)
+        if digest is None or not self._files.renew(digest):
+            digest = self._files.put(without_defaults(self._files.get(base.digest), given))
+            self._copies.put(key, digest)
+        return self.load(digest)
 
     def with_shapes(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
         """An input that `shapes` leaves out gets its usual shape, if the file gives one."""

@@ -90,6 +90,7 @@ class Planner:
         else:
             model = self._models.get_cached(request.model, request.version, fleet.version)
             base = self._graphs.load(model.graph_digest)
+        base = self._graphs.taking(base, raw_inputs or ())
         inputs = None if raw_inputs is None else decode_inputs(base.graph, raw_inputs)
         input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
         resolved = self._graphs.unresolved(base, {**request.shapes, **input_shapes})
