@@ -41,6 +41,8 @@ from app.graph.types import Layout, OperandType, Precision, TypeName
 FLT_MAX = 3.4028234663852886e38
 # ONE's marker. As a timing's `us`, it says that the device cannot run that operator on that type, at any size.
 UNSUPPORTED_US = 2**31 - 1
+# A key of `details`: what the benchmark tool whose log made the device was run with.
+TOOL_SETTINGS = "toolSettings"
 
 
 class Source(Choice):

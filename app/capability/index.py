@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from app.capability.curves import Curve, Timings
-from app.capability.document import FLT_MAX, Capabilities, PerformanceInfo, Source, Sources, as_float32
+from app.capability.document import FLT_MAX, TOOL_SETTINGS, Capabilities, PerformanceInfo, Source, Sources, as_float32
 from app.capability.memory import MemoryLimits
 from app.capability.support import Support
 from app.graph.ir import Array
@@ -46,6 +46,7 @@ class CapabilityIndex:
     memory: MemoryLimits
     driver_version: str | None
     transfers_source: Source
+    tool_settings: str | None
 
     @classmethod
     def of(cls, document: Capabilities) -> "CapabilityIndex":
@@ -65,6 +66,7 @@ class CapabilityIndex:
             memory=MemoryLimits.of(document.memory),
             driver_version=document.driver_version,
             transfers_source=(document.sources or Sources()).transfers or Source.DECLARED,
+            tool_settings=(document.details or {}).get(TOOL_SETTINGS),
         )
 
     def exec_time(self, row: OperandType | str) -> float | None:

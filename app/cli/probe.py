@@ -12,7 +12,7 @@ import typer
 
 from app.backends.interface import BackendConfig
 from app.backends.table import implementation_of, is_probe_only, open_backend, usage
-from app.base.names import NAME_PATTERN, NAME_RULE, as_name
+from app.base.names import NAME_PATTERN, NAME_RULE, as_name, marked
 from app.cli.files import file_errors
 from app.cli.output import console, say
 from app.errors import Invalid
@@ -36,7 +36,9 @@ DEFAULT_SECONDS = 45
 def device_name(given: str | None, host: str | None, backend: str) -> str:
     if given and not re.fullmatch(NAME_PATTERN, given):
         raise Invalid(f"'{given}' cannot be a device's name. A name has {NAME_RULE}.")
-    return given or as_name(f"{host or socket.gethostname()}-{backend}".lower())
+    machine = host or socket.gethostname()
+    name = as_name(f"{machine}-{backend}".lower(), 120)
+    return given or (name if machine.isascii() else marked(name, machine))
 
 
 def backend_config(backend: str, options: list[str] | None) -> BackendConfig:

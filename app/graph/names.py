@@ -25,3 +25,8 @@ def canonical_operator(name: str) -> str | None:
 def unknown_operator_hint(name: str) -> str:
     hint = suggestion(name, known_operators())
     return hint or " Use its ONNX name; a vendor's own operator needs its domain, as in 'com.example.MyOp'."
+
+
+def counted_as(op: str) -> str:
+    """The operator that rules and timings know an operation of `op` by."""
+    return COMPOSITES[op].counts_as if op in COMPOSITES else op

@@ -1,11 +1,13 @@
 """Reads a report, telling its format from its content."""
 
 import re
+from itertools import chain
 
 from app.base.text import check_parsing_cost, decode
 from app.errors import Invalid, TooLarge, UnknownFormat
 from app.importers.embedded_json import find_json
 from app.importers.formats import FORMATS
+from app.importers.prefixes import without_common_prefixes, without_known_prefixes
 from app.importers.report import Report
 
 MAX_REPORT_BYTES = 32 * 2**20
@@ -17,10 +19,11 @@ _NOISE = re.compile("\x1b\\[[0-9;]*[A-Za-z]|[\0\ud800-\udfff]")
 def read_report(content: bytes) -> Report:
     if len(content) > MAX_REPORT_BYTES:
         raise TooLarge(f"A report has at most {MAX_REPORT_BYTES} bytes. For a profile, record fewer runs.")
-    text = _NOISE.sub("", decode(content))
+    text = without_known_prefixes(_NOISE.sub("", decode(content)))
     check_parsing_cost(text)
     try:
-        report = _read_first_match(text)
+        forms = chain([text], without_common_prefixes(text))
+        report = next(filter(None, map(_read_first_match, forms)), None)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         # JSON of a known layout can still hold anything at any key.
         detail = (

@@ -29,7 +29,7 @@ def duration_us(label: str, log: str) -> float | None:
 def words(label: str, log: str) -> str | None:
     """The rest of the label's line."""
     match = re.search(rf"{label}[ \t]*(.*)", log, re.IGNORECASE)
-    return match[1].strip()[:255] or None if match else None
+    return match[1].strip()[:1000] or None if match else None
 
 
 def model_name(path: str | None) -> str | None:
@@ -37,8 +37,9 @@ def model_name(path: str | None) -> str | None:
 
 
 def logs_starting_at(start: str, text: str) -> list[str]:
-    """People paste several runs into one file."""
-    return re.split(f"(?={start})", text, flags=re.IGNORECASE)
+    """People paste several runs into one file. The first is what comes before any `start`."""
+    first, *others = text.split(start)
+    return [first, *(start + other for other in others)]
 
 
 def model_run(result: Result, model: str | None = None, shapes: list[list[int]] | None = None) -> ModelRun:

@@ -38,7 +38,7 @@ class ReportFormat:
 # Tried in this order, so a format that is recognised only loosely belongs near the end.
 FORMATS = (
     ReportFormat("data sheets", "text", datasheet.read_text),
-    ReportFormat("data sheets", "json", datasheet.read_json),
+    ReportFormat("capability documents", "json", datasheet.read_json),
     ReportFormat("clinfo", "json", clinfo_keys.read_json),
     ReportFormat("Vulkan JSON", "json", vulkan.read),
     ReportFormat("NNAPI capabilities", "json", nnapi.read),
@@ -48,6 +48,7 @@ FORMATS = (
     ReportFormat("llvm-offload-device-info", "text", offload.read),
     ReportFormat("llvm-offload-device-info", "text", offload_older.read),
     ReportFormat("clinfo", "text", clinfo_keys.read_raw),
+    ReportFormat("vulkaninfo", "text", vulkan.read_text),
     ReportFormat("litert-benchmark", "text", litert_benchmark.read),
     ReportFormat("TFLite benchmark output", "text", tflite_benchmark.read),
     ReportFormat("onnxruntime_perf_test", "text", onnxruntime_perf_test.read),

@@ -34,4 +34,4 @@ def _device(windows: str, per_second: float) -> ReportedDevice:
         raise Invalid("The throughput is 0 inferences a second, which gives no time.")
     latency = Latency(median_us=1e6 / per_second, runs=sum(map(int, _INFERENCES.findall(windows))) or None)
     result = succeeded(latency=latency, notes=["The time is the median of the runner's windows, each of them a mean."])
-    return ReportedDevice("MLPerf Tiny board", run=model_run(result))
+    return ReportedDevice("MLPerf Tiny board", run=model_run(result), is_vague=True)

@@ -10,7 +10,7 @@ _RELAXED = "relaxedFloat32toFloat16Performance"
 # The operand types that HAL 1.0's two figures stand for, by their NNAPI codes.
 _FLOATS = (0, 3)
 _QUANTIZED = (1, 2, 4, 5, 10000, 10001)
-_KEYS = ("operandPerformance", f"{_RELAXED}Scalar", f"{_RELAXED}Tensor", "ifPerformance", "whilePerformance")
+KEYS = ("operandPerformance", f"{_RELAXED}Scalar", f"{_RELAXED}Tensor", "ifPerformance", "whilePerformance")
 
 
 def read(document: Any) -> Report | None:
@@ -41,7 +41,7 @@ def _from_two_figures(struct: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_operand_rows(struct: dict[str, Any]) -> dict[str, Any]:
-    stated = {key: struct[key] for key in _KEYS if key in struct}
+    stated = {key: struct[key] for key in KEYS if key in struct}
     # Android's own validation lets a SUBGRAPH row through, though nothing reads it.
     stated["operandPerformance"] = [
         row for row in struct["operandPerformance"] if OperandType.lookup(row.get("type")) is not OperandType.SUBGRAPH

@@ -4,23 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from app.capability.document import UNSUPPORTED_US
-from app.graph.names import canonical_operator
+from app.importers.one_operators import operators_of
 from app.importers.report import Report, ReportedDevice, device_type, unique_names
-
-_OPERATOR_NAMES = {
-    "Conv2D": "Conv",
-    "DepthwiseConv2D": "Conv",
-    "FullyConnected": "Gemm",
-    "TransposeConv": "ConvTranspose",
-    "AvgPool2D": "AveragePool",
-    "MaxPool2D": "MaxPool",
-    "Logistic": "Sigmoid",
-    "ResizeBilinear": "Resize",
-    "Mean": "ReduceMean",
-    "StridedSlice": "Slice",
-    "ReLU6": "Clip",
-    "ReLU1": "Clip",
-}
 
 
 def read(document: Any) -> Report | None:
@@ -34,6 +19,10 @@ def read(document: Any) -> Report | None:
         for key, series in table.items():
             if any(us == UNSUPPORTED_US for _, _, us in _records(series)):
                 report.warnings.append(f"{backend} marks {key} as unsupported for some type.")
+        if unused := [key for key in table if not operators_of(key) and not _is_backend(key, device_names)]:
+            report.warnings.append(
+                f"{backend}: no model's operator is {', '.join(unused)}, so those times are not used."
+            )
     return report
 
 
@@ -51,23 +40,36 @@ def _records(series: Mapping[str, Any]) -> list[tuple[bool, Any, Any]]:
 def _stated(table: Mapping[str, Any], device_names: Mapping[str, str]) -> dict[str, Any]:
     rows: dict[str, list[dict[str, Any]]] = {"timings": [], "transfers": []}
     for key, series in table.items():
-        op = canonical_operator(_OPERATOR_NAMES.get(key, key))
-        # Back ends have lower-case names, which tells one that has no table of its own from an unknown operation.
-        is_transfer = key in device_names or (op is None and key.islower())
-        for quantized, size, us in _records(series):
-            if is_transfer and us == UNSUPPORTED_US:
-                continue
-            if is_transfer:
-                destination = device_names.get(key) or unique_names([key])[0]
-                rows["transfers"].append({"to": destination, "bytes": size, "us": us})
-            else:
-                rows["timings"].append({**_operation_fields(key, op, quantized), "bytes": size, "us": us})
+        if _is_backend(key, device_names):
+            destination = device_names.get(key) or unique_names([key])[0]
+            timed = [(size, us) for _, size, us in _records(series) if us != UNSUPPORTED_US]
+            rows["transfers"] += [{"to": destination, "bytes": size, "us": us} for size, us in timed]
+        else:
+            rows["timings"] += _timings(key, series, table)
     stated = {section: listed for section, listed in rows.items() if listed}
     return {**stated, "sources": dict.fromkeys(stated, "measured")}
 
 
-def _operation_fields(key: str, op: str | None, quantized: bool) -> dict[str, str]:
-    fields = {"op": op or f"one.{key}", "type": "TENSOR_QUANT8_ASYMM" if quantized else "TENSOR_FLOAT32"}
-    if key == "DepthwiseConv2D":
-        fields["variant"] = "depthwise"
-    return fields
+def _is_backend(key: str, device_names: Mapping[str, str]) -> bool:
+    """Back ends have lower-case names, which tells one that has no table of its own from an unknown operation."""
+    return key in device_names or (key.islower() and not operators_of(key))
+
+
+def _timings(key: str, series: Mapping[str, Any], table: Mapping[str, Any]) -> list[dict[str, Any]]:
+    variant = {"variant": "depthwise"} if key == "DepthwiseConv2D" else {}
+    rows = []
+    for op in operators_of(key) or (f"one.{key}",):
+        for quantized, size, us in _records(series):
+            # That Pack is unsupported must not refuse Concat, which it counts as.
+            if us == UNSUPPORTED_US and not variant and _another_runs(op, quantized, key, table):
+                continue
+            operand_type = "TENSOR_QUANT8_ASYMM" if quantized else "TENSOR_FLOAT32"
+            rows.append({"op": op, "type": operand_type, **variant, "bytes": size, "us": us})
+    return rows
+
+
+def _another_runs(op: str, quantized: bool, key: str, table: Mapping[str, Any]) -> bool:
+    others = (
+        series for name, series in table.items() if name not in (key, "DepthwiseConv2D") and op in operators_of(name)
+    )
+    return any(kind == quantized and us != UNSUPPORTED_US for series in others for kind, _, us in _records(series))

@@ -30,4 +30,4 @@ def _device(log: str, mean_us: float) -> ReportedDevice:
         peak_bytes=count("Peak working set size:", log),
         notes=notes if median_us else [MEAN_NOTE, *notes],
     )
-    return ReportedDevice("ONNX Runtime", run=model_run(result))
+    return ReportedDevice("ONNX Runtime", run=model_run(result), is_vague=True)

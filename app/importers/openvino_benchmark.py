@@ -12,12 +12,12 @@ _SHAPE = re.compile(r" / \[([\d,]*)\][ \t]*$", re.MULTILINE)
 
 
 def read(text: str) -> Report | None:
-    devices = [device for log in logs_starting_at(r"\[Step 1/11\]", text) if (device := _device(log))]
+    devices = [device for log in logs_starting_at("[Step 1/11]", text) if (device := _device(log))]
     return Report("openvino-benchmark", devices) if devices else None
 
 
 def _device(log: str) -> ReportedDevice | None:
-    start = re.search(r"Count:\s+\d+ iterations", log, re.IGNORECASE)
+    start = re.search(r"Count:[ \t]*+\d+ iterations", log)
     # Figures for each group of shapes may follow the overall ones.
     summary = log[start.start() :].partition("for each data shape group")[0] if start else ""
     # Before 2022, "Latency:" was followed by the median alone.

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from app.capability.document import FloatFlag
+from app.base.names import marked
+from app.capability.document import TOOL_SETTINGS, FloatFlag
 from app.fleet.device import DeviceType
+from app.graph.ir import Operand
 from app.schemas.measurements import Result
 
 PRECISION_BITS = {"half": 16, "single": 32, "double": 64}
-# A key of a document's `details`.
-SETTINGS = "toolSettings"
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,15 @@ class Kernel:
     operators: tuple[str, ...]
     us: float
     calls: int = 1
+
+
+@dataclass(frozen=True)
+class TracedNode:
+    """A node that a runtime ran, after its own optimizations."""
+
+    op: str
+    inputs: list[Operand]
+    outputs: list[Operand]
 
 
 @dataclass
@@ -40,6 +49,8 @@ class ModelRun:
     operation_us: dict[str, float] = field(default_factory=dict)
     # In the order in which they ran.
     kernels: list[Kernel] = field(default_factory=list)
+    # For a profile that does not name its model.
+    trace: list[TracedNode] = field(default_factory=list)
 
 
 @dataclass
@@ -51,6 +62,8 @@ class ReportedDevice:
     vendor: str | None = None
     stated: dict[str, Any] = field(default_factory=dict)
     run: ModelRun | None = None
+    # The report would read the same for other hardware in the same host.
+    is_vague: bool = False
 
     def set_driver_and_memory(
         self, driver: object = None, total_bytes: object = None, max_allocation_bytes: object = None
@@ -65,7 +78,7 @@ class ReportedDevice:
         """What a tool was run with. The same hardware under other settings is another device."""
         text = ", ".join(f"{key}={value}" for key, value in settings.items() if value is not None)
         if text:
-            self.stated.setdefault("details", {})[SETTINGS] = text[:255]
+            self.stated.setdefault("details", {})[TOOL_SETTINGS] = text[:255]
 
     def set_precision(self, name: str, supported: bool | None, flags: Mapping[FloatFlag, bool] | None = None) -> None:
         """A flag that is not in `flags` stays unknown."""
@@ -126,6 +139,8 @@ def unique_names(products: Iterable[str]) -> list[str]:
     names: dict[str, None] = {}
     for product in products:
         base = re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm|c)\)", "", product.lower()))[:56].strip("-") or "device"
+        if any(char.isalnum() and not char.isascii() for char in product):
+            base = marked(base[:49], product)
         name = base
         number = 1
         while name in names:

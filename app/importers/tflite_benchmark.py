@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from app.fleet.device import DeviceType
 from app.importers import tflite_profile
-from app.importers.figures import MEAN_NOTE, count, model_name, number, succeeded
+from app.importers.figures import MEAN_NOTE, count, model_name, number, succeeded, words
 from app.importers.report import ModelRun, Report, ReportedDevice, device_type
 from app.schemas.measurements import Acceleration, ErrorCode, Latency, Result
 
@@ -33,6 +33,8 @@ class _Delegate(NamedTuple):
 
 def read(text: str) -> Report | None:
     """Several runs in one file are several devices."""
+    if not any(sign in text for sign in ("Graph:", "Inference (avg)", "timings in us", _PROFILE_HEADING)):
+        return None
     devices = [device for log in _logs(text) if (device := _device(log))]
     return Report("tflite-benchmark", devices) if devices else None
 
@@ -70,7 +72,7 @@ def _device(log: str) -> ReportedDevice | None:
     run.file_bytes = megabytes and megabytes * 1e6
     run.shapes = _shapes(head)
     kind = DeviceType.CPU if delegate.name == "XNNPACK" else device_type(delegate.name)
-    device = ReportedDevice(f"TFLite {delegate.name}", kind, run=run)
+    device = ReportedDevice(f"TFLite {delegate.name}", kind, run=run, is_vague=kind is None)
     _set_settings(device, head)
     return device
 
@@ -83,8 +85,8 @@ def _delegate(log: str) -> _Delegate:
 
 
 def _parameter(label: str, log: str) -> str | None:
-    match = re.search(rf"{label} *: *\[(.{{1,1000}})\]", log, re.IGNORECASE)
-    return match[1] if match else None
+    rest = words(rf"{label} *: *\[", log) or ""
+    return rest.rpartition("]")[0] or None
 
 
 def _set_settings(device: ReportedDevice, log: str) -> None:

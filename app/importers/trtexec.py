@@ -12,6 +12,8 @@ _LATENCY = r"(?<!Host )(?<!H2D )(?<!D2H )Latency:(?=[ \t]*min =)"
 
 
 def read(text: str) -> Report | None:
+    if "median =" not in text:
+        return None
     logs = logs_starting_at("&&&& RUNNING", text)
     devices = [device for log in logs if (device := _device(log))]
     return Report("trtexec", devices) if devices else None

@@ -1,5 +1,6 @@
-"""Vulkan JSON: profiles from vulkaninfo and gpuinfo, the older devsim layout, and gpuinfo's own."""
+"""vulkaninfo's text, and Vulkan JSON: profiles, the older devsim layout, and gpuinfo's own."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,35 @@ _CONTROLS = {
     FloatFlag.ROUND_TO_ZERO: "RoundingModeRTZ",
 }
 _TYPE_NUMBERS = {"0": DeviceType.OTHER, **dict.fromkeys("123", DeviceType.GPU), "4": DeviceType.CPU}
+_DEVICE_HEADING = re.compile(r"^[ \t]*GPU ?\d+ ?:[ \t]*$", re.MULTILINE)
+_TEXT_ROW = re.compile(r"^[ \t]*(?:(VkPhysicalDevice\w+):|(\w+)[ \t]*=(.*))", re.MULTILINE)
+
+
+def read_text(text: str) -> Report | None:
+    trees = [_text_tree(section) for section in _DEVICE_HEADING.split(text)[1:] or [text]]
+    devices = [_device(tree, "") for tree in trees if {"deviceName", "deviceType"} <= tree.keys()]
+    if not devices:
+        return None
+    report = Report("vulkaninfo", devices)
+    if "VkPhysicalDevice" in text:
+        report.warn_if_cut_off()
+    else:
+        report.warnings.append("A summary says nothing of precisions. For those, run vulkaninfo without --summary.")
+    return report
+
+
+def _text_tree(section: str) -> dict[str, Any]:
+    """The first value of each key, with the core 1.2 structs kept apart."""
+    tree: dict[str, Any] = {"core12": {}}
+    values = tree
+    for struct, key, value in _TEXT_ROW.findall(section.replace("\xa0", " ")):
+        if struct:
+            values = tree["core12"] if "Vulkan12" in struct else tree
+        else:
+            values.setdefault(key, value.strip())
+    # As in "24.1.0 (100667392)". The JSON has the first form too.
+    tree["driverVersionText"] = tree.get("driverVersion", "").partition(" (")[0]
+    return tree
 
 
 def read(document: Any) -> Report | None:

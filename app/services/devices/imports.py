@@ -5,24 +5,23 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from app.base.names import as_name
 from app.capability.merge import merged
 from app.errors import Invalid
 from app.fleet.device import Device, DeviceType
 from app.importers.detect import read_report
-from app.importers.report import Report, ReportedDevice, unique_names
+from app.importers.pairing import paired_kernels
+from app.importers.report import Report, ReportedDevice
 from app.schemas.devices import DeviceUpdate, Import, ImportedDevice, ImportOptions, Upload
 from app.schemas.measurements import Outcome
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
+from app.services.devices.import_names import device_names
 from app.services.devices.inventory import Devices
 from app.services.devices.logged_models import LoggedModel, find_logged_model
 from app.services.devices.uploads import Uploads
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.observations import Observations
 from app.services.models.catalog import Models
-
-_PREFIX_LENGTH = 60
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Imports:
         """With neither a host nor a device, nothing is stored."""
         report = read_report(content)
         reported = _chosen_devices(report, options.index)
-        names = _device_names(reported, options)
+        names = device_names(reported, options, self._fleet_cache.fleet(), report.warnings)
         storing = bool(options.host or options.device)
         if storing:
             for name in names.values():
@@ -90,6 +89,10 @@ class Imports:
         model = find_logged_model(self._models, run, options.model)
         if run.result.error:
             warnings.append(run.result.error.detail)
+        if model and not (options.model or run.model):
+            warnings.append(f"The profile fits {model.info.name}, so it is kept as a run of that. If not, use --model.")
+        if model and run.kernels and not paired_kernels(run, model.resolved.graph):
+            warnings.append("XNNPACK's rows cannot be paired with the model's operations, so they give no timings.")
         if model is None:
             which = f"the model '{run.model}'" if run.model else "its model, and name it with `model` or --model"
             warnings.append(f"The whole run is neither kept nor judged. For that, first store {which}.")
@@ -117,15 +120,6 @@ def _chosen_devices(report: Report, index: int | None) -> list[ReportedDevice]:
     if index >= len(report.devices):
         raise Invalid.at("/index", f"The report has {len(report.devices)} devices, counted from 0.")
     return [report.devices[index]]
-
-
-def _device_names(reported: list[ReportedDevice], options: ImportOptions) -> dict[str, str]:
-    """From each device's name within the report to the name that it is stored under."""
-    own_names = unique_names(device.product for device in reported)
-    if options.device and len(reported) == 1:
-        return dict.fromkeys(own_names, options.device)
-    prefix = as_name(options.device or options.host or "", _PREFIX_LENGTH)
-    return {name: f"{prefix}-{name}".lstrip("-") for name in own_names}
 
 
 def _device_update(known: Device | None, reported: ReportedDevice, host: str | None) -> DeviceUpdate:

@@ -1,12 +1,14 @@
 """Finds the stored model that a benchmark's log is of, at the shapes that the log ran."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from app.base.units import size
-from app.errors import Invalid, NotFound
+from app.errors import Invalid, NotFound, TooLarge
 from app.graph.work import work_of
+from app.importers.pairing import is_trace_of, paired_kernels, traced_shapes
 from app.importers.report import ModelRun
 from app.schemas.models import ModelInfo
 from app.services.models.catalog import Models
@@ -15,6 +17,7 @@ from app.services.models.graphs import ResolvedModel
 # Logs give a file's size to six digits.
 _SIZE_TOLERANCE = 1e-4
 _VERSIONS_TRIED = 100
+_MODELS_TRIED = 1000
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class LoggedModel:
         """The log's times are by output tensor, and only the graph knows each operation's size."""
         graph = self.resolved.graph
         rows = []
-        for tensor, us in run.operation_us.items():
+        for tensor, us in (run.operation_us | paired_kernels(run, graph)).items():
             work = work_of(graph.producers[tensor], graph) if tensor in graph.producers else None
             if work and work.type is not None:
                 sizes = {"bytes": work.bytes, "flops": work.flops}
@@ -36,6 +39,8 @@ class LoggedModel:
 
 def find_logged_model(models: Models, run: ModelRun, name: str | None) -> LoggedModel | None:
     """By `name`, or else by the file's name in the log. None if the log's own name is not stored."""
+    if run.trace and not name:
+        return _only_model_that_fits(models, run)
     try:
         versions = models.versions(name or run.model or "", _VERSIONS_TRIED).items
     except NotFound:
@@ -43,6 +48,8 @@ def find_logged_model(models: Models, run: ModelRun, name: str | None) -> Logged
             raise
         return None
     info = _version_of_size(versions, run.file_bytes)
+    if run.trace:
+        return _at_traced_shapes(models, info, run) or LoggedModel(info, models.resolved(info))
     if run.shapes is None:
         return LoggedModel(info, models.resolved(info))
     if len(run.shapes) != len(info.inputs):
@@ -54,6 +61,22 @@ def find_logged_model(models: Models, run: ModelRun, name: str | None) -> Logged
         raise Invalid(
             f"The log's input shapes do not fit {info.name}, so its time is not that model's. {error}"
         ) from None
+
+
+def _only_model_that_fits(models: Models, run: ModelRun) -> LoggedModel | None:
+    fitting = {}
+    for info in models.list(_MODELS_TRIED).items:
+        model = _at_traced_shapes(models, info, run) if info.format == "onnx" else None
+        if model and is_trace_of(run.trace, model.resolved.graph):
+            fitting[info.digest] = model
+    return next(iter(fitting.values())) if len(fitting) == 1 else None
+
+
+def _at_traced_shapes(models: Models, info: ModelInfo, run: ModelRun) -> LoggedModel | None:
+    with contextlib.suppress(Invalid, TooLarge):
+        if (shapes := traced_shapes(run.trace, info.inputs)) is not None:
+            return LoggedModel(info, models.resolved(info, shapes))
+    return None
 
 
 def _version_of_size(newest_first: list[ModelInfo], file_bytes: float | None) -> ModelInfo:
