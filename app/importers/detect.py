@@ -1,13 +1,12 @@
 """Reads a report, telling its format from its content."""
 
 import re
-from itertools import chain
 
 from app.base.text import check_parsing_cost, decode
 from app.errors import Invalid, TooLarge, UnknownFormat
 from app.importers.embedded_json import find_json
 from app.importers.formats import FORMATS
-from app.importers.prefixes import without_common_prefixes, without_known_prefixes
+from app.importers.prefixes import readings, without_known_prefixes
 from app.importers.report import Report
 
 MAX_REPORT_BYTES = 32 * 2**20
@@ -22,8 +21,7 @@ def read_report(content: bytes) -> Report:
     text = without_known_prefixes(_NOISE.sub("", decode(content)))
     check_parsing_cost(text)
     try:
-        forms = chain([text], without_common_prefixes(text))
-        report = next(filter(None, map(_read_first_match, forms)), None)
+        report = next(filter(None, map(_read_first_match, readings(text))), None)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
         # JSON of a known layout can still hold anything at any key.
         detail = (

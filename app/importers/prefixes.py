@@ -31,13 +31,20 @@ def without_known_prefixes(text: str) -> str:
     return _KNOWN_PREFIXES.sub("", text)
 
 
-def without_common_prefixes(text: str) -> Iterator[str]:
-    """For a prefix of any form, apart from the numbers in it: the one of all lines, then the one of half of them."""
+def readings(text: str) -> Iterator[str]:
+    """The forms in which to try a text, for a prefix that is the same on each line apart from the numbers in it.
+
+    One that every line has is likely a logger's. One that half of them have is more likely the report's own.
+    """
     lines = [line for line in text.split("\n", _LINES_COMPARED)[:_LINES_COMPARED] if line.strip()]
     starts = sorted(_COUNTER.sub("0", line[:_MAX_PREFIX_LENGTH]) for line in lines)
     middle_half = starts[len(starts) // 4 : len(starts) * 3 // 4 + 1]
-    shared = (os.path.commonprefix(some) for some in (starts, middle_half))  # noqa: RUF071, as these are no paths
-    for prefix in dict.fromkeys(x.rstrip(' \t"') for x in shared):
-        if prefix and len(lines) > 1:
-            pattern = r" *+\d++".join(map(re.escape, prefix.split("0")))
-            yield re.sub(rf"^{pattern}[ \t]?", "", text, flags=re.MULTILINE)
+    for prefix in dict.fromkeys([_shared_start(starts), "", _shared_start(middle_half)]):
+        pattern = r" *+\d++".join(map(re.escape, prefix.split("0")))
+        yield re.sub(rf"^{pattern}[ \t]?", "", text, flags=re.MULTILINE) if prefix else text
+
+
+def _shared_start(lines: list[str]) -> str:
+    if len(lines) < 2:
+        return ""
+    return os.path.commonprefix(lines).rstrip(' \t"')  # noqa: RUF071, as these are no paths
