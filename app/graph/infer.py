@@ -67,6 +67,10 @@ def _as_onnx_accepts(op: str, inputs: Inputs) -> Inputs:
         return [x and _boolean_as_byte(x) for x in inputs]
     if scalars := operators.SCALAR_INPUTS.get(op):
         return [_as_scalar(x) if x and index in scalars else x for index, x in enumerate(inputs)]
+    if op == "Resize" and len(inputs) > 3 and (sizes := inputs[3]) and sizes.shape == (None,):
+        # In opset 11, inference takes an open length for 0. It can only be the input's rank.
+        shape = _shape_of_input(inputs, 0)
+        return [*inputs[:3], replace(sizes, shape=shape and (len(shape),)), *inputs[4:]]
     if op == "Pad" and len(inputs) > 3 and (axes := inputs[3]) and axes.dtype == np.int32:
         # The schema allows these axes, but its inference reads only int64.
         data = None if axes.data is None else axes.data.astype(np.int64)

@@ -1,15 +1,12 @@
 """Holds the operators outside the tuned kernels against ONNX Runtime, on seeded random attributes and shapes."""
 
-import os
-
 import numpy as np
 import pytest
 
-from tests.support import classical_cases, runtime_cases, standard_cases  # noqa: F401 (they fill GENERATORS)
+from tests.support import classical_cases, declined_cases, runtime_cases, standard_cases  # noqa: F401 (fill GENERATORS)
 from tests.support.documents import run
-from tests.support.operator_cases import GENERATORS, random_operation, runtime_outputs, single_operation
+from tests.support.operator_cases import CASES_EACH, GENERATORS, random_operation, runtime_outputs, single_operation
 
-CASES_EACH = int(os.environ.get("OPERATOR_CASES", "10"))
 # ONNX Runtime refuses some forms, and those are passed over.
 TRIES_FOR_A_CASE = 10
 
@@ -73,3 +70,32 @@ def test_a_binary_tree_with_a_negative_leaf_gives_margins():
     model, feeds = single_operation("ai.onnx.ml.TreeEnsembleClassifier", [np.float32([[-1], [1]])], attributes, 2, 3)
     labels, scores = run(model, **feeds).values()
     assert (labels.tolist(), scores.tolist()) == ([4, 7], [[0.5, -0.5], [-0.25, 0.25]])
+
+
+def test_resize_takes_sizes_of_an_open_length():
+    inputs = [np.float32([[1, 2]]), np.float32([]), np.float32([]), np.array([1, 4])]
+    model, feeds = single_operation("Resize", inputs, {}, opset=11)
+    open_input_sizes(model)
+    assert run(model, **feeds)["y0"].tolist() == [[1, 1, 2, 2]]
+
+
+def test_bernoulli_gives_ones_with_the_stated_probability():
+    model, feeds = single_operation("Bernoulli", [np.full(20000, 0.2, "f")], {"seed": 1.0})
+    assert run(model, **feeds)["y0"].mean() == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes"),
+    [
+        ("RandomNormal", [], {"shape": [40, 500], "mean": 2.0, "scale": 0.5}),
+        ("RandomUniform", [], {"shape": [40, 500], "low": -1.0, "high": 2.0, "dtype": 11}),
+        ("RandomNormalLike", [np.zeros((40, 500), "f")], {"mean": -1.0}),
+        ("RandomUniformLike", [np.zeros((40, 500), "f")], {"low": 1.0, "high": 3.0}),
+        ("Multinomial", [np.float32([[0, 2, -np.inf, 1]] * 2)], {"sample_size": 10000}),
+    ],
+)
+def test_a_random_operator_has_the_runtimes_type_shape_and_moments(op, inputs, attributes):
+    model, feeds = single_operation(op, inputs, attributes | {"seed": 1.5}, opset=17)
+    actual, expected = run(model, **feeds)["y0"], runtime_outputs(model, feeds)[0]
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose([actual.mean(), actual.std()], [expected.mean(), expected.std()], atol=0.05)

@@ -3,6 +3,8 @@
 A generator takes `Dice` and gives (inputs, attributes), and then the number of outputs if that is not 1.
 """
 
+import os
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,6 +12,7 @@ from onnx import helper
 
 from tests.support.documents import onnx_model
 
+CASES_EACH = int(os.environ.get("OPERATOR_CASES", "10"))
 GENERATORS = {}
 
 

@@ -50,6 +50,9 @@ def mel(d):
 def dft(d):
     x, length = d.floats(2, *d.numbers(3, 6, 2), d.number(1, 2)), d.pick(None, d.scalar(d.number(3, 8)))
     axis, attributes = d.pick(1, -2), d.some(inverse=d.flag(), onesided=d.flag())
+    if attributes.get("inverse") and attributes.get("onesided"):
+        # ONNX Runtime misreads a half spectrum whose number of bins does not fit the length.
+        x, length = x[:, :3, :3], d.pick(None, d.scalar(4), d.scalar(5))
     if d.opset < 20:
         return [x, length], attributes | d.some(axis=axis)
     # ONNX Runtime crashes on an axis that is named "".

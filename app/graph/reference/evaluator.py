@@ -51,7 +51,10 @@ def _onnx_code(operation: Operation, inputs: Sequence[Operand | None]) -> Functi
         [helper.make_value_info(f"i{index}", operators.type_proto(x)) for index, x in enumerate(inputs) if x],
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
     )
-    evaluator = ReferenceEvaluator(graph, opsets={"": operators.NEWEST_OPSET, schema.domain: operation.opset})
+    try:
+        evaluator = ReferenceEvaluator(graph, opsets={"": operators.NEWEST_OPSET, schema.domain: operation.opset})
+    except NotImplementedError:
+        raise ValueError(f"Muster has no kernel for {operation.op}; run the model on a vendor's runtime") from None
     names = list(node.input)
 
     def call(*values: Any) -> list[Any]:
