@@ -1,17 +1,21 @@
 """Time as a function of size, from a few measured points."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from app.capability.document import UNSUPPORTED_US, Timing
 from app.graph.ir import Array
 from app.graph.types import OperandType
+from app.graph.variants import broadening, steps_variant
 from app.graph.work import Work
 
 _LEAST_US = 0.05
+_SEQUENCE_LENGTHS = [2**power for power in range(13)]
 
 
 class Curve:
@@ -31,32 +35,56 @@ class Curve:
             return float(np.interp(size, sizes, times))
         return float(times[-1] * size / sizes[-1])
 
+    def us(self, work: Work) -> float:
+        return self.at(work.bytes)
+
+    def has_measured(self, work: Work) -> bool:
+        return work.bytes in self.points[0]
+
+
+class _Fitted(NamedTuple):
+    # Microseconds for a call, for a flop and for a byte.
+    weights: list[float]
+    # For each point, in logarithms: its flops and bytes, and its time over the fitted one.
+    places: Array
+    misses: Array
+
 
 class Surface:
     """Time from arithmetic and bytes together: a linear fit, corrected by how it misses the nearest measurements."""
 
-    __slots__ = ("_points", "_weights")
+    __slots__ = ("_fitted", "_points")
 
     def __init__(self, points: Sequence[tuple[float, float, float]]) -> None:
         """Each point is (flops, bytes, us)."""
         self._points = np.array(points, np.float32)
-        self._weights: Array | None = None
+        self._fitted: _Fitted | None = None
 
     def at(self, flops: float, nbytes: float) -> float:
+        weights, places, misses = self._fitted = self._fitted or self._fit()
+        distances = np.square(places - (math.log1p(flops), math.log1p(nbytes))).sum(axis=1)
+        if distances.min() < 1e-12:
+            return float(self._points[distances < 1e-12, 2].mean(dtype=np.float64))
+        nearness = 1 / (distances + 0.2) ** 2
+        miss = misses @ nearness / (nearness.sum() + 0.3)
+        return (weights[0] + weights[1] * flops + weights[2] * nbytes) * math.exp(miss)
+
+    def us(self, work: Work) -> float:
+        return self.at(work.flops, work.touched_bytes)
+
+    def has_measured(self, work: Work) -> bool:
+        return bool(np.isclose(self._points[:, :2], (work.flops, work.bytes), rtol=1e-6).all(axis=1).any())
+
+    def _fit(self) -> _Fitted:
         points = self._points.astype(np.float64)
         terms = np.c_[np.ones(len(points)), points[:, :2]]
         times = np.maximum(points[:, 2], _LEAST_US)
-        if self._weights is None:
-            self._weights = _fit(terms / times[:, None])
-        distances = np.square(np.log1p(points[:, :2]) - np.log1p([float(flops), float(nbytes)])).sum(axis=1)
-        if (exact := distances < 1e-12).any():
-            return float(points[exact, 2].mean())
-        nearness = 1 / (distances + 0.2) ** 2
-        miss = np.log(times / np.maximum(terms @ self._weights, _LEAST_US)) @ nearness / (nearness.sum() + 0.3)
-        return float(self._weights @ [1, float(flops), float(nbytes)] * np.exp(miss))
+        weights = _weights(terms / times[:, None])
+        misses = np.log(times / np.maximum(terms @ weights, _LEAST_US))
+        return _Fitted(weights.tolist(), np.log1p(points[:, :2]), misses)
 
 
-def _fit(terms: Array) -> Array:
+def _weights(terms: Array) -> Array:
     """Non-negative weights that bring each row nearest to 1. With three terms, every subset can be tried."""
     scales = np.maximum(terms.max(axis=0), 1e-30)
     best = np.zeros(3)
@@ -87,13 +115,27 @@ class Timings:
         }
 
     def series(self, work: Work, operand_type: OperandType | None) -> Curve | Surface | None:
-        """Rows that name no variant serve every variant."""
-        return self._series.get((work.op, operand_type, work.variant)) or self._series.get(
-            (work.op, operand_type, None)
-        )
+        """That of the work's own variant, or else of the nearest broader one. Rows that name none serve all."""
+        for variant in broadening(work.variant):
+            if found := self._series.get((work.op, operand_type, variant)):
+                return found
+        return None
 
     def us(self, work: Work, operand_type: OperandType | None) -> float | None:
         series = self.series(work, operand_type)
-        if isinstance(series, Surface):
-            return series.at(work.flops, work.touched_bytes)
-        return None if series is None else series.at(work.bytes)
+        goes_by_length = (work.op, operand_type, None) not in self._series
+        if work.steps and goes_by_length and not (series and series.has_measured(work)):
+            return self._by_steps(work, work.steps, operand_type)
+        return series.us(work) if series else None
+
+    def own_us(self, work: Work, operand_type: OperandType | None) -> float | None:
+        """From rows of the work's own variant alone."""
+        series = self._series.get((work.op, operand_type, work.variant))
+        return series.us(work) if series else None
+
+    def _by_steps(self, work: Work, steps: int, operand_type: OperandType | None) -> float | None:
+        """A recurrent layer's time at the nearest length that has timings, in proportion to its own length."""
+        for length in sorted(_SEQUENCE_LENGTHS, key=lambda length: abs(math.log(length / steps))):
+            if series := self._series.get((work.op, operand_type, steps_variant(length))):
+                return series.us(work.with_steps(length)) * steps / length
+        return None

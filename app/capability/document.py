@@ -230,6 +230,7 @@ class Capabilities(Document):
     runtime: RuntimeSupport | None = None
     launch_us: Amount | None = None
     launch_spread: Spread | None = None
+    first_use_us: Amount | None = Field(None, description="What a run pays once for each timed operator that it uses")
     timings: list[Timing] | None = Field(None, max_length=MAX_ROWS)
     transfers: list[Transfer] | None = Field(None, max_length=MAX_ROWS)
     extensions: list[Extension] | None = Field(None, max_length=100)

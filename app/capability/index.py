@@ -39,6 +39,7 @@ class CapabilityIndex:
     # By destination; None is host memory.
     transfers: Mapping[str | None, Curve]
     launch_us: float
+    first_use_us: float
     layout: Layout | None
     permutes: bool
     has_sub_tensors: bool
@@ -59,6 +60,7 @@ class CapabilityIndex:
             timings=Timings(document.timings) if document.timings else None,
             transfers={to: Curve(points) for to, points in links.items()},
             launch_us=document.launch_us or 0.0,
+            first_use_us=document.first_use_us or 0.0,
             layout=document.layout,
             permutes=bool(document.supports_permutation),
             has_sub_tensors=bool(document.supports_sub_tensor_alloc),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from app.capability.document import UNSUPPORTED_US, Capabilities
 from app.graph.types import OperandType
+from app.graph.variants import broadening
 
 # An operator, a type and a variant.
 _Series = tuple[str, OperandType | None, str | None]
@@ -23,6 +24,9 @@ class Markers:
         return cls(marked, frozenset((row.op, row.type, row.variant) for row in rows if row.op in operators) - marked)
 
     def cover(self, op: str, operand_type: OperandType | None, variant: str | None) -> bool:
-        """A marker that names no variant covers every variant that has no times of its own."""
-        series = op, operand_type, variant
-        return series in self.marked or (series not in self.timed and (op, operand_type, None) in self.marked)
+        """A marker covers every narrower variant that has no times of its own."""
+        for name in broadening(variant):
+            series = op, operand_type, name
+            if series in self.marked or series in self.timed:
+                return series in self.marked
+        return False

@@ -76,6 +76,7 @@ def _facts(document: Capabilities) -> dict[tuple[str, str], object]:
         ("General", "Speed"): document.speed and document.speed.describe(),
         ("General", "Layout"): document.layout,
         ("General", "Launch, µs"): document.launch_us,
+        ("General", "First use of an operator, µs"): document.first_use_us,
         ("General", "Permutes"): _WORDS[document.supports_permutation],
         ("General", "Sub-tensors"): _WORDS[document.supports_sub_tensor_alloc],
         ("General", "Operators"): "assumed: all" if document.operations is None else str(len(document.operations)),

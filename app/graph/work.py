@@ -1,14 +1,14 @@
 """How much arithmetic and memory traffic an operation takes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from app.graph.expand import as_seen_by, composite_of, expand, inputs_seen_by
 from app.graph.ir import Graph, Operand, Operation
 from app.graph.op_builder import NeedsRuntime, OpBuilder
 from app.graph.operators import attribute
 from app.graph.types import OperandType
-from app.graph.variants import variant_of
+from app.graph.variants import steps_of, variant_of
 
 # The reference CPU: a nominal core, the same for every host, so that ratios compare across a fleet.
 REFERENCE_FLOPS_PER_US = 50_000
@@ -37,6 +37,20 @@ class Work:
     # Of those, the bytes that are really touched: a lookup reads little of its table.
     touched_bytes: int
     variant: str | None
+    # Of a recurrent layer: the length of its sequence, and the bytes that do not grow with it.
+    steps: int | None = None
+    weight_bytes: int = 0
+
+    @property
+    def routine(self) -> tuple[str, str]:
+        """Operations that agree in this run the same code, which only the first of them finds out of the cache."""
+        return self.op, (self.variant or "").partition("/")[0] if self.op == "Conv" else ""
+
+    def with_steps(self, steps: int) -> "Work":
+        """The same recurrent layer on a sequence of another length."""
+        assert self.steps
+        nbytes = self.weight_bytes + (self.bytes - self.weight_bytes) * steps // self.steps
+        return replace(self, flops=self.flops * steps // self.steps, bytes=nbytes, touched_bytes=nbytes, steps=steps)
 
     @property
     def reference_us(self) -> float:
@@ -49,7 +63,10 @@ def work_of(operation: Operation, graph: Graph) -> Work:
     if operation.op in _TABLE_LOOKUPS:
         touched += min(operands[-1].nbytes - operands[0].nbytes, 0)
     kind = next((operand.type for operand in operands if operand.type is not None or operand.extension), None)
-    return Work(operation.op, kind, flops_of(operation, graph), nbytes, touched, variant_of(operation, graph))
+    work = Work(operation.op, kind, flops_of(operation, graph), nbytes, touched, variant_of(operation, graph))
+    if steps := steps_of(operation, graph):
+        return replace(work, steps=steps, weight_bytes=sum(x.nbytes for x in operands if x.constant))
+    return work
 
 
 def flops_of(operation: Operation, graph: Graph) -> int:

@@ -1,7 +1,7 @@
 """The whole probe: support, performance, timings and floating-point behaviour."""
 
 import contextlib
-import math
+import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
@@ -19,7 +19,8 @@ from app.graph.types import OperandType
 from app.graph.work import REFERENCE_WATTS, Work, work_of
 from app.probe import support
 from app.probe.files import FILE_TYPES, FileTimer, takes_only_files
-from app.probe.networks import NETWORKS, passthrough
+from app.probe.graphs import is_timed
+from app.probe.networks import NETWORKS, SMALL_NETWORKS, passthrough
 from app.probe.performance import (
     MEASURED_TYPES,
     GraphTimer,
@@ -30,6 +31,7 @@ from app.probe.performance import (
     typical_timer,
     typical_work,
 )
+from app.probe.rows import timing_rows
 from app.probe.sandbox import Sandbox
 
 # Told what is being measured, and the share of the whole that is done.
@@ -41,9 +43,10 @@ _MAX_ROUNDS = 25
 _MAX_FILE_ROUNDS = 8
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
 _COPIES = 8
-_ROWS_PER_SERIES = 32
-# A worker launches a step after waiting for it, which is slower than in a tight loop. So the probe waits too.
-_PAUSE_SECONDS = 0.02
+# Between two steps a worker waits, and other code fills the caches. A step is then slower than in a tight loop, so
+# the probe does the same.
+_PAUSE_SECONDS = 0.005
+_CACHE_BYTES = 2**24
 
 # A timing task is a function and its argument.
 _Task = tuple[Any, Any]
@@ -80,8 +83,19 @@ def _time_type(backend: Backend, kind: OperandType) -> float:
 
 
 def _time_passthrough(backend: Backend, elements: int) -> float:
-    timer = _timer(backend, ("elements", elements), partial(passthrough, elements))
+    return _paused_run_us(_timer(backend, ("elements", elements), partial(passthrough, elements)))
+
+
+def _time_pause(backend: Backend, number: int) -> float:
+    """What a small network takes after a pause, beyond its time in a tight loop."""
+    timer = _timer(backend, ("small", number), SMALL_NETWORKS[number])
+    return _paused_run_us(timer) - min(timer.run_us() for _ in range(3))
+
+
+def _paused_run_us(timer: GraphTimer) -> float:
+    timer.run_us()
     time.sleep(_PAUSE_SECONDS)
+    np.ones(_CACHE_BYTES, np.uint8)
     return timer.run_us()
 
 
@@ -116,6 +130,7 @@ def probe(
         rules = _operators(sandbox, report_stage)
         tasks: list[_Task] = [(_time_type, kind) for kind in MEASURED_TYPES]
         tasks += [(_time_operations, number) for number in range(len(NETWORKS))]
+        tasks += [(_time_pause, number) for number in range(len(SMALL_NETWORKS))]
         tasks += [(_time_passthrough, elements) for elements in _TRANSFER_ELEMENTS]
         samples = _samples(sandbox, tasks, _MAX_ROUNDS, report_stage)
         if not any(task is _time_type for task, _ in samples):
@@ -180,15 +195,21 @@ def _timings(samples: _Samples) -> list[Timing]:
     for number, make in enumerate(NETWORKS):
         if rounds := samples.get((_time_operations, number)):
             graph = make()
-            for operation in graph.operations:
-                by_work[work_of(operation, graph)] += [x[operation.name] for x in rounds if operation.name in x]
-    series = defaultdict(list)
-    for work in sorted((work for work in by_work if by_work[work]), key=lambda work: (work.flops, work.bytes)):
-        us, spread = median_and_spread(by_work[work])
-        assert work.type is not None
-        about = {"op": work.op, "type": work.type, "variant": work.variant, "bytes": work.bytes, "flops": work.flops}
-        series[work.op, work.type, work.variant or ""].append(Timing(**about, us=us, spread=spread))
-    return [row for _, rows in sorted(series.items()) for row in rows[:: math.ceil(len(rows) / _ROWS_PER_SERIES)]]
+            for operation in filter(is_timed, graph.operations):
+                if times_us := [x[operation.name] for x in rounds if operation.name in x]:
+                    by_work[work_of(operation, graph)] += times_us
+    return timing_rows(by_work)
+
+
+def _first_use_us(samples: _Samples, launch_us: float) -> float | None:
+    """What a pause costs small networks beyond a launch, for each routine that they use."""
+    shares_us = []
+    for number, make in enumerate(SMALL_NETWORKS):
+        if extra_us := samples.get((_time_pause, number)):
+            graph = make()
+            routines = {work_of(operation, graph).routine for operation in graph.operations}
+            shares_us.append((statistics.median(extra_us) - launch_us) / len(routines))
+    return round(max(statistics.mean(shares_us), 0), 1) if shares_us else None
 
 
 def _launch_and_transfers(samples: _Samples) -> dict[str, Any]:
@@ -206,4 +227,5 @@ def _launch_and_transfers(samples: _Samples) -> dict[str, Any]:
         transfers.append(
             Transfer(bytes=4 * elements, us=round(one_way, 2), spread=round(uncertainty_us / max(one_way, 1), 3))
         )
-    return {"launch_us": launch_us, "launch_spread": launch_spread, "transfers": transfers}
+    launch = {"launch_us": launch_us, "launch_spread": launch_spread, "first_use_us": _first_use_us(samples, launch_us)}
+    return launch | {"transfers": transfers}

@@ -1,6 +1,6 @@
 """Builds the small graphs that a probe runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +8,16 @@ import numpy as np
 
 from app.graph import codec
 from app.graph.infer import infer
-from app.graph.ir import Array, Graph, Operand, Operation, Quantization
+from app.graph.ir import DEFAULT_OPSET, Array, Graph, Operand, Operation, Quantization, with_subgraphs
 from app.graph.resolve import resolve
 from app.graph.types import OperandType
 
 _F32 = np.dtype("float32")
+_UNTIMED = "untimed_"
+
+
+def is_timed(operation: Operation) -> bool:
+    return not operation.name.startswith(_UNTIMED)
 
 
 class ProbeGraphBuilder:
@@ -61,10 +66,10 @@ class ProbeGraphBuilder:
         self._parameters.add(name)
         return name
 
-    def op(self, op: str, *inputs: str, outputs: int = 1, **attributes: Any) -> str:
+    def op(self, op: str, *inputs: str, outputs: int = 1, opset: int = DEFAULT_OPSET, **attributes: Any) -> str:
         """Returns the name of the first output."""
         names = tuple(self._add(Operand("")) for _ in range(outputs))
-        self._operations.append(Operation(f"{op}_{len(self._operations)}", op, inputs, names, attributes))
+        self._operations.append(Operation(f"{op}_{len(self._operations)}", op, inputs, names, attributes, opset))
         # Only shapes matter here, so float32 stands in for a type that the operator's schema may not list.
         given = [self._operands[name] if name else None for name in inputs]
         stand_ins = [
@@ -73,6 +78,35 @@ class ProbeGraphBuilder:
         if self.kind.storage != "bool":
             self._shapes |= {x.name: x.sizes for x in infer(self._operations[-1], stand_ins)}
         return names[0]
+
+    def untimed(self, op: str, *inputs: str, **attributes: Any) -> str:
+        """An operation that only sets the scene for others, so that its own time is not typical."""
+        result = self.op(op, *inputs, **attributes)
+        self._operations[-1] = replace(self._operations[-1], name=_UNTIMED + self._operations[-1].name)
+        return result
+
+    def feature_map(self, channels: int, *sizes: int) -> str:
+        """A tensor as a convolution leaves it: just written, and with its channels innermost."""
+        # Made from two small inputs, as large ones would each take memory for the whole probe.
+        pixels = self.untimed("Relu", self.untimed("Add", self.input(1, *sizes, 1), self.input(channels)))
+        return self.untimed("Transpose", pixels, perm=(0, len(sizes) + 1, *range(1, len(sizes) + 1)))
+
+    def consumed(self, x: str) -> str:
+        """One element of a result, so that its memory is used again as it would be inside a network."""
+        rank = len(self.shape(x))
+        corner = self.untimed("Slice", x, self.constant([0] * rank), self.constant([1] * rank))
+        return self.untimed("Add", corner, corner)
+
+    def choice(self, sources: Mapping[str, str]) -> str:
+        """An If on a new input. Each branch, by its attribute's name, hands on one tensor."""
+        self._inputs.append(self._add(Operand("", np.dtype("bool"), ())))
+        branches = {}
+        for key, source in sources.items():
+            operands = {source: self._operands[source], key: Operand(key)}
+            branches[key] = Graph(operands, (Operation(key, "Identity", (source,), (key,)),), (), (key,))
+        result = self._add(Operand(""))
+        self._operations.append(with_subgraphs(Operation("If", "If", (self._inputs[-1],), (result,)), branches))
+        return result
 
     def graph(self, *outputs: str) -> Graph:
         return resolve(Graph(self._operands, tuple(self._operations), tuple(self._inputs), outputs))

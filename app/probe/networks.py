@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from app.graph.ir import Graph
 from app.graph.types import OperandType
 from app.probe.graphs import ProbeGraphBuilder
+from app.probe.layers import layer_graphs
 
 _F32 = OperandType.TENSOR_FLOAT32
 _NARROW = (OperandType.TENSOR_FLOAT16, OperandType.TENSOR_QUANT8_ASYMM, OperandType.TENSOR_QUANT8_ASYMM_SIGNED)
@@ -105,13 +107,25 @@ def encoder(tokens: int, width: int) -> Graph:
     return net.graph(x, net.op("Identity", net.op("MatMul", row, net.weights(width, width))))
 
 
-def recurrent(steps: int) -> Graph:
-    net = ProbeGraphBuilder()
+def recurrent(kind: OperandType, steps: int) -> Graph:
+    net = ProbeGraphBuilder(kind)
     outputs = []
-    for (op, gates), hidden in itertools.product((("GRU", 3), ("LSTM", 4)), (8, 32, 128)):
-        x = net.input(steps, 1, hidden)
-        outputs.append(net.op(op, x, *(net.weights(1, gates * hidden, hidden) for _ in range(2)), hidden_size=hidden))
+    # As (batch, hidden size, directions).
+    layers = ((1, 8, 2), (1, 32, 1), (1, 64, 2), (1, 128, 1), (1, 256, 1), (16, 16, 1), (8, 64, 2))
+    for (op, gates), (batch, hidden, directions) in itertools.product((("GRU", 3), ("LSTM", 4)), layers):
+        weights = (net.weights(directions, gates * hidden, hidden) for _ in range(2))
+        attributes: dict[str, Any] = {"direction": "bidirectional" if directions == 2 else "forward"}
+        if op == "GRU":
+            attributes["linear_before_reset"] = 1
+        outputs.append(net.op(op, net.input(steps, batch, hidden), *weights, hidden_size=hidden, **attributes))
     return net.graph(*outputs)
+
+
+def branching() -> Graph:
+    """An If whose branches do nothing. They give different shapes, so its result's shape is open."""
+    net = ProbeGraphBuilder()
+    sources = {"then_branch": net.input(64), "else_branch": net.input(8, 8)}
+    return net.graph(net.op("Identity", net.choice(sources)))
 
 
 def passthrough(elements: int) -> Graph:
@@ -125,5 +139,15 @@ NETWORKS: list[Callable[[], Graph]] = [
     *(partial(vision, kind, *stage) for kind in _NARROW for stage in _STAGES[1::2]),
     *(partial(mobile, *stage) for stage in _STAGES[::2] + _STAGES[-1:]),
     *(partial(encoder, *sizes) for sizes in ((8, 16), (32, 64), (64, 192), (128, 320))),
-    *(partial(recurrent, 2**power) for power in range(7)),
+    *(partial(recurrent, _F32, steps) for steps in (1, 4, 32)),
+    partial(recurrent, OperandType.TENSOR_QUANT8_ASYMM_SIGNED, 16),
+    branching,
+    *layer_graphs(_NARROW),
+]
+# So small that much of a run after a pause goes on bringing code back into the caches.
+SMALL_NETWORKS: list[Callable[[], Graph]] = [
+    partial(vision, _F32, 4, 32),
+    partial(vision, _F32, 12, 48),
+    partial(mobile, 4, 32),
+    partial(encoder, 8, 16),
 ]

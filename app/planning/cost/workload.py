@@ -1,6 +1,7 @@
 """A resolved graph, analysed once for any number of placements."""
 
 import copy
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,13 +20,15 @@ from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.memory import Footprint, footprint
 from app.graph.structure import standalone
 from app.graph.types import Layout, OperandType
-from app.graph.variants import variant_of
-from app.graph.work import reference_us, work_of
+from app.graph.variants import ENTRY, variant_of
+from app.graph.work import Work, reference_us, work_of
 from app.planning.cost.layouts import layout_of
 
 # The cost of an operation on a device that states no performance for its type. It is far above any real time, yet
 # small enough that adding a real time to it still changes a float64, which is not so for FLT_MAX.
 LAST_RESORT = 1e13
+# An operation that takes less is a view or was folded, and runs no code.
+_FREE_US = 0.1
 _MODES_KEPT_BYTES = 16 * 2**20
 _CACHE_ENTRY_BYTES = 300
 _FLEET_COSTS_KEPT = 4
@@ -74,6 +77,7 @@ class Workload:
         self.support_checks = [SupportCheck(operation, graph) for operation in examples]
         self.works = [work_of(operation, graph) for operation in examples]
         self.subgraphs = _subgraph_workloads(examples)
+        self._priced_subgraphs = {kind: _likely_to_run(each) for kind, each in self.subgraphs.items()}
         self.reference_us = self._reference_times()
         self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
 
@@ -151,7 +155,7 @@ class Workload:
     def _reference_times(self) -> Array:
         """The reference CPU's time for each kind. Control flow costs the mean of its subgraphs."""
         times = np.array([work.reference_us for work in self.works])
-        for kind, subgraphs in self.subgraphs.items():
+        for kind, subgraphs in self._priced_subgraphs.items():
             times[kind] = sum(each.total_reference_us for each in subgraphs) / len(subgraphs)
         return times
 
@@ -258,9 +262,10 @@ class Workload:
         for at, device in enumerate(devices):
             if device.timings is not None:
                 self._apply_timings(device, KindCosts(modes[at], times[at], energies[at]), ratios[at], relaxed)
-        for kind, subgraphs in self.subgraphs.items():
+        for kind, subgraphs in self._priced_subgraphs.items():
             totals = [each._total_costs(devices, relaxed) for each in subgraphs]
-            times[:, kind], energies[:, kind] = np.minimum(sum(totals) / len(totals), LAST_RESORT)
+            entries_us = np.array([_entry_us(self.works[kind], device) for device in devices])
+            times[:, kind], energies[:, kind] = np.minimum(np.mean(totals, axis=0) + entries_us, LAST_RESORT)
         refused = modes == ComputeMode.REFUSED
         times[refused] = energies[refused] = np.inf
         return KindCosts(modes, times, energies)
@@ -269,6 +274,14 @@ class Workload:
         """[TIME or ENERGY, device] for all the operations."""
         _, times, energies = self.price_kinds(devices, relaxed)
         return np.stack([times, energies]) @ self.counts
+
+    @cached_property
+    def _first_use_shares(self) -> list[float]:
+        """By kind. The operations of one routine share the cost of its first use evenly."""
+        uses: Counter[Hashable] = Counter()
+        for work, count in zip(self.works, self.counts.tolist(), strict=True):
+            uses[work.routine] += count
+        return [1 / uses[work.routine] for work in self.works]
 
     def _apply_timings(self, device: CapabilityIndex, own: KindCosts, ratios: Array, relaxed: bool) -> None:
         """Overwrites one device's row of costs wherever it has a timing, which is better evidence than a ratio."""
@@ -283,9 +296,17 @@ class Workload:
             strict = device.performance[ROWS[timed_as], TIME]
             if relaxed and mode == ComputeMode.NATIVE and max(exec_time, strict) < FLT_MAX:
                 us *= exec_time / strict  # Timings are of strict runs.
+            if us > _FREE_US:
+                us += device.first_use_us * self._first_use_shares[kind]
             times[kind] = min(us, LAST_RESORT)
             if max(exec_time, power_usage) < FLT_MAX:
                 energies[kind] = min(us * power_usage / exec_time, LAST_RESORT)
+
+
+def _entry_us(work: Work, device: CapabilityIndex) -> float:
+    """What control flow costs beside its subgraphs. Other timings of it include them, and are not used."""
+    us = device.timings.own_us(work, work.type) if device.timings and work.variant == ENTRY else None
+    return us + device.first_use_us if us else 0.0
 
 
 def conversion_us(tensor: Tensor, device: CapabilityIndex) -> float:
@@ -305,6 +326,11 @@ def _subgraph_workloads(examples: list[Operation]) -> dict[int, list[Workload]]:
         for kind, operation in enumerate(examples)
         if operation.subgraphs
     }
+
+
+def _likely_to_run(branches: list[Workload]) -> list[Workload]:
+    """A branch that does not fit the inputs' shapes has no sizes, and would count as nearly free."""
+    return [branch for branch in branches if branch.has_known_sizes] or branches
 
 
 def _new_modes_cache() -> Cache[tuple[Support, bool], Array]:
