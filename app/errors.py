@@ -110,6 +110,12 @@ class Conflict(MusterError):
     code = "CONFLICT"
 
 
+class FileDamaged(MusterError):
+    """A stored file is missing, or no longer matches its digest. Trying again does not help."""
+
+    code = "FILE_DAMAGED"
+
+
 class StaleRevision(MusterError):
     code = "STALE_REVISION"
 
@@ -130,6 +136,10 @@ class Unavailable(MusterError):
     """Nothing is wrong with the request; try it again later."""
 
     code = "UNAVAILABLE"
+
+
+class StoreDamaged(Unavailable):
+    code = "STORE_DAMAGED"
 
 
 class RunFailed(MusterError):

@@ -22,6 +22,7 @@ _STATUSES: dict[type[MusterError], int] = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.FileDamaged: 409,
     errors.StaleRevision: 412,
     errors.TooLarge: 413,
     errors.Invalid: 422,

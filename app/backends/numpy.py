@@ -10,6 +10,7 @@ from app.backends.interface import STRICT, BackendConfig, Hardware, LoadedGraph,
 from app.backends.machine import cpu_joules, cpu_name
 from app.engine.executable import Executable, kernel_kind
 from app.engine.program import Target
+from app.engine.sharing import SharedConstants
 from app.graph.composites import COMPOSITES
 from app.graph.ir import Graph, Operation
 from app.graph.operators import standard_operators
@@ -33,7 +34,7 @@ class NumpyBackend:
 
     def __init__(self, config: BackendConfig) -> None:
         threadpoolctl.threadpool_limits(config.threads)
-        self._target = Target(np, config.memory_limit_bytes)
+        self._target = Target(np, config.memory_limit_bytes, shared_constants=SharedConstants())
         parts = [f"muster {__version__}", f"numpy {np.__version__}", _blas_version(), f"threads {config.threads}"]
         self.hardware = Hardware("CPU", cpu_name(), ", ".join(filter(None, parts)))
 

@@ -2,11 +2,37 @@
 
 import contextlib
 import hashlib
+import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import psutil
+
 from app.errors import Malformed
+
+
+class PrivateFile:
+    """A copy that lasts as long as this object. Runtimes map their files, so a change to one would reach a model."""
+
+    def __init__(self, source: Path, scratch: Path | None) -> None:
+        if scratch:
+            scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"muster-model-{os.getpid()}-", dir=scratch))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        _remove_those_of_dead_processes(folder.parent)
+        self.path = folder / f"model{source.suffix}"
+        shutil.copyfile(source, self.path)
+        self.path.chmod(0o400)
+
+
+def _remove_those_of_dead_processes(scratch: Path) -> None:
+    for folder in scratch.glob("muster-model-*-*"):
+        pid = folder.name.split("-")[2]
+        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class FileCache:
@@ -22,6 +48,19 @@ class FileCache:
             return None
         path.touch()
         return path
+
+    def private_copy(self, digest: str, file_format: str, scratch: Path | None) -> PrivateFile | None:
+        """As `find`, for a process that keeps the file open. It is the copy that is checked."""
+        path = self._path(digest, file_format)
+        try:
+            os.utime(path)
+            copy = PrivateFile(path, scratch)
+        except FileNotFoundError:
+            return None
+        return copy if _digest_of(copy.path) == digest else None
+
+    def is_damaged(self, digest: str, file_format: str) -> bool:
+        return _digest_of(self._path(digest, file_format)) not in (digest, None)
 
     def fetch(self, digest: str, file_format: str, download: Callable[[], Iterable[bytes | memoryview]]) -> Path:
         return self.find(digest, file_format) or self.keep(digest, file_format, download())

@@ -33,6 +33,7 @@ _MEMORY_KEPT = 0.9
 
 class Change(ResponseModel):
     # driver, performance, energy, timing, transfer, launch, precision, flag, operator or setting.
+    # The gate adds one of the kind "model" for each model that it could not plan.
     kind: str
     subject: str
     detail: str

@@ -13,6 +13,7 @@ from app.cli.output import say, spinner
 from app.cli.serve import DataDir
 
 if TYPE_CHECKING:
+    from app.store.backup import Transferred
     from app.store.database import Database
     from app.store.files import Files
 
@@ -36,14 +37,16 @@ def restore(file: Archive, data_dir: DataDir = None) -> None:
 
 
 def _transfer(
-    action: Callable[["Database", "Files", Path], dict[str, int]], file: Path, data_dir: Path | None, verb: str
+    action: Callable[["Database", "Files", Path], "Transferred"], file: Path, data_dir: Path | None, verb: str
 ) -> None:
     from app.settings import Settings
     from app.store.opening import open_store
 
     database, files = open_store(Settings.load(data_dir=data_dir))
     with file_errors(file), spinner(str(file)):
-        rows = action(database, files, file)
+        rows, left_out = action(database, files, file)
     database.close()
     counts = [counted(rows[f"{noun}s"], noun) for noun in ("device", "revision", "model", "run")]
     say(f"{verb} {', '.join(counts)}.")
+    for damage in left_out:
+        say(f"Not in the backup: {damage}", "yellow", stderr=True)

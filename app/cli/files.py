@@ -35,6 +35,16 @@ def check_folder_of(path: Path) -> None:
         raise Invalid(f"{path} cannot be written: there is no folder {path.parent}. Create it first.")
 
 
+def check_writable(path: Path) -> None:
+    """Fails before long work is done. It leaves no new file, and an old one as it is."""
+    existed = path.is_symlink() or path.exists()
+    with file_errors(path):
+        if not path.is_fifo():
+            path.open("a").close()
+        if not existed:
+            path.unlink()
+
+
 def check_report_name(path: Path, suffixes: Collection[str]) -> None:
     if path.suffix.lower() not in suffixes:
         raise Invalid(f"The name of a report says its format. End {path} with one of {', '.join(suffixes)}.")

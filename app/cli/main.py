@@ -16,6 +16,7 @@ from app.cli import (
     cluster,
     demo,
     devices,
+    doctor,
     measurements,
     models,
     place,
@@ -49,6 +50,7 @@ for command in (
     prune.prune,
     backup.backup,
     backup.restore,
+    doctor.doctor,
 ):
     cli.command()(command)
 for group in (devices, models, benchmarks, measurements, runs, tokens, webhooks):

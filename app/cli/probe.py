@@ -13,7 +13,7 @@ import typer
 from app.backends.interface import BackendConfig
 from app.backends.table import implementation_of, is_probe_only, open_backend, usage
 from app.base.names import NAME_PATTERN, NAME_RULE, as_name, marked
-from app.cli.files import file_errors
+from app.cli.files import check_writable, file_errors
 from app.cli.output import console, say
 from app.errors import Invalid
 
@@ -92,8 +92,7 @@ def probe(
 ) -> None:
     """Measure this machine and write a capability document."""
     if output:
-        with file_errors(output):
-            output.touch()  # Better to fail now than after measuring.
+        check_writable(output)
     config = backend_config(backend, option)
     document = measure(config, seconds)
     if is_probe_only(config):

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from app.api.models import receive_model
 from app.api.requests import Cursor, PathName, ServicesDep
 from app.dashboard.pages import CSRF_CHECKED_UPLOAD, Form, Viewer, redirect, render
-from app.errors import MusterError
+from app.errors import FileDamaged, MusterError
 from app.schemas.placements import PlacementRequest, PlanRequest
 from app.schemas.plan_options import Preference
 from app.schemas.plans import HostPlan
@@ -25,9 +25,12 @@ def plan_options_in(form: dict[str, str]) -> dict[str, Any]:
     return {"preference": form.get("preference", Preference.FAST_SINGLE_ANSWER), "relaxed": "relaxed" in form}
 
 
-def _plans_by_host(services: Services, model: str, devices: list[str]) -> dict[str | None, HostPlan]:
+def _plans_by_host(services: Services, model: str, devices: list[str]) -> dict[str | None, HostPlan] | str:
+    """Text says that the model's file is missing or damaged."""
     try:
         ranking = services.planner.rank(PlanRequest.parse({"model": model, "devices": devices, "limit": _HOSTS_SHOWN}))
+    except FileDamaged as error:
+        return error.detail
     except MusterError:
         return {}
     return {entry.host: entry for entry in ranking.items}

@@ -31,6 +31,8 @@ class Arena:
         self._xp = xp
         self._limit_bytes = limit_bytes
         self._chunks: list[Array] = []
+        # Each chunk's address and size.
+        self._chunk_spans: list[tuple[int, int]] = []
         self._free: list[Block] = []
         self._used: list[Block] = []
         # Blocks allocated or released since the last sweep.
@@ -56,6 +58,11 @@ class Arena:
         address = address_of(array)
         index = bisect.bisect_right(self._used, address, key=_start) - 1
         return self._used[index] if index >= 0 and address < self._used[index].end else None
+
+    def contains(self, array: Array) -> bool:
+        """Unlike `block_of`, it also knows a value that is dead by now."""
+        address = address_of(array)
+        return any(0 <= address - start < size for start, size in self._chunk_spans)
 
     def hold(self, array: Array) -> None:
         if block := self.block_of(array):
@@ -92,6 +99,7 @@ class Arena:
         chunk = self._xp.empty(size + _ALIGNMENT, "uint8")
         start = -(-address_of(chunk) // _ALIGNMENT) * _ALIGNMENT
         self._chunks.append(chunk)
+        self._chunk_spans.append((start, size))
         self._free.append(Block(len(self._chunks) - 1, start, start + size))
         self.nbytes += size
         return self._free[-1]

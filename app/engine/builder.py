@@ -51,9 +51,14 @@ class Builder:
         self.arena = arena
         self.calls: list[Call] = []
         self.immediate = immediate
-        # The immediate builder on the same arena, for work on constants.
-        self.folding: Builder = self if immediate else Builder(xp, arena, gpu, immediate=True)
+        self._folding = None if immediate else Builder(xp, arena, gpu, immediate=True)
         self._filled_rows: dict[tuple[Any, ...], Array] = {}
+
+    @property
+    def folding(self) -> "Builder":
+        """The immediate builder on the same arena, for work on constants."""
+        # A builder that referred to itself would keep the arena until the next collection of garbage.
+        return self._folding or self
 
     def emit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         if self.immediate:

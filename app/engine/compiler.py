@@ -66,7 +66,10 @@ class Compiler:
             self._bind(name, slot)
         operation_starts = self._compile_operations()
         outputs = [(self._value(name), graph.operands[name]) for name in graph.outputs]
-        program = Program(self._target, inputs, outputs, self._builder.calls, operation_starts, self._arena.nbytes)
+        calls = self._builder.calls
+        if self._target.shared_constants:
+            calls = self._target.shared_constants.share(calls, self._arena)
+        program = Program(self._target, inputs, outputs, calls, operation_starts, self._arena.nbytes)
         return self._target.finish(program, input_operands)
 
     def _compile_operations(self) -> list[tuple[int, str]]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from app.engine.builder import ROW_ELEMENTS, Call, Gpu
+from app.engine.sharing import SharedConstants
 from app.errors import MusterError, RunFailed
 from app.graph.ir import Operand
 
@@ -25,6 +26,7 @@ class Target:
     xp: Any = np
     memory_limit_bytes: int = 4 * 2**30
     gpu: Gpu | None = None
+    shared_constants: SharedConstants | None = None
 
     def finish(self, program: "Program", inputs: Sequence[Operand]) -> "Program":
         """The form in which this target runs a compiled program."""

@@ -10,7 +10,7 @@ from typing import Protocol
 from app.backends.interface import BackendConfig
 from app.backends.table import open_for_measuring
 from app.base.file_cache import FileCache
-from app.errors import Malformed
+from app.errors import FileDamaged, Malformed
 from app.graph.ir import Array
 from app.measuring.isolation import Limits, run_isolated
 from app.measuring.machine_lock import machine_lock
@@ -56,13 +56,18 @@ class Measurer:
                     digest: self.cache.fetch(digest, file_format, partial(source.download, assignment, digest))
                     for digest, file_format in task.formats_by_digest.items()
                 }
-            except (Malformed, OSError) as error:
+                given = source.kept_inputs(assignment) if task.own_inputs else {}
+            except (FileDamaged, Malformed, OSError) as error:
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, str(error))
-            given = source.kept_inputs(assignment) if task.own_inputs else {}
             limits = Limits(self.limits.seconds + PATIENCE * task.seconds, self.limits.memory_bytes)
             with machine_lock(withdrawn):
                 outcome = run_isolated(partial(measure, self.opener, assignment, paths, given), limits, withdrawn)
-            return None if withdrawn.is_set() else outcome.last_value or outcome.failure
+            if withdrawn.is_set():
+                return None
+            if any(self.cache.is_damaged(*file) for file in task.formats_by_digest.items()):
+                detail = "The device's copy of the file changed while it was measured. Measuring again replaces it."
+                return Result.failure(ErrorCode.NOT_DOWNLOADED, detail)
+            return outcome.last_value or outcome.failure
 
 
 @contextlib.contextmanager

@@ -1,26 +1,41 @@
 """A backup is a zip file: a manifest, each table as JSON lines, and the files that the tables refer to."""
 
 import base64
+import contextlib
 import itertools
 import json
+import lzma
 import zipfile
+import zlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from alembic.migration import MigrationContext
 
 from app.errors import Conflict, Invalid
+from app.store.damage import Damage, damage_among, file_states
 from app.store.database import Connection, Database
 from app.store.expiry import referenced_files
-from app.store.files import Files
+from app.store.files import Files, FileState
+from app.store.integrity import schema_of
+from app.store.private_copies import PIECE_BYTES
 
 _FORMAT = 1
 _BATCH_ROWS = 200
-_PIECE_BYTES = 2**20
 _SKIPPED_TABLES = ("alembic_version", "replicas")
+# What reading raises depends on where a zip file is damaged: a changed flag, say, asks for a password.
+_READING_ERRORS = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError),
+    *(KeyError, ValueError, TypeError, OverflowError),
+)
+
+
+class Transferred(NamedTuple):
+    rows_by_table: dict[str, int]
+    # Files that the tables refer to, and that were missing or damaged before the backup was made.
+    left_out: list[Damage]
 
 
 def _tables(connection: Connection) -> list[sa.Table]:
@@ -45,24 +60,36 @@ def _decode_row(table: sa.Table, line: bytes) -> dict[str, Any]:
     return row
 
 
-def back_up(database: Database, files: Files, path: Path) -> dict[str, int]:
-    """Writes a consistent snapshot, even while the server runs. Returns the rows per table."""
-    counts = {}
+def back_up(database: Database, files: Files, path: Path) -> Transferred:
+    """Writes a consistent snapshot, even while the server runs."""
     partial = path.with_name(path.name + ".partial")
     partial.unlink(missing_ok=True)
     partial.touch(0o600)
-    with database.snapshot() as connection, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
-        schema = MigrationContext.configure(connection).get_current_revision()
-        if schema is None:
-            raise Invalid("There is no Muster store here. Check --data-dir and MUSTER_DATABASE_URL.")
-        for table in _tables(connection):
-            counts[table.name] = _back_up_table(connection, table, archive)
-        for digest in sorted(referenced_files(connection)):
-            with archive.open(zipfile.ZipInfo(f"files/{digest}"), "w", force_zip64=True) as member:
-                member.write(files.get(digest))
-        archive.writestr("manifest.json", json.dumps({"format": _FORMAT, "schema": schema, "rows": counts}))
-    partial.replace(path)
-    return counts
+    try:
+        with database.snapshot() as connection, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+            counts, states = _write_archive(connection, files, archive)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    with database.read() as connection:
+        return Transferred(counts, damage_among(connection, states))
+
+
+def _write_archive(
+    connection: Connection, files: Files, archive: zipfile.ZipFile
+) -> tuple[dict[str, int], dict[str, FileState]]:
+    """The rows of each table, and how each file was found. Restoring passes over those that were not intact."""
+    schema = schema_of(connection)
+    if schema is None:
+        raise Invalid("There is no Muster store here. Check --data-dir and MUSTER_DATABASE_URL.")
+    counts = {table.name: _back_up_table(connection, table, archive) for table in _tables(connection)}
+    states = {}
+    for digest in sorted(referenced_files(connection)):
+        with archive.open(zipfile.ZipInfo(f"files/{digest}"), "w", force_zip64=True) as member:
+            states[digest] = files.state(digest, member.write)
+    manifest = {"format": _FORMAT, "schema": schema, "rows": counts, "files": list(states)}
+    archive.writestr("manifest.json", json.dumps(manifest))
+    return counts, states
 
 
 def _back_up_table(connection: Connection, table: sa.Table, archive: zipfile.ZipFile) -> int:
@@ -75,13 +102,11 @@ def _back_up_table(connection: Connection, table: sa.Table, archive: zipfile.Zip
     return count
 
 
-def restore(database: Database, files: Files, path: Path) -> dict[str, int]:
-    """Fills an empty SQLite or PostgreSQL store in one transaction. Returns the rows per table."""
-    try:
-        with zipfile.ZipFile(path) as archive, database.write() as connection:
-            manifest = json.loads(archive.read("manifest.json"))
-            if manifest["format"] != _FORMAT:
-                raise Invalid("The backup was made by a newer Muster; upgrade this one.")
+def restore(database: Database, files: Files, path: Path) -> Transferred:
+    """Fills an empty SQLite or PostgreSQL store in one transaction, once the whole archive is known to be sound."""
+    with path.open("rb") as file, _naming_damage(path), zipfile.ZipFile(file) as archive:
+        manifest = _checked_manifest(archive)
+        with database.write() as connection:
             if sa.inspect(connection).get_table_names():
                 raise Conflict("The store is not empty. Restore into a new data folder or database, before serving.")
             database.upgrade(connection, manifest["schema"])
@@ -89,18 +114,43 @@ def restore(database: Database, files: Files, path: Path) -> dict[str, int]:
                 _restore_table(connection, table, archive)
             _restore_files(files, archive)
             database.upgrade(connection, "head")
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise Invalid(f"{path} is not a whole Muster backup: {error}") from None
-    return dict(manifest["rows"])
+            return Transferred(dict(manifest["rows"]), damage_among(connection, file_states(connection, files)))
+
+
+@contextlib.contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*_READING_ERRORS, sa.exc.IntegrityError) as error:
+        cause = (str(error) or type(error).__name__).splitlines()[0]
+        raise Invalid(
+            f"{path} is damaged, or is not a whole Muster backup ({cause}). "
+            "Nothing was restored. Copy it again, or use another backup."
+        ) from None
+
+
+def _checked_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads(archive.read("manifest.json"))
+    if manifest["format"] != _FORMAT:
+        raise Invalid("The backup was made by a newer Muster; upgrade this one.")
+    expected = [f"tables/{table}.jsonl" for table in manifest["rows"]]
+    # The first release did not list its files.
+    expected += [f"files/{digest}" for digest in manifest.get("files", ())]
+    if absent := sorted(set(expected) - set(archive.namelist())):
+        raise ValueError(f"it lacks {absent[0]}")
+    if corrupt := archive.testzip():
+        raise ValueError(f"{corrupt} does not match its checksum")
+    return manifest
 
 
 def _restore_files(files: Files, archive: zipfile.ZipFile) -> None:
     for name in archive.namelist():
         if name.startswith("files/"):
             with archive.open(name) as member, files.stage() as staged:
-                while piece := member.read(_PIECE_BYTES):
+                while piece := member.read(PIECE_BYTES):
                     staged.write(piece)
-                files.keep(staged)
+                if name == f"files/{staged.digest}":
+                    files.keep(staged)
 
 
 def _restore_table(connection: Connection, table: sa.Table, archive: zipfile.ZipFile) -> None:

@@ -17,10 +17,12 @@ from alembic.config import Config
 from alembic.util import CommandError
 
 from app.base.extras import require
-from app.errors import Invalid, Unavailable
+from app.errors import Invalid, StoreDamaged, Unavailable
 from app.store.tables import clock
 
 Connection = sa.Connection
+SQLITE_FILE = "muster.db"
+RESTORE_A_BACKUP = "Stop the server, keep the old store aside, and run `muster restore` with the latest backup."
 _MIGRATION_LOCK = 0x6D7573746572
 _WAIT_SECONDS = 30
 _READ_CLOCK = sa.select(clock.c.version)
@@ -67,7 +69,7 @@ class Database:
 
     @classmethod
     def in_folder(cls, folder: Path) -> "Database":
-        return cls(sa.URL.create("sqlite", database=str(folder / "muster.db")).render_as_string())
+        return cls(sa.URL.create("sqlite", database=str(folder / SQLITE_FILE)).render_as_string())
 
     @contextlib.contextmanager
     def read(self) -> Iterator[Connection]:
@@ -155,3 +157,9 @@ def _outages() -> Iterator[None]:
     except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, sqlite3.OperationalError) as error:
         cause = str(getattr(error, "orig", error)).splitlines()[0]
         raise Unavailable(f"The store cannot be used right now: {cause}") from error
+    except (sa.exc.DatabaseError, sqlite3.DatabaseError) as error:
+        original = getattr(error, "orig", error)
+        # Python raises this very class for SQLITE_CORRUPT and SQLITE_NOTADB, and a subclass for the usual errors.
+        if type(original) is sqlite3.DatabaseError:
+            raise StoreDamaged(f"The database is damaged: {original}. {RESTORE_A_BACKUP}") from error
+        raise

@@ -1,24 +1,41 @@
 """Model and tensor files, addressed by their SHA-256."""
 
 import contextlib
+import errno
 import hashlib
 import logging
 import mmap
 import os
 import re
 import secrets
-from collections.abc import Container, Iterator
+import threading
+from collections.abc import Callable, Container, Iterator
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
+from typing import IO
+from weakref import WeakValueDictionary
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from app.errors import Unavailable
+from app.base.cache import Cache
+from app.errors import FileDamaged, Unavailable
+from app.store.private_copies import PIECE_BYTES, Copy, private_copy
 
 log = logging.getLogger(__name__)
-_PIECE_BYTES = 2**20
 _OUR_FILE_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
+_LOCKS = 64
+
+
+class FileState(StrEnum):
+    INTACT = "intact"
+    MISSING = "missing"
+    DAMAGED = "damaged"
+
+
+def _by_digest(digest: str, state: FileState) -> str:
+    return f"The stored file {digest} is {state}."
 
 
 @contextlib.contextmanager
@@ -39,16 +56,25 @@ def _unavailable_on_outage() -> Iterator[None]:
         raise Unavailable(f"The object store failed ({type(error).__name__}). The server's log has more.") from error
 
 
-def _mapped(path: Path) -> memoryview:
-    """The operating system pages a mapped file in and out, so it takes no memory of our own."""
-    with path.open("rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+def _state_after(error: OSError) -> FileState:
+    """Raises an error that is not the file's own, such as a full disk or a lack of rights."""
+    if isinstance(error, FileNotFoundError):
+        return FileState.MISSING
+    if error.errno == errno.EIO:
+        return FileState.DAMAGED
+    raise error
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    """It changes when the file is written to or replaced."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def pieces(content: memoryview) -> Iterator[bytes]:
     """For sending a mapped file without holding it all."""
-    for start in range(0, len(content), _PIECE_BYTES):
-        yield bytes(content[start : start + _PIECE_BYTES])
+    for start in range(0, len(content), PIECE_BYTES):
+        yield bytes(content[start : start + PIECE_BYTES])
 
 
 class StagedFile:
@@ -57,6 +83,7 @@ class StagedFile:
     def __init__(self, folder: Path) -> None:
         self.path = folder / f"incoming-{secrets.token_hex(8)}"
         self._hash = hashlib.sha256()
+        self._copy: Copy | None = None
 
     def __enter__(self) -> "StagedFile":
         with _unavailable_on_os_error():
@@ -79,21 +106,34 @@ class StagedFile:
         return self._hash.hexdigest()
 
     def content(self) -> memoryview:
-        return _mapped(self.path)
+        """For when all is written. It stays as it is, whatever becomes of the file."""
+        if self._copy is None:
+            with _unavailable_on_os_error():
+                self._copy, _ = private_copy(self.path)
+        return memoryview(self._copy)
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
 
 
 class Files:
-    """A local folder by default. With object storage, the local folder is a cache of it."""
+    """A local folder by default. With object storage, the local folder is a cache of it.
 
-    def __init__(self, url: str | None, data_dir: Path) -> None:
+    `explain` words the error for a file that is not intact.
+    """
+
+    def __init__(self, url: str | None, data_dir: Path, explain: Callable[[str, FileState], str] = _by_digest) -> None:
         self._root: str
         remote, self._root = fsspec.url_to_fs(url) if url else (None, str(data_dir / "files"))
         self._remote = None if isinstance(remote, LocalFileSystem) else remote
         self._folder = data_dir / "cache" if self._remote else Path(self._root)
         self._folder.mkdir(parents=True, exist_ok=True)
+        self._explain = explain
+        # Readers of one large file share a copy, and wait for the first of them to make it.
+        self._mapped: WeakValueDictionary[str, mmap.mmap] = WeakValueDictionary()
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+        # A file that was found damaged is not hashed again until it changes.
+        self._damaged_stamps: Cache[str, tuple[int, ...]] = Cache(1000)
 
     def stage(self) -> StagedFile:
         return StagedFile(self._folder)
@@ -109,7 +149,7 @@ class Files:
 
     def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
-        if self.renew(digest):
+        if self.renew(digest) and self.state(digest) is FileState.INTACT:
             return digest
         with self.stage() as staged:
             staged.write(content)
@@ -124,13 +164,67 @@ class Files:
         return False
 
     def get(self, digest: str) -> memoryview:
+        """Checked against the digest. It stays as it is, whatever becomes of the file."""
+        with self._locks[hash(digest) % _LOCKS], _unavailable_on_os_error():
+            found = self._mapped.get(digest) or self._local_copy(digest)
+            if isinstance(found, FileState) and self._remote:
+                found = self._fetched_copy(digest)
+            if isinstance(found, mmap.mmap):
+                self._mapped[digest] = found
+        if isinstance(found, FileState):
+            raise FileDamaged(self._explain(digest, found))
+        return memoryview(found)
+
+    def _local_copy(self, digest: str) -> Copy | FileState:
         path = self._folder / digest
-        with _unavailable_on_os_error():
-            if self._remote and not path.exists():
-                with self.stage() as copy, _unavailable_on_outage():
-                    self._remote.get_file(f"{self._root}/{digest}", str(copy.path))
-                    copy.path.replace(path)
-            return _mapped(path)
+        try:
+            stamp = _stamp(path)
+            if stamp == self._damaged_stamps.get(digest):
+                return FileState.DAMAGED
+            copy, actual_digest = private_copy(path)
+        except OSError as error:
+            return _state_after(error)
+        if actual_digest == digest:
+            return copy
+        log.error("The file %s does not match its digest. Run `muster doctor`.", path)
+        self._damaged_stamps.put(digest, stamp)
+        return FileState.DAMAGED
+
+    def _fetched_copy(self, digest: str) -> Copy | FileState:
+        assert self._remote is not None
+        with self.stage() as fetched:
+            with _unavailable_on_outage():
+                try:
+                    self._remote.get_file(f"{self._root}/{digest}", str(fetched.path))
+                except FileNotFoundError:
+                    return FileState.MISSING
+            fetched.path.replace(self._folder / digest)
+        return self._local_copy(digest)
+
+    def state(self, digest: str, write: Callable[[bytes], object] | None = None) -> FileState:
+        """Reads all of the file itself, and no cache or copy of it. `write` is handed each piece."""
+        checksum = hashlib.sha256()
+        for piece in self._stored_pieces(digest):
+            if isinstance(piece, FileState):
+                return piece
+            checksum.update(piece)
+            if write:
+                write(piece)
+        return FileState.INTACT if checksum.hexdigest() == digest else FileState.DAMAGED
+
+    def _stored_pieces(self, digest: str) -> Iterator[bytes | FileState]:
+        """A state ends them early. An error in using a piece is the caller's own, and says nothing about the file."""
+        with _unavailable_on_outage() if self._remote else _unavailable_on_os_error():
+            try:
+                with self._open(digest) as source:
+                    yield from iter(lambda: source.read(PIECE_BYTES), b"")
+            except OSError as error:
+                if self._remote and not isinstance(error, FileNotFoundError):
+                    raise
+                yield _state_after(error)
+
+    def _open(self, digest: str) -> IO[bytes]:
+        return self._remote.open(f"{self._root}/{digest}") if self._remote else (self._folder / digest).open("rb")
 
     def remove(self, digest: str) -> None:
         """If this fails, `remove_unneeded` takes the file later."""

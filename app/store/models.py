@@ -40,6 +40,12 @@ def find(connection: Connection, name: str, version: int | None = None) -> Model
     return found[0] if found and version in (None, found[0].version) else None
 
 
+def uploaded_as(connection: Connection, name: str, digest: str) -> list[ModelInfo]:
+    """The versions that were made from this file, oldest first."""
+    query = sa.select(models).where(models.c.name == name, models.c.digest == digest)
+    return list(map(_info, connection.execute(query.order_by(models.c.version))))
+
+
 def with_digest(connection: Connection, digest: str, name: str | None = None) -> ModelInfo | None:
     """The model that was last stored with this graph, under this name if one is given."""
     query = sa.select(models).where(GRAPH_DIGEST.in_([digest]))

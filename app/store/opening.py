@@ -2,16 +2,22 @@
 
 from app.errors import Invalid
 from app.settings import Settings
+from app.store import damage
 from app.store.database import Database
-from app.store.files import Files
+from app.store.files import Files, FileState
 
 
 def open_store(settings: Settings) -> tuple[Database, Files]:
-    try:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        files = Files(settings.files_url, settings.data_dir)
-    except (OSError, ValueError, ImportError) as error:
-        raise Invalid(f"The data folder or MUSTER_FILES_URL cannot be used: {error}") from None
     url = settings.database_url
     database = Database(url.get_secret_value()) if url else Database.in_folder(settings.data_dir)
+
+    def explain(digest: str, state: FileState) -> str:
+        with database.read() as connection:
+            return str(damage.describe(connection, digest, state))
+
+    try:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files = Files(settings.files_url, settings.data_dir, explain)
+    except (OSError, ValueError, ImportError) as error:
+        raise Invalid(f"The data folder or MUSTER_FILES_URL cannot be used: {error}") from None
     return database, files

@@ -1,12 +1,12 @@
 """What a worker keeps between runs: a step's graph on its back end, or a model's own file in a runtime."""
 
 import time
-from pathlib import Path
 
 import numpy as np
 
 from app.backends.interface import Backend
 from app.backends.runtime import Runtime
+from app.base.file_cache import PrivateFile
 from app.errors import NotRunnable
 from app.graph.ir import Graph
 from app.graph.memory import peak_bytes
@@ -25,7 +25,7 @@ class LoadedStep:
         self._is_reexported = isinstance(backend, Runtime)
         self._has_steady_time = _has_steady_time(call.graph)
         self._last_us: float | None = None
-        self.nbytes = peak_bytes(call.graph) + _OVERHEAD_BYTES
+        self.estimated_bytes = peak_bytes(call.graph) + _OVERHEAD_BYTES
 
     @property
     def is_quick(self) -> bool:
@@ -47,11 +47,12 @@ class LoadedFile:
     # The next shapes may take any time, and a runtime that hangs must not take the event loop with it.
     is_quick = False
 
-    def __init__(self, runtime: Runtime, path: Path, call: StepCall) -> None:
-        self._model = runtime.open(path, call.numerics)
+    def __init__(self, runtime: Runtime, file: PrivateFile, call: StepCall) -> None:
+        self._file = file
+        self._model = runtime.open(file.path, call.numerics)
         self._last_shapes: list[tuple[int, ...]] | None = None
         # The weights, and a runtime's packed copy of them.
-        self.nbytes = 2 * path.stat().st_size + _OVERHEAD_BYTES
+        self.estimated_bytes = 2 * file.path.stat().st_size + _OVERHEAD_BYTES
 
     def run(self, call: StepCall) -> StepReply:
         assert call.file is not None

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from app.backends.interface import STRICT, BackendConfig, Numerics
@@ -26,6 +27,8 @@ class WorkerConfig:
     files: FileCache
     # As in `--host`.
     host: str | None = None
+    # Where it keeps its own copies of the files that are loaded. By default, the system's temporary folder.
+    scratch_dir: Path | None = None
 
     @classmethod
     def of(
@@ -34,7 +37,7 @@ class WorkerConfig:
         """Only numpy can imitate other devices, so no other back end is shared."""
         shared = shared and backend.family == "numpy"
         files = FileCache(settings.downloads_dir, settings.download_cache_bytes)
-        return cls(name, backend, settings.prepared_bytes, shared, files, host)
+        return cls(name, backend, settings.prepared_bytes, shared, files, host, settings.scratch_dir)
 
 
 @dataclass(frozen=True)

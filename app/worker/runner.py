@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from app import __version__
@@ -18,6 +19,7 @@ from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooL
 from app.probe.performance import quick_capabilities
 from app.worker.loaded import LoadedFile, LoadedStep
 from app.worker.messages import Identity, ModelFile, StepCall, StepReply, WorkerConfig
+from app.worker.prepared import Loaded, PreparedSteps
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +34,9 @@ class StepRunner:
         self._backend = backend
         self._on_stuck = on_stuck
         self._memory_limit_bytes = config.backend.memory_limit_bytes
-        self._loaded: Cache[str, LoadedStep | LoadedFile] = Cache(config.prepared_bytes, lambda step: step.nbytes)
+        self._loaded = PreparedSteps(config.prepared_bytes, has_own_memory=backend.hardware.type != "CPU")
         self._files = config.files
+        self._scratch_dir = config.scratch_dir
         self._formats = backend.formats if isinstance(backend, Runtime) else ()
         self._compute_thread = ThreadPoolExecutor(1, "compute")
         self._computing = asyncio.Lock()
@@ -102,7 +105,7 @@ class StepRunner:
             self._current = call
             timer = loop.call_later(call.seconds_left, self._interrupt, DeadlineExceeded("Past the deadline."))
             try:
-                return await loop.run_in_executor(self._compute_thread, self._reply_to, call)
+                return await loop.run_in_executor(self._compute_thread, self._reply_within_budget, call)
             finally:
                 timer.cancel()
                 self._current = None
@@ -127,6 +130,11 @@ class StepRunner:
         if self._stop_reason:
             raise self._stop_reason
 
+    def _reply_within_budget(self, call: StepCall) -> StepReply:
+        reply = self._reply_to(call)
+        self._loaded.keep_to_budget()
+        return reply
+
     def _reply_to(self, call: StepCall) -> StepReply:
         checkpoint.set(self._raise_if_stopped)
         try:
@@ -147,21 +155,20 @@ class StepRunner:
         return f"{file.digest} {call.numerics.relaxed}" if file else call.key
 
     def _run(self, call: StepCall) -> StepReply:
+        loaded = self._loaded.get(self._key_of(call)) or self._load(call)
+        return loaded.run(call) if loaded else StepReply("needs_file")
+
+    def _load(self, call: StepCall) -> Loaded | None:
+        """None if it needs a file that it lacks, or that is damaged here."""
         key = self._key_of(call)
         file = self._file_to_run(call)
         if file is None:
-            return self._loaded.obtain(key, lambda: LoadedStep(self._backend, call)).run(call)
-        loaded = self._loaded.get(key)
-        if loaded is None:
-            if file.content is not None:
-                path = self._files.keep(file.digest, file.format, [file.content.data])
-            elif (kept := self._files.find(file.digest, file.format)) is not None:
-                path = kept
-            else:
-                return StepReply("needs_file")
-            assert isinstance(self._backend, Runtime)
-            loaded = self._loaded.put(key, LoadedFile(self._backend, path, call))
-        return loaded.run(call)
+            return self._loaded.load(key, partial(LoadedStep, self._backend, call))
+        if file.content is not None:
+            self._files.keep(file.digest, file.format, [file.content.data])
+        copy = self._files.private_copy(file.digest, file.format, self._scratch_dir)
+        assert isinstance(self._backend, Runtime)
+        return self._loaded.load(key, partial(LoadedFile, self._backend, copy, call)) if copy else None
 
     def _verify(self, call: StepCall) -> StepReply:
         assert call.graph is not None and call.outputs_to_verify is not None

@@ -68,6 +68,29 @@ def test_what_is_not_served_is_refused_and_what_is_not_ours_is_passed_over(sqlit
     assert (answer.status_code, words in answer.text) == (status, True), answer.text
 
 
+def test_like_calls_share_a_plan_only_until_the_fleet_changes(server, name):
+    inputs = [{"name": "x", "datatype": "FP32", "shape": [1], "data": [-1]}]
+    body = {"inputs": inputs, "parameters": {"selector": f"lab={name}"}}
+
+    def infer():
+        answer = server.http.post(f"/v2/models/{name}/infer", json=body).json()
+        about = answer["parameters"]
+        return about["device"], answer["outputs"][0]["data"], server.client.get_run(about["run"]).placement
+
+    first, second = f"{name}-1", f"{name}-2"
+    server.client.add_model(name, json.dumps(graph("y=Abs(x)", shape=[1])))
+    server.add(first, capabilities(0.5), labels={"lab": name})
+    assert infer() == infer()
+    server.add(second, capabilities(0.1), labels={"lab": name})
+    assert infer()[:2] == (second, [1])
+    server.client.upload(second, capabilities(0.1, ops="Neg"))
+    assert infer()[:2] == (first, [1])
+    server.client.add_model(name, json.dumps(graph("y=Relu(x)", shape=[1])))
+    assert infer()[:2] == (first, [0])
+    server.client.quarantine(first, "Overheats")
+    assert "Overheats" in server.http.post(f"/v2/models/{name}/infer", json=body).json()["error"]
+
+
 def test_health_has_bodies_and_a_model_that_cannot_be_called_is_not_ready(sqlite_server, name):
     get = sqlite_server.http.get
     assert (get("/v2/health/live").json(), get("/v2/health/ready").json()) == ({"live": True}, {"ready": True})

@@ -56,13 +56,13 @@ def lab(tmp_path_factory):
         server.worker("lite", lite),
     ):
         server.opened, real_open = [], ort.open
-        ort.open = lambda path, numerics: server.opened.append(path) or real_open(path, numerics)
+        ort.open = lambda path, numerics: server.opened.append(path.read_bytes()) or real_open(path, numerics)
         yield server
 
 
 def test_one_loaded_file_serves_every_shape_with_no_graph_resolved_for_it(lab, name, monkeypatch):
     content = dense()
-    digest = lab.client.add_model(name, content).digest
+    lab.client.add_model(name, content)
     monkeypatch.setattr(graphs, "resolve", None)
     steps = []
     for count in (1, 2, 2, 7):
@@ -72,7 +72,7 @@ def test_one_loaded_file_serves_every_shape_with_no_graph_resolved_for_it(lab, n
         assert placement.options["shapes"] == {"x": [count, 16]}
         steps += placement.run.steps
     assert [x.caveats for x in steps] == [["cold"], ["cold"], [], ["cold"]]
-    assert [path.read_bytes() for path in lab.opened if path.stem == digest] == [content]
+    assert lab.opened.count(content) == 1
     assert placement.estimated_us is None
 
 

@@ -34,6 +34,18 @@ def test_fallback_tries_the_step_and_then_the_graph(sqlite_server, pair, options
     assert (run.status, [x.scope for x in run.fallbacks]) == ("FAILED", scopes)
 
 
+def test_the_whole_graph_succeeds_where_one_step_handed_the_next_a_bad_value(sqlite_server, name):
+    """In float16 the index 2051 becomes 2052, which is past the end on whichever worker looks it up."""
+    operations = [("t", "Relu", "x", {}), ("i", "Cast", "t", {"to": 7}), ("y", "Gather", "table,i", {})]
+    model = graph(operations, shape=[1], table=tensor(2052))
+    sqlite_server.add(f"{name}-half", capabilities(relaxed=0.1, ops="Relu"), host=name)
+    sqlite_server.add(f"{name}-rest", capabilities(ops="Cast Gather"), host=name)
+    inputs = {"x": [2051], "table": np.arange(2052, dtype="f")}
+    run = sqlite_server.client.run(inputs, graph=model, devices=[f"{name}-half", f"{name}-rest"], relaxed=True).run
+    assert (run.status, [x.scope for x in run.fallbacks]) == ("SUCCEEDED", ["step", "graph"])
+    assert (outputs_of(run)["y"].tolist(), run.steps[-1].device) == ([2051], "local-0")
+
+
 def test_a_dataflow_run_starts_with_the_longest_path(sqlite_server, pair):
     placement = sqlite_server.client.run({"x": X}, graph=FORK, devices=pair, executor="dataflow", strategy="nnapi")
     by_rank = sorted(placement.steps, key=lambda step: -step.rank)

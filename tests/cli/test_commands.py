@@ -28,6 +28,13 @@ def test_exit_statuses(sqlite_server, name):
     assert sqlite_server.cli("devices", url=f"http://127.0.0.1:{free_port()}").returncode == 3
 
 
+def test_a_probe_that_fails_leaves_no_new_file_and_spares_an_old_one(sqlite_server, tmp_path):
+    (tmp_path / "old.json").write_text("{}")
+    for file in ("new.json", "old.json"):
+        assert sqlite_server.cli("probe", "--backend", "nonesuch", "-o", tmp_path / file).returncode == 2
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.json": "{}"}
+
+
 def test_a_gate_on_a_mistyped_name_says_that_it_compared_nothing(process_server, name):
     process_server.add(f"{name}-board", capabilities())
     done = process_server.cli(

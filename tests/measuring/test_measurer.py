@@ -66,6 +66,16 @@ def test_a_model_is_measured_on_the_users_inputs_and_without_our_token(take, mon
     assert result.details == {"sum": "20.0", "token": "none"}
 
 
+def test_a_file_that_changed_after_it_was_checked_gives_no_measurement(take, tmp_path):
+    class Damaging(Source):
+        def kept_inputs(self, assignment):
+            next((tmp_path / "cache").iterdir()).write_bytes(CONTENT + b" ")
+            return super().kept_inputs(assignment)
+
+    assert take(source=Damaging(), own_inputs=True).error.code == "NOT_DOWNLOADED"
+    assert take().error is None
+
+
 @pytest.mark.parametrize(
     ("behaviour", "status", "code", "words"),
     [

@@ -22,15 +22,21 @@ from tests.support.processes import TOKEN, ServerAccess, eventually, free_port
 class InProcessTransport:
     def __init__(self):
         self.runners = {}
+        self._started_with = {}
 
     def add(self, config, backend):
         """Returns the worker's address."""
         address = f"in-process://{config.name}/{time.monotonic_ns()}"
         self.runners = {**self.runners, address: StepRunner(config, backend, on_stuck=lambda: self.remove(address))}
+        self._started_with[address] = config, backend
         return address
 
     def remove(self, address):
         self.runners = {other: runner for other, runner in self.runners.items() if other != address}
+
+    def restart(self, address):
+        self.remove(address)
+        self.add(*self._started_with[address])
 
     def issue_ticket(self, request):
         raise Invalid("No other machine can join a server that runs in process.")

@@ -4,7 +4,7 @@ from app.capability.averaging import as_last_measured
 from app.capability.changes import changes, plans_may_differ
 from app.capability.document import Capabilities
 from app.schemas.devices import GateResult
-from app.services.devices.impact import Impact, ModelImpact
+from app.services.devices.impact import UNPLANNED, Impact, ModelImpact
 from app.store.revisions import StoredDocument
 
 NOTHING_TO_COMPARE = GateResult(compared_with=None, regression=False, changes=[], affected_models=[])
@@ -25,16 +25,17 @@ class Gate:
             threshold = self._default_threshold
         found = changes(base.document, document, threshold)
         if not plans_may_differ(base.document, document):
-            impact = Impact([], None)
+            impact = Impact([], None, [])
         elif earlier:
-            impact = Impact(earlier.affected_models, earlier.models_planned)
+            unplanned = [change for change in earlier.changes if change.kind == UNPLANNED]
+            impact = Impact(earlier.affected_models, earlier.models_planned, unplanned)
         else:
             before, after = as_last_measured(base.document), as_last_measured(document)
             impact = self._impact.of(base.info.device, before, after, threshold)
         return GateResult(
             compared_with=base.info.revision,
             regression=bool(impact.affected) or any(change.regression for change in found),
-            changes=found,
+            changes=sorted(impact.unplanned + found, key=lambda change: not change.regression),
             affected_models=impact.affected,
             models_planned=impact.planned,
         )

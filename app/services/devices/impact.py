@@ -1,13 +1,13 @@
 """Which stored models a new capability document would hurt."""
 
-import contextlib
 from dataclasses import replace
 from typing import NamedTuple
 
 from app.base.units import duration
+from app.capability.changes import Change
 from app.capability.document import Capabilities
 from app.capability.index import CapabilityIndex
-from app.errors import Invalid, NoDevice, TooLarge
+from app.errors import FileDamaged, Invalid, NoDevice, TooLarge
 from app.fleet.device import DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
@@ -18,6 +18,8 @@ from app.schemas.plans import Decision
 from app.services.fleet_cache import FleetCache
 from app.services.models.catalog import Models
 
+# The kind of the change that stands for a model whose file cannot be read.
+UNPLANNED = "model"
 _MAX_MODELS = 500
 _MAX_NEIGHBOURS = 16
 
@@ -38,6 +40,7 @@ class Impact(NamedTuple):
     affected: list[AffectedModel]
     # How many models were looked at; None if there was no need.
     planned: int | None
+    unplanned: list[Change]
 
 
 class ModelImpact:
@@ -52,15 +55,21 @@ class ModelImpact:
         after = _host_with(fleet, name, new)
         allowance = 1 + threshold + _largest_spread(old) + _largest_spread(new)
         found = []
+        unplanned = []
         models = self._models.list(_MAX_MODELS).items
         for model in models:
-            with contextlib.suppress(Invalid, TooLarge):
-                workload = self._models.resolved(model).workload
-                if effect := _effect(workload, name, before, after, allowance):
-                    found.append(
-                        AffectedModel(model=model.name, version=model.version, effect=effect.kind, detail=effect.detail)
-                    )
-        return Impact(found, len(models))
+            try:
+                effect = _effect(self._models.resolved(model).workload, name, before, after, allowance)
+            except FileDamaged as error:
+                unplanned.append(Change(kind=UNPLANNED, subject=model.name, detail=f"Not planned. {error.detail}"))
+                continue
+            except (Invalid, TooLarge):
+                continue
+            if effect:
+                found.append(
+                    AffectedModel(model=model.name, version=model.version, effect=effect.kind, detail=effect.detail)
+                )
+        return Impact(found, len(models) - len(unplanned), unplanned)
 
 
 def _host_with(fleet: Fleet, name: str, document: Capabilities) -> Fleet:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from app.errors import Invalid, NotRunnable, TooLarge
+from app.errors import FileDamaged, Invalid, NotRunnable, TooLarge
 from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand
 from app.graph.resolve import fits
@@ -96,10 +96,10 @@ class Tasks:
         return ModelTask(stored, resolved, task, self._files.put(pack(given)) if given else None)
 
     def resolved(self, task: Task) -> ResolvedModel | None:
-        """None if only a runtime can make sense of the model at the task's shapes."""
+        """None if only a runtime can make sense of the model at the task's shapes, or if its file is damaged."""
         try:
             return self._graphs.with_shapes(self._graphs.load(task.digest), {x.name: x.shape for x in task.inputs})
-        except (Invalid, TooLarge):
+        except (Invalid, TooLarge, FileDamaged):
             return None
 
     def _kept_inputs(self, model: ModelInfo, shapes: Shapes) -> dict[str, Array]:

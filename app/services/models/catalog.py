@@ -18,7 +18,7 @@ from app.services.models.graphs import Graphs, ResolvedModel, Shapes
 from app.services.paging import number_in, page
 from app.store import audit, baselines, checks, measurements, model_inputs, models
 from app.store.database import Database, lock_and_bump_version
-from app.store.files import Files, StagedFile
+from app.store.files import Files, FileState, StagedFile
 
 
 class Models:
@@ -36,8 +36,9 @@ class Models:
     def put(
         self, actor: TokenInfo, name: str, staged: StagedFile, signature: str | None = None
     ) -> tuple[ModelInfo, bool]:
-        """The model, and whether this made a new version."""
+        """The model, and whether this made a new version. Repairing an older one does not make it the served one."""
         require_on_model(actor, Right.STORE_MODELS, name)
+        repaired = self._damaged_older_versions(name, staged.digest)
         summary, graph_digest = self.keep_graph(staged, signature)
         copy_digest = None
         if graph_digest != staged.digest:
@@ -48,9 +49,23 @@ class Models:
             latest = models.find(connection, name)
             if latest and (latest.digest, latest.copy_digest) == (staged.digest, copy_digest):
                 return latest, False
+            if graph_digest in repaired:
+                audit.add(connection, actor.name, "repair model", name, detail=staged.digest)
+                return repaired[graph_digest], False
             audit.add(connection, actor.name, "store model", name, detail=staged.digest)
             version = models.next_version(connection, name)
             return models.add(connection, name, version, staged.digest, copy_digest, summary), True
+
+    def _damaged_older_versions(self, name: str, digest: str) -> dict[str, ModelInfo]:
+        """Of those that were made from this file, by the digests of their graphs."""
+        with self._database.read() as connection:
+            latest = models.find(connection, name)
+            older = {x.graph_digest: x for x in models.uploaded_as(connection, name, digest) if x != latest}
+        return {
+            graph_digest: model
+            for graph_digest, model in older.items()
+            if any(self._files.state(each) is not FileState.INTACT for each in {digest, graph_digest})
+        }
 
     def keep_graph(self, staged: StagedFile, signature: str | None) -> tuple[ModelSummary, str]:
         """Stores the file that is to be run, and gives its digest. Refuses a file that is no model."""

@@ -61,7 +61,7 @@ def _key(digest: str, shapes: Shapes) -> str:
 
 
 def _memory_bytes(model: ResolvedModel) -> int:
-    """Large weights are views of a mapped file and take no memory. Those that were parsed do."""
+    """Large weights are views of a mapped copy of the file, and take no memory. Those that were parsed do."""
     weights = (operand.data for operand in model.graph.operands.values() if operand.data is not None)
     parsed_bytes = sum(array.nbytes for array in weights if not _is_mapped(array))
     return parsed_bytes + len(model.graph.operations) * _BYTES_PER_OPERATION + _FLEET_COSTS_BYTES

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from app.errors import Fault, InvalidGraph, NoDevice
+from app.errors import Fault, FileDamaged, InvalidGraph, NoDevice
 from app.fleet.snapshot import Fleet
 from app.graph import tensors
 from app.graph.ir import Array
@@ -144,7 +144,10 @@ class Planner:
         if any(tensor.dtype not in tensors.DTYPES for tensor in model.inputs):
             return False
         has_odd_outputs = any(tensor.dtype not in tensors.DTYPES for tensor in model.outputs)
-        if has_odd_outputs and unsendable_output(self._graphs.load(model.graph_digest).graph):
+        try:
+            if has_odd_outputs and unsendable_output(self._graphs.load(model.graph_digest).graph):
+                return False
+        except FileDamaged:
             return False
         return not model.unrunnable or bool(_taking(model.format, self._fleet_cache.fleet(), self._pool.loads()))
 
