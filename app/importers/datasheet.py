@@ -23,7 +23,7 @@ def read_json(document: Any) -> Report | None:
         return None
     outer = {key: value for key, value in document.items() if key in ("name", "product", "vendor", "type", "version")}
     own = document.get("capabilities", {key: value for key, value in document.items() if key not in outer})
-    if not isinstance(own, dict) or not own.keys() & {"operandPerformance", "operations", "speed"}:
+    if not isinstance(own, dict) or not _has_capabilities(own):
         return None
     if is_datasheet(own):
         return _report("datasheet", Capabilities.parse(own), outer)
@@ -37,3 +37,8 @@ def _report(format_name: str, document: Capabilities, outer: dict[str, Any]) -> 
     device = ReportedDevice(product or "Device", kind, facts.get("vendor"), document.to_json(), is_vague=not product)
     device.set_driver_and_memory(document.driver_version or outer.get("version"))
     return Report(format_name, [device])
+
+
+def _has_capabilities(document: dict[str, Any]) -> bool:
+    """A graph has `operations` too, but as a list."""
+    return isinstance(document.get("operations"), dict) or bool(document.keys() & {"operandPerformance", "speed"})
