@@ -40,7 +40,10 @@ class PreparedSteps:
             return self._steps.get(key)
 
     def load(self, key: str, make: Callable[[], Loaded]) -> Loaded:
+        # Dropping even the last step lets us measure anew what is no step's: a library that was loaded late, say.
+        self._drop_while_over_budget(least_kept=0)
         if not self._steps:
+            _give_back_freed_memory()
             self._idle_bytes = self._resident_bytes()
         loaded = make()
         with self._lock:
@@ -49,18 +52,16 @@ class PreparedSteps:
 
     def keep_to_budget(self) -> None:
         """For after a run, since a step takes its working memory only then."""
-        if not self._steps or not self._is_over_budget():
+        self._drop_while_over_budget(least_kept=1)
+
+    def _drop_while_over_budget(self, least_kept: int) -> None:
+        if len(self._steps) <= least_kept or not self._is_over_budget():
             return
         _give_back_freed_memory()
-        while len(self._steps) > 1 and self._is_over_budget():
+        while len(self._steps) > least_kept and self._is_over_budget():
             self._drop_oldest()
             gc.collect()
             _give_back_freed_memory()
-            # What the last step was let off, below, ends with it.
-            self._idle_bytes = min(self._idle_bytes, self._resident_bytes())
-        if self._is_over_budget():
-            # The rest is no step's: a library that was loaded late, say. Else no two steps would ever be kept again.
-            self._idle_bytes = max(self._idle_bytes, self._resident_bytes() - self._estimated_bytes())
 
     def _drop_oldest(self) -> None:
         with self._lock:

@@ -33,7 +33,7 @@ BODIES = {
     "normalize": f"""t = StringNormalizer<case_change_action="{{case}}", is_case_sensitive={{flag}}, locale="C.UTF-8",
         stopwords=["the", "a"]>(words) {NUMBERED}""",
     "number categories": "y = ai.onnx.ml.CategoryMapper<cats_strings={known}, cats_int64s={numbers}>(words)",
-    "name categories": f"t = ai.onnx.ml.CategoryMapper<cats_strings={{known}}, cats_int64s={{numbers}}>(ids) {NUMBERED}",
+    "name numbers": f"t = ai.onnx.ml.CategoryMapper<cats_strings={{known}}, cats_int64s={{numbers}}>(ids) {NUMBERED}",
     "one hot": "y = ai.onnx.ml.OneHotEncoder<cats_strings={known}>(words)",
     "count words": """y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0,
         ngram_counts=[0], ngram_indexes=[0, 1], pool_strings=["a", "The"]>(words)""",

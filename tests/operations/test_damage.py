@@ -59,7 +59,7 @@ def test_the_gate_judges_the_other_models_and_says_which_it_could_not(lab):
 
 def test_the_models_page_shows_the_damage(lab):
     with httpx.Client(base_url=lab.url, trust_env=False) as browser:
-        browser.post("/login", data={"token": TOKEN})
+        browser.post("/sign-in", data={"token": TOKEN})
         assert browser.get("/models").text.count("Uploading it again repairs it") == len(SPOILERS)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import zipfile
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -66,12 +67,12 @@ def test_a_backup_that_lacks_a_part_is_refused(archive, tmp_path, dropped):
 
 def test_a_file_that_the_server_drops_during_a_backup_is_no_loss(tmp_path):
     with InProcessServer(tmp_path) as server, store_in(tmp_path / "data") as (database, files):
-        server.client.run({"x": np.ones(100_000, "f")}, graph=graph("y=Neg(x)", shape=[None]))
+        server.client.run({"x": np.ones(300_000, "f")}, graph=graph("y=Neg(x)", shape=[None]))
         real_state, dropped = files.state, []
 
         def state(digest, write):
             with database.write() as connection:
-                dropped.extend(budgets.drop_outputs(connection, 0, id_floor(now())))
+                dropped.extend(budgets.drop_outputs(connection, 0, id_floor(now() + timedelta(minutes=1))))
             for each in dropped:
                 files.remove(each)
             return real_state(digest, write)

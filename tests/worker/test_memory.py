@@ -54,7 +54,7 @@ def test_the_budget_counts_what_steps_really_take_and_the_last_used_stay():
 
 def test_a_step_larger_than_the_budget_stays_alone_and_does_not_widen_it():
     assert kept_after("ab", Hoarding("CPU", [40, 200]), budget_mib=100) == "b"
-    assert kept_after("abcdefgh", Hoarding("CPU", [200] + [40] * 7), budget_mib=100) in ("fgh", "gh")
+    assert kept_after("abcdefgh", Hoarding("CPU", [200] + [40] * 7), budget_mib=100) == "gh"
 
 
 def test_shapes_share_their_weights_and_models_that_barely_differ_do_not():

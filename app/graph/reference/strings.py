@@ -1,5 +1,7 @@
 """Operators on tensors of strings."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from app.graph.ir import Array, Operation
@@ -7,7 +9,7 @@ from app.graph.operators import attribute
 from app.graph.reference.scores import choice
 from app.graph.reference.table import replaces
 
-_CASE_CHANGES = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+_CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
 
 @replaces("StringNormalizer")
@@ -26,7 +28,7 @@ def split(operation: Operation, x: Array) -> list[Array]:
     delimiter = attribute(operation, "delimiter") or None
     limit = attribute(operation, "maxsplit", -1)
     texts = [text if delimiter else text.strip() for text in x.flat]
-    parts = [text.split(delimiter, limit) if text else [] for text in texts]
+    parts: list[list[str]] = [text.split(delimiter, limit) if text else [] for text in texts]
     counts = [len(row) for row in parts]
     width = max(counts, default=0)
     padded = np.array([row + [""] * (width - len(row)) for row in parts], object)
