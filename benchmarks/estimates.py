@@ -13,9 +13,13 @@ from app.settings import Settings
 from benchmarks.support import CLASSIC, classic, inputs_for, own_models, table
 from tests.support.processes import Server
 
+# These ship with onnx too. Keep them out of any tuning, so that their errors say what a new model can expect.
+HELD_OUT = ("densenet121", "inception_v2", "bvlc_alexnet", "zfnet512")
+
 
 def main():
-    models = [(name, content := classic(name), inputs_for(content)) for name in CLASSIC] + list(own_models(__doc__))
+    models = [(name, content := classic(name), inputs_for(content)) for name in CLASSIC + HELD_OUT]
+    models += own_models(__doc__)
     documents, rows = [probe(partial(open_backend, BackendConfig("numpy")))], []
     with tempfile.TemporaryDirectory() as folder, Server(folder) as server:
         server.add("probed", documents[0].to_json(), "CPU")
@@ -30,6 +34,8 @@ def main():
     errors = [error for *_, error in rows]
     within = ", ".join(f"{sum(x <= bound for x in errors)} within {bound:.0%}" for bound in (0.1, 0.4))
     print(f"Median error {statistics.median(errors):.0%}; of {len(errors)} models, {within}", flush=True)
+    deciles = statistics.quantiles((actual / estimate for _, estimate, actual, _ in rows), n=10)
+    print(f"Eight in ten took {deciles[0]:.2f} to {deciles[-1]:.2f} times their estimates", flush=True)
     documents += [probe(partial(open_backend, BackendConfig("numpy"))) for _ in range(9)]
     found = (changes(a, b, Settings().slowdown_threshold) for a, b in itertools.pairwise(documents))
     alarms = [worse for each in found if (worse := [change.detail for change in each if change.regression])]

@@ -41,7 +41,7 @@ def inputs_for(content, given=()):
 
 
 def own_models(description):
-    """The ONNX files named on the command line, as (name, bytes, inputs)."""
+    """The files named on the command line, as (name, bytes, inputs)."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("models", nargs="*", help="FILE, or 'FILE x=1,3,96,96 rate=:16000' to fix its inputs")
     for entry in parser.parse_args().models:

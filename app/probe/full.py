@@ -65,12 +65,13 @@ def _timer(backend: Backend, key: Hashable, make: Callable[[], Graph]) -> GraphT
 
 
 def _time_operations(backend: Backend, number: int) -> dict[str, float]:
-    """Times the second of two runs: a real model repeats its kernels, so its caches are mostly warm."""
+    """The mean of a cold run and a warm one: between two runs, a real model's data partly leaves the caches."""
     timer = _timer(backend, ("network", number), NETWORKS[number])
-    times_us: dict[str, float] = {}
-    timer.run_us()
-    timer.run_us(times_us)
-    return times_us
+    cold_us: dict[str, float] = {}
+    warm_us: dict[str, float] = {}
+    timer.run_us(cold_us)
+    timer.run_us(warm_us)
+    return {name: (cold_us.get(name, us) + us) / 2 for name, us in warm_us.items()}
 
 
 def _time_type(backend: Backend, kind: OperandType) -> float:
@@ -203,13 +204,13 @@ def _timings(samples: _Samples) -> list[Timing]:
 
 def _first_use_us(samples: _Samples, launch_us: float) -> float | None:
     """What a pause costs small networks beyond a launch, for each routine that they use."""
-    shares_us = []
+    total_us, routines = 0.0, 0
     for number, make in enumerate(SMALL_NETWORKS):
         if extra_us := samples.get((_time_pause, number)):
             graph = make()
-            routines = {work_of(operation, graph).routine for operation in graph.operations}
-            shares_us.append((statistics.median(extra_us) - launch_us) / len(routines))
-    return round(max(statistics.mean(shares_us), 0), 1) if shares_us else None
+            total_us += statistics.median(extra_us) - launch_us
+            routines += len({work_of(operation, graph).routine for operation in graph.operations})
+    return round(max(total_us / routines, 0), 1) if routines else None
 
 
 def _launch_and_transfers(samples: _Samples) -> dict[str, Any]:

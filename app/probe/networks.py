@@ -121,6 +121,14 @@ def recurrent(kind: OperandType, steps: int) -> Graph:
     return net.graph(*outputs)
 
 
+def perceptron(width: int) -> Graph:
+    net = ProbeGraphBuilder()
+    x = net.input(1, width)
+    for _ in range(3):
+        x = net.op("Relu", net.op("Gemm", x, net.weights(width, width), net.weights(width)))
+    return net.graph(x)
+
+
 def branching() -> Graph:
     """An If whose branches do nothing. They give different shapes, so its result's shape is open."""
     net = ProbeGraphBuilder()
@@ -142,10 +150,12 @@ NETWORKS: list[Callable[[], Graph]] = [
     *(partial(recurrent, _F32, steps) for steps in (1, 4, 32)),
     partial(recurrent, OperandType.TENSOR_QUANT8_ASYMM_SIGNED, 16),
     branching,
-    *layer_graphs(_NARROW),
+    *layer_graphs((*_NARROW, OperandType.TENSOR_QUANT16_SYMM)),
 ]
 # So small that much of a run after a pause goes on bringing code back into the caches.
 SMALL_NETWORKS: list[Callable[[], Graph]] = [
+    partial(perceptron, 16),
+    partial(perceptron, 128),
     partial(vision, _F32, 4, 32),
     partial(vision, _F32, 12, 48),
     partial(mobile, 4, 32),
