@@ -100,6 +100,7 @@ class Settings(ClientSettings):
     max_requests_per_minute: int = Field(120_000, gt=0, description="Of one token, on one replica")
     kept_output_bytes: int = Field(1024 * MIB, gt=0, description="Outputs of finished runs; the oldest are dropped")
     kept_graph_bytes: int = Field(128 * MIB, gt=0, description="Graphs that were posted and not stored as models")
+    graph_cache_bytes: int = Field(256 * MIB, gt=0, description="Graphs that a server keeps read and priced")
     prepared_bytes: int = Field(2048 * MIB, gt=0, description="How much a worker may grow by keeping steps loaded")
     download_cache_bytes: int = Field(4096 * MIB, gt=0, description="Model files that an agent or a worker keeps")
 

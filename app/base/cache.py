@@ -26,6 +26,13 @@ class Cache(Generic[K, V]):
             self._entries[key] = value
         return value
 
+    def put_if_room(self, key: K, value: V) -> V:
+        """For a pass over many values, which would otherwise push out those in real use."""
+        with self._lock:
+            if self._entries.currsize + self._entries.getsizeof(value) <= self._entries.maxsize:
+                self._entries[key] = value
+        return value
+
     def obtain(self, key: K, make: Callable[[], V]) -> V:
         """`make` runs outside the lock, so that a slow one holds up no other key."""
         found = self.get(key)

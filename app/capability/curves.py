@@ -3,19 +3,18 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 
-from app.capability.document import UNSUPPORTED_US, Timing
 from app.graph.ir import Array
-from app.graph.types import OperandType
-from app.graph.variants import broadening, steps_variant
 from app.graph.work import Work
 
 _LEAST_US = 0.05
-_SEQUENCE_LENGTHS = [2**power for power in range(13)]
+# Each choice of the terms of a fit: a call, flops and bytes.
+_TERM_CHOICES = np.array([used for used in itertools.product((0, 1), repeat=3) if any(used)])
+# Keeps a fit solvable where flops are in proportion to bytes.
+_RIDGE = 1e-12
 
 
 class Curve:
@@ -35,107 +34,79 @@ class Curve:
             return float(np.interp(size, sizes, times))
         return float(times[-1] * size / sizes[-1])
 
-    def us(self, work: Work) -> float:
-        return self.at(work.bytes)
+
+class Curves:
+    """A `Curve` for each of several devices that were measured at the same sizes."""
+
+    def __init__(self, sizes: Array, times_us: Array) -> None:
+        """`times_us` is [device, point]."""
+        order = np.argsort(sizes, kind="stable")
+        self._sizes, starts, counts = np.unique(sizes[order], return_index=True, return_counts=True)
+        self._times_us = np.add.reduceat(times_us[:, order], starts, axis=1) / counts
+
+    def of_device(self, device: int) -> Curve:
+        return Curve(zip(self._sizes.tolist(), self._times_us[device].tolist(), strict=True))
+
+    def us(self, work: Work) -> Array:
+        sizes, times_us = self._sizes, self._times_us
+        above = int(np.searchsorted(sizes, work.bytes))
+        if above == len(sizes):
+            return times_us[:, -1] * (work.bytes / sizes[-1] if sizes[-1] else 1)
+        if above == 0 or sizes[above] == work.bytes:
+            return times_us[:, above]
+        share = (work.bytes - sizes[above - 1]) / (sizes[above] - sizes[above - 1])
+        return times_us[:, above - 1] + share * (times_us[:, above] - times_us[:, above - 1])
 
     def has_measured(self, work: Work) -> bool:
-        return work.bytes in self.points[0]
+        return work.bytes in self._sizes
 
 
-class _Fitted(NamedTuple):
-    # Microseconds for a call, for a flop and for a byte.
-    weights: list[float]
-    # For each point, in logarithms: its flops and bytes, and its time over the fitted one.
-    places: Array
-    misses: Array
+class Surfaces:
+    """Time from arithmetic and bytes together, for each of several devices that were measured at the same points.
 
+    It is a linear fit, corrected by how it misses the nearest measurements.
+    """
 
-class Surface:
-    """Time from arithmetic and bytes together: a linear fit, corrected by how it misses the nearest measurements."""
+    def __init__(self, points: Array, times_us: Array) -> None:
+        """Each of the `points` is (flops, bytes), and `times_us` is [device, point]."""
+        self._points = points
+        self._log_points = np.log1p(points)
+        self._times_us = times_us
+        terms = np.column_stack([np.ones(len(points)), points])
+        positive_us = np.maximum(times_us, _LEAST_US)
+        # [device, term]: microseconds for a call, for a flop and for a byte.
+        self._weights = _weights(terms / positive_us[:, :, None])
+        self._log_misses = np.log(positive_us / np.maximum(self._weights @ terms.T, _LEAST_US))
 
-    __slots__ = ("_fitted", "_points")
-
-    def __init__(self, points: Sequence[tuple[float, float, float]]) -> None:
-        """Each point is (flops, bytes, us)."""
-        self._points = np.array(points, np.float32)
-        self._fitted: _Fitted | None = None
-
-    def at(self, flops: float, nbytes: float) -> float:
-        weights, places, misses = self._fitted = self._fitted or self._fit()
-        distances = np.square(places - (math.log1p(flops), math.log1p(nbytes))).sum(axis=1)
+    def at(self, flops: float, nbytes: float) -> Array:
+        distances = np.square(self._log_points - (math.log1p(flops), math.log1p(nbytes))).sum(axis=1)
         if distances.min() < 1e-12:
-            return float(self._points[distances < 1e-12, 2].mean(dtype=np.float64))
+            return self._times_us[:, distances < 1e-12].mean(axis=1)
         nearness = 1 / (distances + 0.2) ** 2
-        miss = misses @ nearness / (nearness.sum() + 0.3)
-        return (weights[0] + weights[1] * flops + weights[2] * nbytes) * math.exp(miss)
+        log_miss = self._log_misses @ nearness / (nearness.sum() + 0.3)
+        return self._weights @ np.array([1, flops, nbytes], np.float64) * np.exp(log_miss)
 
-    def us(self, work: Work) -> float:
+    def us(self, work: Work) -> Array:
         return self.at(work.flops, work.touched_bytes)
 
     def has_measured(self, work: Work) -> bool:
-        return bool(np.isclose(self._points[:, :2], (work.flops, work.bytes), rtol=1e-6).all(axis=1).any())
-
-    def _fit(self) -> _Fitted:
-        points = self._points.astype(np.float64)
-        terms = np.c_[np.ones(len(points)), points[:, :2]]
-        times = np.maximum(points[:, 2], _LEAST_US)
-        weights = _weights(terms / times[:, None])
-        misses = np.log(times / np.maximum(terms @ weights, _LEAST_US))
-        return _Fitted(weights.tolist(), np.log1p(points[:, :2]), misses)
+        return bool(np.isclose(self._points, (float(work.flops), float(work.bytes)), rtol=1e-6).all(axis=1).any())
 
 
 def _weights(terms: Array) -> Array:
-    """Non-negative weights that bring each row nearest to 1. With three terms, every subset can be tried."""
-    scales = np.maximum(terms.max(axis=0), 1e-30)
-    best = np.zeros(3)
-    least_error = np.inf
-    for used in filter(any, itertools.product((False, True), repeat=3)):
-        weights = np.zeros(3)
-        weights[list(used)] = np.linalg.lstsq((terms / scales)[:, list(used)], np.ones(len(terms)))[0]
-        error = np.square(terms / scales @ weights - 1).sum()
-        if weights.min() >= 0 and error < least_error - 1e-9:
-            best = weights / scales
-            least_error = error
-    return best
+    """From [device, point, term], each device's non-negative weights that bring its rows nearest to 1.
 
+    With three terms, least squares can be tried on every choice of them.
+    """
+    scales = np.maximum(terms.max(axis=1), 1e-30)
+    scaled = terms / scales[:, None]
+    products = scaled.swapaxes(1, 2) @ scaled
+    sums = scaled.sum(axis=1)
 
-class Timings:
-    """A document's timings, as one series per operator, type and variant."""
-
-    def __init__(self, rows: Sequence[Timing]) -> None:
-        series = defaultdict(list)
-        for row in rows:
-            if row.us != UNSUPPORTED_US:
-                series[row.op, row.type, row.variant].append(row)
-        self._series: dict[tuple[str, OperandType | None, str | None], Curve | Surface] = {
-            key: Surface([(row.flops or 0, row.bytes, row.us) for row in found])
-            if len(found) > 2 and all(row.flops is not None for row in found)
-            else Curve((row.bytes, row.us) for row in found)
-            for key, found in series.items()
-        }
-
-    def series(self, work: Work, operand_type: OperandType | None) -> Curve | Surface | None:
-        """That of the work's own variant, or else of the nearest broader one. Rows that name none serve all."""
-        for variant in broadening(work.variant):
-            if found := self._series.get((work.op, operand_type, variant)):
-                return found
-        return None
-
-    def us(self, work: Work, operand_type: OperandType | None) -> float | None:
-        series = self.series(work, operand_type)
-        goes_by_length = (work.op, operand_type, None) not in self._series
-        if work.steps and goes_by_length and not (series and series.has_measured(work)):
-            return self._by_steps(work, work.steps, operand_type)
-        return series.us(work) if series else None
-
-    def own_us(self, work: Work, operand_type: OperandType | None) -> float | None:
-        """From rows of the work's own variant alone."""
-        series = self._series.get((work.op, operand_type, work.variant))
-        return series.us(work) if series else None
-
-    def _by_steps(self, work: Work, steps: int, operand_type: OperandType | None) -> float | None:
-        """A recurrent layer's time at the nearest length that has timings, in proportion to its own length."""
-        for length in sorted(_SEQUENCE_LENGTHS, key=lambda length: abs(math.log(length / steps))):
-            if series := self._series.get((work.op, operand_type, steps_variant(length))):
-                return series.us(work.with_steps(length)) * steps / length
-        return None
+    # From here on the axes are [choice, device, ...]. A term that is not chosen comes out as 0.
+    chosen = _TERM_CHOICES[:, None, :]
+    systems = products * chosen[..., None] * chosen[..., None, :] + _RIDGE * np.eye(3)
+    weights = np.linalg.solve(systems, (sums * chosen)[..., None])[..., 0]
+    explained = np.where(weights.min(axis=2) >= 0, (weights * sums).sum(axis=2), -np.inf)
+    best = np.argmax(explained >= explained.max(axis=0) - 1e-9, axis=0)
+    return weights[best, np.arange(len(terms))] / scales

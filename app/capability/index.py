@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from app.capability.curves import Curve, Timings
+from app.capability.curves import Curve
 from app.capability.document import FLT_MAX, TOOL_SETTINGS, Capabilities, PerformanceInfo, Source, Sources, as_float32
+from app.capability.markers import Markers
 from app.capability.memory import MemoryLimits
-from app.capability.support import Support
+from app.capability.rules import Rule
+from app.capability.support import Support, shared_rules
+from app.capability.timings import Timings
 from app.graph.ir import Array
 from app.graph.types import Layout, OperandType
 
@@ -51,13 +54,21 @@ class CapabilityIndex:
 
     @classmethod
     def of(cls, document: Capabilities) -> "CapabilityIndex":
+        timings = Timings.of(document.timings) if document.timings else None
+        return cls.of_parts(document, shared_rules(document.operations), timings)
+
+    @classmethod
+    def of_parts(
+        cls, document: Capabilities, rules: Mapping[str, Rule] | None, timings: Timings | None
+    ) -> "CapabilityIndex":
+        """`rules` and `timings` stand for those of the document, which may then be left out of it."""
         links = defaultdict(list)
         for transfer in document.transfers or ():
             links[transfer.to].append((transfer.bytes, transfer.us))
         return cls(
-            support=Support.of(document),
+            support=Support.of(document, rules, timings.grid.markers if timings else Markers()),
             performance=_performance_table(document),
-            timings=Timings(document.timings) if document.timings else None,
+            timings=timings,
             transfers={to: Curve(points) for to, points in links.items()},
             launch_us=document.launch_us or 0.0,
             first_use_us=document.first_use_us or 0.0,

@@ -1,24 +1,24 @@
 """What a document's timings mark as unsupported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from app.capability.document import UNSUPPORTED_US, Capabilities
+from app.capability.document import UNSUPPORTED_US, Timing
 from app.graph.types import OperandType
 from app.graph.variants import broadening
 
 # An operator, a type and a variant.
-_Series = tuple[str, OperandType | None, str | None]
+SeriesKey = tuple[str, OperandType | None, str | None]
 
 
 @dataclass(frozen=True)
 class Markers:
-    marked: frozenset[_Series] = frozenset()
+    marked: frozenset[SeriesKey] = frozenset()
     # The series of marked operators that have real times.
-    timed: frozenset[_Series] = frozenset()
+    timed: frozenset[SeriesKey] = frozenset()
 
     @classmethod
-    def of(cls, document: Capabilities) -> "Markers":
-        rows = document.timings or ()
+    def of(cls, rows: Sequence[Timing]) -> "Markers":
         marked = frozenset((row.op, row.type, row.variant) for row in rows if row.us == UNSUPPORTED_US)
         operators = {op for op, _, _ in marked}
         return cls(marked, frozenset((row.op, row.type, row.variant) for row in rows if row.op in operators) - marked)

@@ -61,18 +61,16 @@ class Support:
     markers: Markers
 
     @staticmethod
-    def of(capabilities: Capabilities) -> "Support":
+    def of(capabilities: Capabilities, rules: Mapping[str, Rule] | None, markers: Markers) -> "Support":
+        """`rules` are the document's `operations`, from `shared_rules`."""
         extensions = capabilities.extensions or ()
         types = frozenset(f"{each.name}:{own.type}" for each in extensions for own in each.operand_types)
         largest = capabilities.memory.max_allocation_bytes if capabilities.memory else None
         floats = capabilities.floating_point or FloatingPoint()
-        rules = None
-        if capabilities.operations is not None:
-            rules = {op: _shared_rule(rule) for op, rule in sorted(capabilities.operations.items())}
-        listed = None if rules is None else tuple((op, id(rule)) for op, rule in rules.items())
+        listed = None if rules is None else (tuple(rules), tuple(map(id, rules.values())))
         runtime = capabilities.runtime or RuntimeSupport(formats=[])
         formats = frozenset(runtime.formats)
-        others = types, largest, formats, runtime.whole_models_only, Markers.of(capabilities)
+        others = types, largest, formats, runtime.whole_models_only, markers
         return _supports.setdefault((listed, floats.model_dump_json(), others), Support(rules, floats, *others))
 
     @cached_property
@@ -89,6 +87,11 @@ class Support:
 
 _supports: WeakValueDictionary[Any, Support] = WeakValueDictionary()
 _rules: WeakValueDictionary[str, Rule] = WeakValueDictionary()
+
+
+def shared_rules(operations: Mapping[str, Rule] | None) -> Mapping[str, Rule] | None:
+    """The same rules, as instances that every device with an equal rule shares."""
+    return None if operations is None else {op: _shared_rule(rule) for op, rule in sorted(operations.items())}
 
 
 def _shared_rule(rule: Rule) -> Rule:

@@ -63,7 +63,7 @@ class Services:
         self.courier = Courier(database)
         self.worker_watch = WorkerWatch(database, settings.worker_grace_seconds)
 
-        graphs = Graphs(files, settings.max_operations)
+        graphs = Graphs(files, settings, self.fleet_cache.slot_count)
         self.models = Models(database, files, graphs, settings.max_body_bytes)
 
         measurement_gate = MeasurementGate(settings.slowdown_threshold)

@@ -26,3 +26,7 @@ class FleetCache:
             if version != self._fleet.version:
                 self._fleet = self._fleet.updated(dict(devices.changed_since(connection, self._fleet.version)), version)
             return self._fleet
+
+    def slot_count(self) -> int:
+        """As of the last look at the store."""
+        return len(self._fleet.devices)

@@ -5,10 +5,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from app.capability.index import CapabilityIndex
 from app.fleet.device import Device, DeviceStatus, DeviceType
 from app.store.database import Connection
-from app.store.revisions import parse_stored, unpacked
+from app.store.packed_documents import index_of
 from app.store.tables import IS_CURRENT_REVISION, devices, revisions
 
 Columns = Mapping[str, Any]
@@ -31,11 +30,10 @@ def changed_since(connection: Connection, version: int) -> Iterator[tuple[str, D
 
 
 def _device(row: sa.Row[*tuple[Any, ...]]) -> Device:
-    document = None if row.packed_document is None else parse_stored(row.name, unpacked(row.packed_document))
     return Device(
         name=row.name,
         type=DeviceType(row.type),
-        capabilities=CapabilityIndex.of(document) if document else None,
+        capabilities=None if row.packed_document is None else index_of(row.name, row.packed_document),
         host=row.host,
         vendor=row.vendor,
         product=row.product,

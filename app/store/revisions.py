@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from pydantic import ValidationError
 from app.capability.document import FLT_MAX, Capabilities, as_float32
 from app.graph.types import OperandType
 from app.schemas.devices import GateResult, Revision, RevisionInfo
+from app.store import packed_documents
 from app.store.database import Connection, now
 from app.store.tables import IS_CURRENT_REVISION, devices, operand_performance, revisions
 
@@ -63,20 +63,12 @@ class StoredDocument:
     document: Capabilities
 
 
-def unpacked(packed_document: bytes) -> dict[str, Any]:
-    """A damaged one comes back empty, which `parse_stored` then reports."""
-    try:
-        return json.loads(zlib.decompress(packed_document))
-    except (zlib.error, ValueError):
-        return {}
-
-
 def parse_stored(name: str, content: Mapping[str, Any]) -> Capabilities | None:
-    """None for a document that cannot be read. That must cost its own device alone, and only until its next upload."""
+    """None for a document that cannot be read."""
     try:
         return Capabilities.model_validate(content)
     except ValidationError as error:
-        log.error("The stored capabilities of %s cannot be read; upload them again. %s", name, error)
+        log.error(packed_documents.UNREADABLE, name, error)
         return None
 
 
@@ -130,7 +122,7 @@ def _revision_row(new: NewRevision) -> dict[str, Any]:
         "device_id": new.head.device_id,
         "number": new.head.next_number,
         "digest": digest_of(new.content),
-        "packed_document": zlib.compress(json.dumps(new.content, separators=(",", ":")).encode()),
+        "packed_document": packed_documents.pack(new.content),
         "driver_version": new.document.driver_version,
         **relaxed,
         "uploaded_at": now(),
@@ -153,7 +145,7 @@ def find(connection: Connection, name: str, number: int | None = None) -> Revisi
     """The current one, if no number is given."""
     wanted = revisions.c.number == (devices.c.revision if number is None else number)
     row = connection.execute(_WITH_DOCUMENT.where(devices.c.name == name, wanted)).mappings().first()
-    return Revision(**row, capabilities=unpacked(row["packed_document"])) if row else None
+    return Revision(**row, capabilities=packed_documents.unpack(row["packed_document"])) if row else None
 
 
 def document(connection: Connection, name: str, number: int) -> StoredDocument | None:

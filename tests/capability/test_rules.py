@@ -1,16 +1,14 @@
 import pytest
 
 from app.capability.document import Capabilities
-from app.capability.support import Support, SupportCheck
+from app.capability.index import CapabilityIndex
+from app.capability.support import SupportCheck
 from tests.support.documents import F16, F32, Q8, capabilities, constant, graph, resolved, tensor
 
 
 def refusals(document, model):
-    shaped = resolved(model)
-    return [
-        x.code
-        for x in SupportCheck(shaped.operations[0], shaped).reasons(Support.of(Capabilities.parse(document)), False)
-    ]
+    shaped, support = resolved(model), CapabilityIndex.of(Capabilities.parse(document)).support
+    return [x.code for x in SupportCheck(shaped.operations[0], shaped).reasons(support, False)]
 
 
 def one(op, inputs="x", attributes=None, **operands):

@@ -7,7 +7,7 @@ import numpy as np
 
 from app.backends.interface import BackendConfig
 from app.backends.numpy import NumpyBackend
-from app.capability.curves import Surface
+from app.capability.curves import Surfaces
 from app.engine.arithmetic import Arithmetic
 from app.engine.executable import Executable
 from app.probe import support
@@ -83,7 +83,9 @@ def test_experiments_tell_a_half_accumulator_from_a_wider_one():
 
 def test_timings_with_flops_recover_a_linear_cost():
     points = [(flops, nbytes, 3 + flops / 5e4 + nbytes / 1e4) for flops in (1e4, 1e6, 1e8) for nbytes in (1e3, 1e6)]
-    assert abs(Surface(points).at(3e9, 5e6) / (3 + 6e4 + 500) - 1) < 0.01
+    sizes, times_us = np.array(points)[:, :2], np.array(points)[:, 2]
+    estimates = Surfaces(sizes, np.stack([times_us, 2 * times_us])).at(3e9, 5e6)
+    np.testing.assert_allclose(estimates, np.array([1, 2]) * (3 + 6e4 + 500), rtol=0.01)
 
 
 def test_a_probe_writes_a_document_that_uploads(sqlite_server, name, tmp_path):

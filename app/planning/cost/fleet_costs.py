@@ -12,9 +12,10 @@ from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning.cost.checker import price
+from app.planning.cost.kind_costs import kind_costs
 from app.planning.cost.layouts import edge_permute_us
 from app.planning.cost.model import CostModel, capabilities_of, single_step
-from app.planning.cost.workload import Tensor, Workload, conversion_us
+from app.planning.cost.workload import KIND_COSTS_KEPT_BYTES, Tensor, Workload, conversion_us
 from app.schemas.plan_options import PlanOptions
 
 # Floors are lowered by this factor, so that rounding never lifts one to the cost of a plan that it bounds.
@@ -80,7 +81,7 @@ class _FleetPricer:
         """The costs alone, as [device, TIME or ENERGY], and the floors, as [device, TIME or ENERGY, group]."""
         workload = self._workload
         capabilities = [capabilities_of(device) for device in devices]
-        modes, times, energies = workload.price_kinds(capabilities, self._relaxed)
+        modes, times, energies = kind_costs(workload, capabilities, self._relaxed)
         by_kind = np.stack([times, energies], 1)
         has_sub_tensors = np.array([each.has_sub_tensors for each in capabilities])
         free = has_sub_tensors[:, None] & workload.can_be_view & (modes != ComputeMode.REFUSED)
@@ -132,3 +133,9 @@ def _resized(array: Array, count: int, axis: int = 0) -> Array:
     resized = np.empty((*array.shape[:axis], count, *array.shape[axis + 1 :]), array.dtype)
     resized.swapaxes(0, axis)[: array.shape[axis]] = array.swapaxes(0, axis)[:count]
     return resized
+
+
+def kept_bytes(operation_count: int, device_count: int) -> int:
+    """At most what a workload holds once it has been priced on a fleet, strictly or relaxed."""
+    floors_bytes = 2 * min(operation_count, _MAX_GROUPS) * np.float32().nbytes
+    return device_count * (floors_bytes + 3 * np.float64().nbytes) + KIND_COSTS_KEPT_BYTES

@@ -13,6 +13,7 @@ from app.capability.index import CapabilityIndex
 from app.capability.support import ComputeMode
 from app.fleet.device import Device
 from app.graph.ir import Array
+from app.planning.cost.kind_costs import kept_kind_costs
 from app.planning.cost.layouts import edge_permute_us, is_image, permute_us
 from app.planning.cost.workload import LAST_RESORT, Tensor, Workload
 from app.schemas.plan_options import PlanOptions
@@ -142,7 +143,7 @@ class CostModel:
         self._live = [device.name in live for device in devices]
         self._crossing = cache(self._price_crossing)
 
-        by_kind = workload.price_kinds(self.capabilities, options.relaxed)
+        by_kind = kept_kind_costs(workload, self.capabilities, options.relaxed)
         modes, times, energies = (table[:, workload.kind_of] for table in by_kind)
         self.slowdowns = self._slowdowns(times) if slowdowns is None else slowdowns
         times *= self.slowdowns[:, None]

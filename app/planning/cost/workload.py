@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.base.cache import Cache
-from app.capability.document import FLT_MAX
-from app.capability.index import ENERGY, ROWS, TIME, CapabilityIndex, row_of
+from app.capability.index import CapabilityIndex, row_of
 from app.capability.reasons import ReasonCode
 from app.capability.support import RETYPED, ComputeMode, Support, SupportCheck
 from app.capability.tflite_names import builtins_for
@@ -20,18 +19,17 @@ from app.graph.ir import Array, Graph, Operand, Operation
 from app.graph.memory import Footprint, footprint
 from app.graph.structure import standalone
 from app.graph.types import Layout, OperandType
-from app.graph.variants import ENTRY, variant_of
-from app.graph.work import Work, reference_us, work_of
+from app.graph.variants import variant_of
+from app.graph.work import reference_us, work_of
 from app.planning.cost.layouts import layout_of
 
 # The cost of an operation on a device that states no performance for its type. It is far above any real time, yet
 # small enough that adding a real time to it still changes a float64, which is not so for FLT_MAX.
 LAST_RESORT = 1e13
-# An operation that takes less is a view or was folded, and runs no code.
-_FREE_US = 0.1
 _MODES_KEPT_BYTES = 16 * 2**20
 _CACHE_ENTRY_BYTES = 300
 _FLEET_COSTS_KEPT = 4
+KIND_COSTS_KEPT_BYTES = 2**19
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +75,14 @@ class Workload:
         self.support_checks = [SupportCheck(operation, graph) for operation in examples]
         self.works = [work_of(operation, graph) for operation in examples]
         self.subgraphs = _subgraph_workloads(examples)
-        self._priced_subgraphs = {kind: _likely_to_run(each) for kind, each in self.subgraphs.items()}
+        self.priced_subgraphs = {kind: _likely_to_run(each) for kind, each in self.subgraphs.items()}
         self.reference_us = self._reference_times()
         self.can_be_view = np.array([self._can_be_view(operation) for operation in examples], np.bool_)
 
         self._assumed_supported: str | None = None
         self._modes = _new_modes_cache()
-        # Belongs to `fleet_costs.py`. It is kept here so that it is dropped with the workload.
+        # These belong to `kind_costs.py` and `fleet_costs.py`. They are kept here to be dropped with the workload.
+        self.kind_costs_cache = _new_kind_costs_cache()
         self.fleet_costs_cache: Cache[bool, Any] = Cache(_FLEET_COSTS_KEPT)
 
     def detached(self) -> "Workload":
@@ -103,6 +102,7 @@ class Workload:
         other = self.detached()
         other._assumed_supported = op
         other._modes = _new_modes_cache()
+        other.kind_costs_cache = _new_kind_costs_cache()
         return other
 
     def computed_inputs(self, at: int) -> list[tuple[int, int]]:
@@ -155,7 +155,7 @@ class Workload:
     def _reference_times(self) -> Array:
         """The reference CPU's time for each kind. Control flow costs the mean of its subgraphs."""
         times = np.array([work.reference_us for work in self.works])
-        for kind, subgraphs in self._priced_subgraphs.items():
+        for kind, subgraphs in self.priced_subgraphs.items():
             times[kind] = sum(each.total_reference_us for each in subgraphs) / len(subgraphs)
         return times
 
@@ -242,7 +242,7 @@ class Workload:
         return self._modes.obtain((support, relaxed), lambda: np.array([*map(mode_of, self.support_checks)], np.int8))
 
     @cached_property
-    def _performance_rows(self) -> Array:
+    def performance_rows(self) -> Array:
         """[relaxed, mode, kind]: the row of a device's performance table that prices it."""
         types = [[type_in_mode(work.type, mode) for work in self.works] for mode in ComputeMode]
         # A narrowed operation is priced by float32's relaxed row, and a widened one always by its strict row.
@@ -252,61 +252,13 @@ class Workload:
         relaxed[ComputeMode.WIDENED] = strict[ComputeMode.WIDENED]
         return np.array([strict, relaxed], np.intp)
 
-    def price_kinds(self, devices: list[CapabilityIndex], relaxed: bool) -> KindCosts:
-        modes = np.array([self.modes(device.support, relaxed) for device in devices])
-        tables = np.array([device.performance for device in devices])
-        rows = self._performance_rows[int(relaxed)][modes, np.arange(len(self.works))]
-        ratios = tables[np.arange(len(devices))[:, None], rows]
-        times = np.minimum(ratios[..., TIME] * self.reference_us, LAST_RESORT)
-        energies = np.minimum(ratios[..., ENERGY] * self.reference_us, LAST_RESORT)
-        for at, device in enumerate(devices):
-            if device.timings is not None:
-                self._apply_timings(device, KindCosts(modes[at], times[at], energies[at]), ratios[at], relaxed)
-        for kind, subgraphs in self._priced_subgraphs.items():
-            totals = [each._total_costs(devices, relaxed) for each in subgraphs]
-            entries_us = np.array([_entry_us(self.works[kind], device) for device in devices])
-            times[:, kind], energies[:, kind] = np.minimum(np.mean(totals, axis=0) + entries_us, LAST_RESORT)
-        refused = modes == ComputeMode.REFUSED
-        times[refused] = energies[refused] = np.inf
-        return KindCosts(modes, times, energies)
-
-    def _total_costs(self, devices: list[CapabilityIndex], relaxed: bool) -> Array:
-        """[TIME or ENERGY, device] for all the operations."""
-        _, times, energies = self.price_kinds(devices, relaxed)
-        return np.stack([times, energies]) @ self.counts
-
     @cached_property
-    def _first_use_shares(self) -> list[float]:
+    def first_use_shares(self) -> Array:
         """By kind. The operations of one routine share the cost of its first use evenly."""
         uses: Counter[Hashable] = Counter()
         for work, count in zip(self.works, self.counts.tolist(), strict=True):
             uses[work.routine] += count
-        return [1 / uses[work.routine] for work in self.works]
-
-    def _apply_timings(self, device: CapabilityIndex, own: KindCosts, ratios: Array, relaxed: bool) -> None:
-        """Overwrites one device's row of costs wherever it has a timing, which is better evidence than a ratio."""
-        assert device.timings is not None
-        modes, times, energies = own
-        for kind, (work, mode) in enumerate(zip(self.works, modes.tolist(), strict=True)):
-            timed_as = type_in_mode(work.type, mode)
-            us = device.timings.us(work, timed_as) if mode else None
-            if us is None:
-                continue
-            exec_time, power_usage = ratios[kind]
-            strict = device.performance[ROWS[timed_as], TIME]
-            if relaxed and mode == ComputeMode.NATIVE and max(exec_time, strict) < FLT_MAX:
-                us *= exec_time / strict  # Timings are of strict runs.
-            if us > _FREE_US:
-                us += device.first_use_us * self._first_use_shares[kind]
-            times[kind] = min(us, LAST_RESORT)
-            if max(exec_time, power_usage) < FLT_MAX:
-                energies[kind] = min(us * power_usage / exec_time, LAST_RESORT)
-
-
-def _entry_us(work: Work, device: CapabilityIndex) -> float:
-    """What control flow costs beside its subgraphs. Other timings of it include them, and are not used."""
-    us = device.timings.own_us(work, work.type) if device.timings and work.variant == ENTRY else None
-    return us + device.first_use_us if us else 0.0
+        return np.array([1 / uses[work.routine] for work in self.works])
 
 
 def conversion_us(tensor: Tensor, device: CapabilityIndex) -> float:
@@ -335,6 +287,10 @@ def _likely_to_run(branches: list[Workload]) -> list[Workload]:
 
 def _new_modes_cache() -> Cache[tuple[Support, bool], Array]:
     return Cache(_MODES_KEPT_BYTES, lambda modes: modes.nbytes + _CACHE_ENTRY_BYTES)
+
+
+def _new_kind_costs_cache() -> Cache[Hashable, KindCosts]:
+    return Cache(KIND_COSTS_KEPT_BYTES, lambda costs: sum(table.nbytes + _CACHE_ENTRY_BYTES for table in costs))
 
 
 def _scale(operand: Operand) -> Hashable:

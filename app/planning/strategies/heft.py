@@ -5,8 +5,9 @@ import heapq
 import math
 from functools import cache
 
-from app.capability.curves import Curve
+from app.capability.curves import Curve, Curves
 from app.capability.document import UNSUPPORTED_US
+from app.capability.timings import TimingTable
 from app.fleet.device import DeviceType
 from app.graph.ir import Array
 from app.planning.cost.model import CostModel, Step
@@ -72,10 +73,13 @@ class Heft:
     def _timing(self, kind: int, device: int) -> int | None:
         work = self._workload.works[kind]
         timings = self._costs.capabilities[device].timings
-        series = timings.series(work, work.type) if timings else None
+        series = TimingTable.of(timings).series(work, work.type) if timings else None
         if series is None:
             return None
-        us = exec_time(series, work.bytes) if isinstance(series, Curve) else round(series.at(work.flops, work.bytes))
+        if isinstance(series, Curves):
+            us = exec_time(series.of_device(0), work.bytes)
+        else:
+            us = round(series.at(work.flops, work.bytes).item())
         return min(us, UNSUPPORTED_US - 1)
 
     def _times_of(self, at: int, timings: list[int | None]) -> list[int]:

@@ -59,7 +59,7 @@ class ModelImpact:
         models = self._models.list(_MAX_MODELS).items
         for model in models:
             try:
-                effect = _effect(self._models.resolved(model).workload, name, before, after, allowance)
+                effect = _effect(self._models.in_passing(model).workload, name, before, after, allowance)
             except FileDamaged as error:
                 unplanned.append(Change(kind=UNPLANNED, subject=model.name, detail=f"Not planned. {error.detail}"))
                 continue

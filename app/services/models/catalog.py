@@ -119,6 +119,10 @@ class Models:
     def resolved(self, model: ModelInfo | Draft, shapes: Shapes | None = None) -> ResolvedModel:
         return self._graphs.with_shapes(self._graphs.load(model.graph_digest), shapes or {})
 
+    def in_passing(self, model: ModelInfo) -> ResolvedModel:
+        """As `resolved`, for a pass over all models."""
+        return self._graphs.in_passing(model.graph_digest)
+
     def list(self, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
         with self._database.read() as connection:
             return page(models.latest(connection, limit + 1, cursor or ""), limit, lambda model: model.name)

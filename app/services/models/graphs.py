@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,16 +11,17 @@ from app.base.cache import Cache
 from app.engine.executable import kernel_kind
 from app.graph.ir import Graph
 from app.graph.resolve import inputs_with_shapes, resolve
+from app.planning.cost import fleet_costs
 from app.planning.cost.workload import Workload
 from app.readers import formats
 from app.readers.onnx_defaults import without_defaults
+from app.settings import Settings
 from app.store.files import Files
 
 Shapes = Mapping[str, Sequence[int]]
-_CACHE_BYTES = 128 * 2**20
 _BYTES_PER_OPERATION = 4000
-# A workload keeps its cost on every device of the fleet.
-_FLEET_COSTS_BYTES = 8 * 2**20
+# Mapped weights take disk and no memory. They count for a little, so that the disk that they take is bounded too.
+_MAPPED_SHARE = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,13 @@ class ResolvedModel:
     @cached_property
     def key(self) -> str:
         return _key(self.digest, self.shapes)
+
+    @cached_property
+    def nbytes(self) -> int:
+        """Large weights are views of a mapped copy of the file. The others were parsed."""
+        weights = (operand.data for operand in self.graph.operands.values() if operand.data is not None)
+        weight_bytes = sum(array.nbytes * (_MAPPED_SHARE if _is_mapped(array) else 1) for array in weights)
+        return int(weight_bytes) + len(self.graph.operations) * _BYTES_PER_OPERATION
 
     @property
     def operators_without_kernel(self) -> list[str]:
@@ -60,13 +68,6 @@ def _key(digest: str, shapes: Shapes) -> str:
     return digest + (json.dumps(shapes, sort_keys=True) if shapes else "")
 
 
-def _memory_bytes(model: ResolvedModel) -> int:
-    """Large weights are views of a mapped copy of the file, and take no memory. Those that were parsed do."""
-    weights = (operand.data for operand in model.graph.operands.values() if operand.data is not None)
-    parsed_bytes = sum(array.nbytes for array in weights if not _is_mapped(array))
-    return parsed_bytes + len(model.graph.operations) * _BYTES_PER_OPERATION + _FLEET_COSTS_BYTES
-
-
 def _is_mapped(array: Any) -> bool:
     while hasattr(array, "base") and array.base is not None:
         array = array.base
@@ -74,21 +75,40 @@ def _is_mapped(array: Any) -> bool:
 
 
 class Graphs:
-    def __init__(self, files: Files, max_operations: int) -> None:
+    def __init__(self, files: Files, settings: Settings, count_devices: Callable[[], int]) -> None:
         self._files = files
-        self._max_operations = max_operations
-        self._recent: Cache[str, ResolvedModel] = Cache(_CACHE_BYTES, _memory_bytes)
+        self._max_operations = settings.max_operations
+        self._count_devices = count_devices
+        self._recent: Cache[str, ResolvedModel] = Cache(settings.graph_cache_bytes, self._kept_bytes)
         self._copies: Cache[tuple[str, ...], str] = Cache(256)
+
+    def _kept_bytes(self, model: ResolvedModel) -> int:
+        return model.nbytes + fleet_costs.kept_bytes(len(model.graph.operations), self._count_devices())
+
+    def _obtain(self, key: str, make: Callable[[], ResolvedModel]) -> ResolvedModel:
+        """One that is kept already is put back, which weighs it again: the fleet may have grown."""
+        return self._recent.put(key, self._recent.get(key) or make())
+
+    def _parse(self, digest: str, content: bytes | memoryview) -> ResolvedModel:
+        return ResolvedModel(digest, {}, resolve(formats.read(content, self._max_operations)))
 
     def read(self, digest: str, content: bytes | memoryview) -> ResolvedModel:
         """With its open sizes left open."""
-        return self._recent.obtain(
-            digest, lambda: ResolvedModel(digest, {}, resolve(formats.read(content, self._max_operations)))
-        )
+        return self._obtain(digest, lambda: self._parse(digest, content))
 
     def load(self, digest: str) -> ResolvedModel:
         """As `read`, for a stored file."""
-        return self._recent.get(digest) or self.read(digest, self._files.get(digest))
+        return self._obtain(digest, lambda: self._parse(digest, self._files.get(digest)))
+
+    def in_passing(self, digest: str) -> ResolvedModel:
+        """A stored file at its usual shapes, for a pass over all models. It pushes no other graph out."""
+
+        def obtain(key: str, make: Callable[[], ResolvedModel]) -> ResolvedModel:
+            return self._recent.get(key) or self._recent.put_if_room(key, make())
+
+        base = obtain(digest, lambda: self._parse(digest, self._files.get(digest)))
+        usual = _changed_shapes(base.graph, {})
+        return obtain(_key(digest, usual), lambda: _reshaped(base, usual)) if usual else base
 
     def taking(self, base: ResolvedModel, inputs: Iterable[str]) -> ResolvedModel:
         """The model that takes these inputs. If some have defaults, it is a stored copy of the file without those."""
@@ -107,14 +127,12 @@ class Graphs:
         changed = _changed_shapes(base.graph, shapes)
         if not changed:
             return base
-        return self._recent.obtain(
-            _key(base.digest, changed), lambda: ResolvedModel(base.digest, changed, resolve(base.graph, changed))
-        )
+        return self._obtain(_key(base.digest, changed), lambda: _reshaped(base, changed))
 
     def of_similar_size(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
         """As `with_shapes`, for the first shapes that came whose sizes round up to the same powers of two."""
         exponents = {name: [(size - 1).bit_length() for size in shape] for name, shape in shapes.items()}
-        return self._recent.obtain(f"about {_key(base.digest, exponents)}", lambda: self.with_shapes(base, shapes))
+        return self._obtain(f"about {_key(base.digest, exponents)}", lambda: self.with_shapes(base, shapes))
 
     def unresolved(self, base: ResolvedModel, shapes: Shapes) -> ResolvedModel:
         """As `with_shapes`, and with the same key, but cheap: in its graph only the inputs have the new shapes."""
@@ -123,6 +141,10 @@ class Graphs:
             return base
         operands = {**base.graph.operands, **inputs_with_shapes(base.graph, changed)}
         return ResolvedModel(base.digest, changed, replace(base.graph, operands=operands))
+
+
+def _reshaped(base: ResolvedModel, changed: Shapes) -> ResolvedModel:
+    return ResolvedModel(base.digest, changed, resolve(base.graph, changed))
 
 
 def _changed_shapes(graph: Graph, shapes: Shapes) -> Shapes:
