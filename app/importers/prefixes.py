@@ -2,6 +2,7 @@
 
 import os
 import re
+import string
 from collections.abc import Iterator
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
@@ -47,4 +48,6 @@ def readings(text: str) -> Iterator[str]:
 def _shared_start(lines: list[str]) -> str:
     if len(lines) < 2:
         return ""
-    return os.path.commonprefix(lines).rstrip(' \t"')  # noqa: RUF071, as these are no paths
+    shared = os.path.commonprefix(lines)  # noqa: RUF071, as these are no paths
+    # Letters at its end start the lines' own words, as with "Input" and "Inference".
+    return shared.rstrip(string.ascii_letters).rstrip(' \t"')

@@ -156,7 +156,9 @@ def test_an_agents_token_opens_only_its_own_devices_routes(server, name):
         is_public = server.http.request(method, url, headers={"Authorization": "None"}).status_code != 401
         if not is_public:
             body = {"status": "SUCCEEDED"}
-            assert server.http.request(method, url, json=body, headers=bearer(token)).status_code == 403, path
+            query = {"instance": "1"} if path.endswith("/offline") else None
+            answer = server.http.request(method, url, params=query, json=body, headers=bearer(token))
+            assert answer.status_code == 403, path
     assert server.http.post("/sign-in", data={"token": token}).status_code == 401
 
 

@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.errors import Invalid
+from app.store import packed_documents
 from tests.support.documents import F32, capabilities, graph
 from tests.support.in_process import InProcessServer
 
@@ -61,8 +62,8 @@ def test_one_odd_stored_document_costs_no_other_device(tmp_path, stored, is_plac
         for device in ("odd", "plain"):
             server.add(device, capabilities())
     with sa.create_engine(f"sqlite:///{tmp_path}/data/muster.db").begin() as connection:
-        change = sa.text("UPDATE revisions SET document = :document WHERE device_id = 1")
-        connection.execute(change, {"document": json.dumps(stored)})
+        change = sa.text("UPDATE revisions SET packed_document = :document WHERE device_id = 1")
+        connection.execute(change, {"document": packed_documents.pack(stored)})
     with InProcessServer(tmp_path, workers=0) as server:
         candidates = [x.device for x in server.client.place(graph=graph("y=Relu(x)")).candidates]
         assert candidates == ["odd", "plain"] if is_placed else candidates == ["plain"]
