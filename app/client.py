@@ -1,6 +1,7 @@
 """A typed client for Muster's HTTP API. Errors come back as the classes in `app.errors`."""
 
 import contextlib
+import json
 import os
 import time
 import uuid
@@ -15,7 +16,7 @@ from pydantic.alias_generators import to_camel
 
 from app.base.documents import ResponseModel
 from app.errors import Fault, Invalid, NotFound, RateLimited, Unavailable, Unreachable, error_for
-from app.graph import tensors
+from app.graph import framed_tensors, tensors
 from app.graph.ir import Array
 from app.schemas.agents import AgentInfo
 from app.schemas.checks import Check, Draft
@@ -97,10 +98,14 @@ def _body_of(content: ModelContent) -> bytes | Iterable[bytes]:
         raise Invalid(f"{path}: {error.strerror or error}.") from None
 
 
-def _tensors_json(inputs: Mapping[str, Any]) -> dict[str, Any]:
+def _by_name(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(inputs, Mapping):
         raise Invalid('Give the inputs by name, as in {"x": array}. `model(NAME).inputs` lists the names.')
-    return {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
+    return inputs
+
+
+def _tensors_json(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in _by_name(inputs).items()}
 
 
 def _is_repeatable(method: str, path: str, options: Mapping[str, Any]) -> bool:
@@ -374,9 +379,12 @@ class Client:
 
     def run(self, inputs: Mapping[str, Any], wait: bool = True, **request: Any) -> Placement:
         """Places and runs. `outputs_of(placement.run)` gives the arrays."""
-        body = {"encoding": "base64", **_camel(request), "inputs": _tensors_json(inputs)}
-        headers = {"Idempotency-Key": uuid.uuid4().hex} | ({} if wait else {"Prefer": "respond-async"})
-        return self._call(Placement, "POST", "/v1/placements", json=body, headers=headers)
+        described, raw = framed_tensors.detach(_by_name(inputs))
+        text = json.dumps({"encoding": "base64", **_camel(request), "inputs": described}).encode()
+        headers = {"Idempotency-Key": uuid.uuid4().hex, framed_tensors.LENGTH_HEADER: str(len(text))}
+        if not wait:
+            headers["Prefer"] = "respond-async"
+        return self._call(Placement, "POST", "/v1/placements", content=b"".join([text, *raw]), headers=headers)
 
     def runs(self, **filters: Any) -> Iterator[Run]:
         """Newest first, without their outputs. Narrow by `status`, `model` or `device`."""

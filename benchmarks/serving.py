@@ -1,4 +1,4 @@
-"""A tiny model's round trip, throughput beside a bare endpoint, a mixed load on both databases, and a large upload."""
+"""Round trips, throughput beside a bare endpoint, a mixed load on both databases, and a large upload."""
 
 import contextlib
 import http.client
@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 from onnx.helper import make_node
 
+from app.graph import framed_tensors, tensors
 from benchmarks.peer import MODEL
 from benchmarks.support import median_ms, milliseconds, table
 from tests.support.documents import capabilities, onnx_model
@@ -32,10 +33,12 @@ def caller(port):
     """The standard library's client, as it takes the least of the two cores that the server shares."""
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
 
-    def call(method, path, body=None):
-        connection.request(
-            method, path, body and json.dumps(body).encode(), bearer(TOKEN) | {"Content-Type": "application/json"}
-        )
+    def call(method, path, body=None, raw=b""):
+        text = json.dumps(body).encode() if body else b""
+        headers = bearer(TOKEN) | {"Content-Type": "application/json"}
+        if raw:
+            headers[framed_tensors.LENGTH_HEADER] = str(len(text))
+        connection.request(method, path, text + raw or None, headers)
         response = connection.getresponse()
         return b'"FAILED"' not in response.read() and response.status < 300
 
@@ -87,6 +90,33 @@ def against_the_bare_endpoint(server):
         peer.kill()
 
 
+def with_an_image(server):
+    image = np.zeros((1, 3, 224, 224), np.float32)
+    pool = onnx_model([make_node("GlobalAveragePool", ["x"], ["y"])], {"x": image}, ["y"])
+    server.client.add_model("pool", pool.SerializeToString())
+    call = caller(server.settings["port"])
+    stated = {"name": "x", "datatype": "FP32", "shape": image.shape, "parameters": {"binary_data_size": image.nbytes}}
+
+    def as_bytes(path, body):
+        image[0, 0, 0, 0] += 1
+        return call("POST", path, body, image.tobytes())
+
+    def as_base64():
+        image[0, 0, 0, 0] += 1
+        return call("POST", "/v1/placements", {"model": "pool", "inputs": {"x": tensors.to_json(image, True)}})
+
+    framed = {"model": "pool", "inputs": framed_tensors.detach({"x": image})[0]}
+    ways = {
+        "/v2, as bytes": lambda: as_bytes("/v2/models/pool/infer", {"inputs": [stated]}),
+        "/v1, as bytes": lambda: as_bytes("/v1/placements", framed),
+        "/v1, as base64": as_base64,
+    }
+    assert all(way() for way in ways.values())
+    health = median_ms(lambda: call("GET", "/v2/health/live"), 500)
+    times = {name: median_ms(way, 200) for name, way in ways.items()}
+    table(("A 224 x 224 image", "ms", "Health calls"), [(name, ms, ms / health) for name, ms in times.items()])
+
+
 def large_upload(server):
     weights = {f"w{n}": np.zeros(2**24, np.float32) for n in range(16)}
     model = onnx_model([make_node("Sum", ["x", *weights], ["y"])], {"x": np.zeros(1, np.float32)}, ["y"], weights)
@@ -110,6 +140,7 @@ def main():
             server.client.add_model("relu", MODEL)
             if url is None:
                 against_the_bare_endpoint(server)
+                with_an_image(server)
             server.client.register_many({"name": f"d{n}", "type": "GPU", "host": f"h{n // 2}"} for n in range(50))
             load(server.settings["port"], CLIENTS, 10, mixed)
             before = megabytes(server)

@@ -14,6 +14,8 @@ from app.base.documents import Document
 from app.base.text import parse_json
 from app.capability.document import Capabilities
 from app.capability.reading import read_capabilities
+from app.graph import framed_tensors
+from app.schemas.placements import PlacementRequest
 
 
 def with_examples(**bodies: Any) -> Any:
@@ -21,11 +23,20 @@ def with_examples(**bodies: Any) -> Any:
     return Body(openapi_examples={name: {"value": value} for name, value in bodies.items()})
 
 
-async def _read(kind: type[Document], content: bytes) -> Document:
+async def _read(kind: type[Document], content: bytes, json_length: str | None) -> Document:
     if kind is Capabilities:
         # Aliases can make much work of a small body.
         return await asyncio.to_thread(read_capabilities, content)
+    if kind is PlacementRequest and json_length is not None:
+        text, raw = framed_tensors.split(content, json_length)
+        return await in_thread_if_large(len(text), lambda: _with_tensors(text, raw))
     return await in_thread_if_large(len(content), lambda: kind.parse(parse_json(content)))
+
+
+def _with_tensors(text: bytes, raw: memoryview) -> PlacementRequest:
+    request = PlacementRequest.parse(parse_json(text))
+    inputs = framed_tensors.attach(request.inputs or {}, raw)
+    return request.model_copy(update={"inputs": inputs}) if inputs else request
 
 
 class DocumentRoute(APIRoute):
@@ -44,7 +55,7 @@ class DocumentRoute(APIRoute):
             for check in role_checks:
                 await check(actor)
             content = await read_body(request)
-            document = await _read(kind, content)
+            document = await _read(kind, content, request.headers.get(framed_tensors.LENGTH_HEADER))
             return await handle(_ParsedRequest(request, content, document))
 
         return parse_then_handle

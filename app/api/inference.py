@@ -13,6 +13,7 @@ from app.api import inference_codec as codec
 from app.api.requests import ACCEPTS_FILE, ServicesDep, authenticate, caller, in_thread_if_large, read_body, services_of
 from app.base.names import NAME_PATTERN
 from app.errors import NotFound, error_for
+from app.graph.framed_tensors import LENGTH_HEADER
 from app.schemas.models import ModelInfo, TensorInfo
 from app.schemas.placements import PlacementRequest, Run
 from app.services.access.rights import Right, require
@@ -71,21 +72,19 @@ async def infer(request: Request) -> Response:
     body = await read_body(request)
 
     def decode() -> tuple[codec.Inference, PlacementRequest, Idempotency | None]:
-        asked = codec.decode(body, request.headers.get(codec.LENGTH_HEADER))
+        asked = codec.decode(body, request.headers.get(LENGTH_HEADER))
         wanted = PlacementRequest.parse({**asked.options, "model": name, "version": version, "inputs": asked.inputs})
         return asked, wanted, idempotency_of(actor, request.headers.get("idempotency-key"), wanted, body)
 
     asked, wanted, idempotency = await in_thread_if_large(len(body), decode)
-    submitted = await services.submissions.submit(actor, wanted, idempotency, share_placement=True)
-    assert submitted.run is not None
-    outcome = await services.run_driver.wait(submitted.run.id)
+    placement, outcome = await services.inferences.run(actor, wanted, idempotency)
     if outcome.run.error:
         raise error_for(outcome.run.error.code, outcome.run.error.detail)
 
     def encode() -> Response:
         head = {
             "model_name": name,
-            "model_version": str(submitted.placement.version),
+            "model_version": str(placement.version),
             "parameters": _about(outcome.run),
         }
         content, headers = codec.encode(asked, head, outcome.outputs)

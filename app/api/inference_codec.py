@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.base.text import parse_json
-from app.errors import Invalid, Malformed, suggestion
+from app.errors import Invalid, suggestion
 from app.graph import tensors
+from app.graph.framed_tensors import LENGTH_HEADER, split
 from app.graph.ir import Array
 from app.schemas.placements import PlacementRequest
 
-LENGTH_HEADER = "Inference-Header-Content-Length"
 DATATYPES = {name: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP") for name in tensors.DTYPES}
 _DTYPES = {datatype: np.dtype(name) for name, datatype in DATATYPES.items()}
 # The protocol's parameters are scalars, so these travel as JSON text.
@@ -43,12 +43,10 @@ class Inference:
 
 
 def decode(body: bytes, header_length: str | None) -> Inference:
-    if header_length is not None and not (header_length.isdecimal() and int(header_length[:19]) <= len(body)):
-        raise Malformed(f"{LENGTH_HEADER} must be the length of the JSON at the start of the body.")
-    json_length = len(body) if header_length is None else int(header_length[:19])
-    request = parse_json(body[:json_length])
+    text, raw = split(body, header_length)
+    request = parse_json(text)
     try:
-        inputs = _inputs(request["inputs"], memoryview(body)[json_length:])
+        inputs = _inputs(request["inputs"], raw)
         parameters = _parameters_of(request)
         binary = bool(parameters.get("binary_data_output"))
         wanted = {entry["name"]: _wanted_output(entry, binary) for entry in request.get("outputs") or ()}

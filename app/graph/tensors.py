@@ -1,4 +1,7 @@
-"""Tensors as JSON: a nested list, `{dtype, shape, data}` or `{dtype, shape, base64}`."""
+"""Tensors as JSON: a nested list, `{dtype, shape, data}` or `{dtype, shape, base64}`.
+
+`framed_tensors` adds a fourth form, `{dtype, shape, bytes}`.
+"""
 
 import base64
 import math
@@ -15,7 +18,8 @@ DTYPES = (
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 )
 MAX_RANK = 32
-_KEYS = ("dtype", "shape", "data", "base64")
+_CONTENT_KEYS = ("data", "base64", "bytes")
+_KEYS = ("dtype", "shape", *_CONTENT_KEYS)
 _NON_FINITE = {"nan": math.nan, "infinity": math.inf, "-infinity": -math.inf}
 
 
@@ -26,7 +30,7 @@ def from_json(value: Any, expected: np.dtype[Any] | None) -> Array:
     for key in value:
         if key not in _KEYS:
             raise ValueError(f"Unknown key '{key}'.{suggestion(key, _KEYS)}")
-    if ("data" in value) == ("base64" in value):
+    if sum(key in value for key in _CONTENT_KEYS) != 1:
         raise ValueError("A tensor has either 'data' or 'base64'.")
     name = str(value.get("dtype", expected)).lower()
     if name not in DTYPES:
@@ -34,15 +38,29 @@ def from_json(value: Any, expected: np.dtype[Any] | None) -> Array:
     if "data" in value:
         array = from_values(value["data"], np.dtype(name))
     else:
+        key = "base64" if "base64" in value else "bytes"
         try:
-            array = from_bytes(base64.b64decode("".join(str(value["base64"]).split()), validate=True), np.dtype(name))
+            array = from_bytes(_raw(value), np.dtype(name))
         except ValueError as error:
-            raise ValueError(f"'base64' does not hold {name} elements: {error}.") from None
+            raise ValueError(f"'{key}' does not hold {name} elements: {error}.") from None
     return shaped(array, value["shape"]) if "shape" in value else array
+
+
+def _raw(value: dict[str, Any]) -> bytes | memoryview:
+    if "base64" in value:
+        return base64.b64decode("".join(str(value["base64"]).split()), validate=True)
+    if not isinstance(value["bytes"], memoryview):
+        raise ValueError("nothing follows the JSON. Use 'data' or 'base64'")
+    return value["bytes"]
 
 
 def from_bytes(raw: bytes | memoryview, dtype: np.dtype[Any]) -> Array:
     return canonical(np.frombuffer(raw, dtype))
+
+
+def to_bytes(array: Array) -> bytes:
+    """Little-endian, in row-major order."""
+    return (array.byteswap() if array.dtype.byteorder == ">" else array).tobytes()
 
 
 def shaped(array: Array, shape: Any) -> Array:
@@ -102,5 +120,5 @@ def to_values(array: Array) -> list[Any]:
 
 
 def to_json(array: Array, as_base64: bool) -> dict[str, Any]:
-    content = {"base64": base64.b64encode(array.tobytes()).decode()} if as_base64 else {"data": to_values(array)}
+    content = {"base64": base64.b64encode(to_bytes(array)).decode()} if as_base64 else {"data": to_values(array)}
     return {"dtype": array.dtype.name, "shape": list(array.shape), **content}

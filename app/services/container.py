@@ -32,7 +32,9 @@ from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs
 from app.services.placements.planner import Planner
 from app.services.placements.records import Placements
+from app.services.runs.brief_runs import BriefRuns
 from app.services.runs.driver import RunDriver
+from app.services.runs.inferences import Inferences
 from app.services.runs.records import Runs
 from app.services.runs.submission import Submissions
 from app.services.runs.takeover import Takeover
@@ -102,6 +104,8 @@ class Services:
             database, files, self.runs, pool, self.observations, self.uploads, self.metrics, self.budget, attempts
         )
         self.submissions = Submissions(database, files, self.planner, self.run_driver, pool, self.budget, settings)
+        brief_runs = BriefRuns(database, files, pool, self.observations, self.metrics, self.budget)
+        self.inferences = Inferences(self.submissions, self.run_driver, brief_runs, pool)
         self.takeover = Takeover(
             database, files, self.fleet_cache, self.placements, self.runs, self.run_driver, attempts
         )

@@ -1,6 +1,6 @@
 """Runs. Only the replica that owns a run can end it, so it ends once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -72,19 +72,30 @@ class StoredRun:
 
 
 def add(connection: Connection, stored: StoredRun, owner: str) -> None:
+    connection.execute(_INSERT, _row(stored) | {"owner": owner})
+
+
+def add_ended(connection: Connection, ended: Sequence[StoredRun]) -> None:
+    connection.execute(_INSERT, [_row(stored) | _ending(stored.run) for stored in ended])
+
+
+def _row(stored: StoredRun) -> dict[str, Any]:
     options = {"run": stored.options.model_dump(mode="json", exclude_defaults=True), "live": list(stored.with_workers)}
-    values = {
+    return {
         "id": stored.run.id,
         "placement_id": stored.run.placement,
         "status": stored.run.status,
-        "owner": owner,
         "adoptions": 0,
         "options": options,
         "created_at": stored.run.created_at,
         "deadline": stored.deadline,
         **stored.tensors.columns(),
     }
-    connection.execute(_INSERT, values)
+
+
+def _ending(run: Run) -> dict[str, Any]:
+    result = run.model_dump(mode="json", include=_RESULT_FIELDS)
+    return {"status": run.status, "owner": None, "finished_at": run.finished_at, "result": result}
 
 
 def mark_running(connection: Connection, run_id: str, owner: str) -> None:
@@ -93,13 +104,7 @@ def mark_running(connection: Connection, run_id: str, owner: str) -> None:
 
 def finish(connection: Connection, run: Run, outputs: StoredTensors, owner: str) -> bool:
     """False if the run was cancelled, or taken over by another replica."""
-    values = {
-        "status": run.status,
-        "owner": None,
-        "finished_at": run.finished_at,
-        "result": run.model_dump(mode="json", include=_RESULT_FIELDS),
-        **outputs.columns(),
-    }
+    values = _ending(run) | outputs.columns()
     return connection.execute(_UPDATE_OWNED, {"run": run.id, "replica": owner, **values}).rowcount == 1
 
 

@@ -38,7 +38,9 @@ class LoadedStep:
         start = time.perf_counter()
         outputs = self._graph.run(call.inputs, operation_us if call.profile else None)
         self._last_us = (time.perf_counter() - start) * 1e6
-        return StepReply("done", outputs, self._last_us, warm, operation_us, reexported=self._is_reexported)
+        return StepReply(
+            "done", outputs, self._last_us, warm, self.is_quick, operation_us, reexported=self._is_reexported
+        )
 
 
 class LoadedFile:
@@ -72,7 +74,7 @@ class LoadedFile:
                 raise NotRunnable(f"The output '{name}' is not a tensor of numbers or booleans, so it cannot be sent.")
         profiled = self._model.operations() if call.profile else []
         operation_us = {operation.name: operation.us for operation in profiled if operation.us is not None}
-        return StepReply("done", outputs, us, warm, operation_us, from_file=True)
+        return StepReply("done", outputs, us, warm, operation_us=operation_us, from_file=True)
 
 
 def _has_steady_time(graph: Graph) -> bool:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -87,6 +87,10 @@ class StepCall:
     # Given these outputs of a finished run, the worker checks them against a full-precision run of the graph.
     outputs_to_verify: Mapping[str, Any] | None = None
 
+    def without_graph(self) -> "StepCall":
+        """Enough for a worker that has the step loaded."""
+        return replace(self, graph=None, numerics=Numerics(self.numerics.relaxed))
+
 
 @dataclass(frozen=True)
 class StepReply:
@@ -96,6 +100,8 @@ class StepReply:
     us: float = 0.0
     # The step had run there before, so `us` includes no first-run cost.
     warm: bool = False
+    # Its next call may be one of several `quick_steps`.
+    quick: bool = False
     operation_us: Mapping[str, float] = field(default_factory=dict)
     # A runtime ran the model's own file, so `operation_us` names the file's operations.
     from_file: bool = False

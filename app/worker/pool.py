@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from app.backends.interface import Numerics
 from app.base.silence import SilenceTimer
 from app.errors import WorkerLost
 from app.worker.messages import Identity, StepCall, StepReply
@@ -176,7 +175,7 @@ class WorkerPool:
 
     async def step(self, worker: LiveWorker, call: StepCall, read_file: Callable[[str], memoryview]) -> StepReply:
         """Sends the graph or the file only if the worker asks for it. Raises OSError if it died under the step."""
-        sent = dataclasses.replace(call, graph=None, numerics=Numerics(call.numerics.relaxed))
+        sent = call.without_graph()
         while True:
             reply = await self._step_or_stop(worker, sent)
             if reply.status == "needs_graph":

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -64,7 +64,8 @@ class StepRunner:
     @property
     def operations(self) -> dict[str, Callable[..., Awaitable[Any]]]:
         """What a server may call, by name."""
-        offered = (self.takes_work, self.step, self.stop, self.wait_until_idle, self.drain, self.measure_quickly)
+        for_runs = self.step, self.quick_steps, self.stop, self.wait_until_idle
+        offered = (*for_runs, self.takes_work, self.drain, self.measure_quickly)
         return {operation.__name__: operation for operation in offered}
 
     async def takes_work(self) -> bool:
@@ -109,6 +110,14 @@ class StepRunner:
             finally:
                 timer.cancel()
                 self._current = None
+
+    async def quick_steps(self, calls: Sequence[StepCall]) -> list[StepReply | None]:
+        """Runs those that are loaded and quick. None says that a call must be made as a `step`."""
+        if self._draining or self.is_busy:
+            return [None] * len(calls)
+        self._stop_reason = None
+        loaded = [self._loaded.get(self._key_of(call)) for call in calls]
+        return [self._reply_to(call) if x and x.is_quick else None for call, x in zip(calls, loaded, strict=True)]
 
     async def stop(self, call_id: str) -> None:
         # It travels on another connection than its step, and so may arrive first.

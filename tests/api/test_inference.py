@@ -1,12 +1,14 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from onnx.helper import make_node
 
-from tests.support.documents import capabilities, graph, onnx_model, tensor
+from app.client import outputs_of
+from tests.support.documents import capabilities, constant, graph, onnx_model, tensor
 from tests.support.processes import TOKEN
 
 # In a process of its own, as the client's gevent does not mix with the threads of other tests.
@@ -80,7 +82,7 @@ def test_like_calls_share_a_plan_only_until_the_fleet_changes(server, name):
     first, second = f"{name}-1", f"{name}-2"
     server.client.add_model(name, json.dumps(graph("y=Abs(x)", shape=[1])))
     server.add(first, capabilities(0.5), labels={"lab": name})
-    assert infer() == infer()
+    assert infer() == infer() == infer()
     server.add(second, capabilities(0.1), labels={"lab": name})
     assert infer()[:2] == (second, [1])
     server.client.upload(second, capabilities(0.1, ops="Neg"))
@@ -89,6 +91,29 @@ def test_like_calls_share_a_plan_only_until_the_fleet_changes(server, name):
     assert infer()[:2] == (first, [0])
     server.client.quarantine(first, "Overheats")
     assert "Overheats" in server.http.post(f"/v2/models/{name}/infer", json=body).json()["error"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite_server", "postgres_server", "process_server"])
+def test_calls_made_together_each_get_their_own_answer_and_stored_run(request, kind, name):
+    server = request.getfixturevalue(kind)
+    table = constant(10.0 * np.arange(200))
+    model = graph("y=Gather(table,x)", x=tensor(1, type="TENSOR_INT64"), table=table)
+    server.client.add_model(name, json.dumps(model))
+
+    def infer(index):
+        inputs = [{"name": "x", "datatype": "INT64", "shape": [1], "data": [index]}]
+        return server.http.post(f"/v2/models/{name}/infer", json={"inputs": inputs}).json()
+
+    indices = [999 if n % 17 == 16 else n for n in range(120)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(infer, indices))
+    for index, answer in zip(indices, answers, strict=True):
+        if index == 999:
+            assert "error" in answer
+        else:
+            stored = server.client.get_run(answer["parameters"]["run"])
+            assert answer["outputs"][0]["data"] == outputs_of(stored)["y"].tolist() == [10 * index]
+    assert len(list(server.client.runs(model=name))) == len(indices)
 
 
 def test_health_has_bodies_and_a_model_that_cannot_be_called_is_not_ready(sqlite_server, name):

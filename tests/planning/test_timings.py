@@ -60,3 +60,19 @@ def test_an_if_costs_its_entry_and_the_mean_of_its_branches():
     branches = row("Relu", 10), row("Tanh", 30)
     assert estimate(model, *branches) == 20
     assert estimate(model, *branches, row("If", 5, "entry", type="TENSOR_BOOL8")) == 25
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_device_costs_the_same_alone_as_among_others(seed):
+    rng = np.random.default_rng(seed)
+    model = graph("a=MatMul(x,z) b=Relu(a) y=Tanh(b)", shape=[int(rng.integers(2, 300))] * 2)
+
+    def probed(name, sizes):
+        rows = [{"op": op, "type": F32, "bytes": size} for op in ("Relu", "Tanh") for size in sizes]
+        rows += [{"op": "MatMul", "type": F32, "bytes": size, "flops": size**1.5} for size in sizes]
+        timings = [each | {"us": rng.uniform(0.5, 2) * (1 + each["bytes"] / 1000)} for each in rows]
+        return device(name, capabilities(timings=timings))
+
+    devices = [probed(f"d{n}", [2**8, 2**12, 2**16, 2**20][n % 2 :]) for n in range(8)]
+    together = {each.device: each.estimated_us for each in plan(model, *devices, strategy="single").candidates}
+    assert together == pytest.approx({each.name: plan(model, each).estimated_us for each in devices})

@@ -119,11 +119,9 @@ class RunDriver:
                 shows_as_running = True
                 await asyncio.to_thread(self._mark_running, job.run.id)
 
-        execution = Execution(self._pool, self._files, job, self._max_attempts, on_start)
+        execution = Execution(self._pool, self._files, job, self._max_attempts, on_start=on_start)
         outputs, error = await _execute(execution, job)
-        plan = job.plan
-        if execution.device_time_us and plan.device:
-            self._observations.note_run(plan.model, plan.device, plan.options.relaxed, execution.device_time_us)
+        execution.note_time(self._observations)
         result = dict(execution.result)
         if job.options.record_timings and error is None:
             try:

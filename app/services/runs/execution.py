@@ -10,6 +10,7 @@ from app.graph.ir import Array
 from app.schemas.accuracy import Accuracy
 from app.schemas.placements import Fallback, FallbackScope, OperationTime, RunError, RunResult, RunStep
 from app.schemas.plan_options import Partitioning
+from app.services.measurements.observations import Observations
 from app.services.runs.executors import run_steps
 from app.services.runs.interpreter import Tensors, interpret
 from app.services.runs.job import Job
@@ -18,6 +19,7 @@ from app.services.runs.timings import RunTimings
 from app.store.files import Files
 from app.worker.messages import Identity, StepCall, StepReply
 from app.worker.pool import LiveWorker, WorkerPool
+from app.worker.quick_steps import QuickSteps
 from app.worker.transport import NotDelivered
 
 
@@ -28,10 +30,17 @@ class _StepFailed(Exception):
 
 
 class Execution:
-    """`on_start` is awaited each time that a step gets a worker."""
+    """`on_start` is awaited each time that a step gets a worker to itself. With `quick_steps`, some need not."""
 
     def __init__(
-        self, pool: WorkerPool, files: Files, job: Job, max_attempts: int, on_start: Callable[[], Awaitable[None]]
+        self,
+        pool: WorkerPool,
+        files: Files,
+        job: Job,
+        max_attempts: int,
+        *,
+        on_start: Callable[[], Awaitable[None]] | None = None,
+        quick_steps: QuickSteps | None = None,
     ) -> None:
         self._pool = pool
         self._files = files
@@ -39,6 +48,7 @@ class Execution:
         self._plan = job.plan
         self._max_attempts = max_attempts
         self._on_start = on_start
+        self._quick_steps = quick_steps
         self._workers_lost = 0
         # By the step's key. A step inside a Loop has one entry for all its passes.
         self._finished_steps: dict[str, RunStep] = {}
@@ -61,6 +71,11 @@ class Execution:
             accuracy=self._accuracy,
             profile=list(self._operation_times.values()) if self._job.options.profile else None,
         )
+
+    def note_time(self, observations: Observations) -> None:
+        plan = self._plan
+        if self.device_time_us and plan.device:
+            observations.note_run(plan.model, plan.device, plan.options.relaxed, self.device_time_us)
 
     async def outputs(self) -> dict[str, Array]:
         model = self._plan.model
@@ -133,7 +148,7 @@ class Execution:
             numerics=step.numerics,
             profile=profile,
         )
-        worker, reply = await self._call(step.worker, call)
+        worker, reply = await self._call_quickly_if_possible(step.worker, call)
         if records:
             if step.worker and not reply.warm:
                 worker, reply = await self._call(step.worker, call)
@@ -188,11 +203,19 @@ class Execution:
         assert reply.accuracy is not None
         self._accuracy = reply.accuracy.model_copy(update={"independent": not self._ran_only_on_numpy})
 
+    async def _call_quickly_if_possible(self, device: str | None, call: StepCall) -> tuple[Identity, StepReply]:
+        if self._quick_steps is None:
+            return await self._call(device, call)
+        worker, reply = await self._quick_steps.attempt(device, call) or await self._call(device, call)
+        self._quick_steps.note(device, call, reply)
+        return worker, reply
+
     async def _call(self, device: str | None, call: StepCall) -> tuple[Identity, StepReply]:
         """The worker and its reply. A call whose worker dies is made again, a bounded number of times."""
         while True:
             async with self._pool.lease(device) as worker:
-                await self._on_start()
+                if self._on_start:
+                    await self._on_start()
                 try:
                     reply = await self._send(worker, call)
                 except NotDelivered:

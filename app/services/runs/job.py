@@ -9,7 +9,8 @@ from app.graph.ir import Array
 from app.schemas.placements import Placement, Run, RunOptions
 from app.schemas.plan_options import PlanOptions
 from app.services.models.graphs import ResolvedModel
-from app.services.runs.steps import RunnableStep
+from app.services.runs.steps import RunnableStep, worker_steps
+from app.store.runs import StoredRun, StoredTensors
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,7 @@ class Job:
     deadline: datetime
     # The file that holds large inputs until the run ends.
     inputs_digest: str | None = None
+
+    def stored(self, run: Run, tensors: StoredTensors) -> StoredRun:
+        with_workers = sorted({step.worker for step in worker_steps(self.plan.steps) if step.worker})
+        return StoredRun(run, self.options, with_workers, self.deadline, tensors)

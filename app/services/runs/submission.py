@@ -1,13 +1,11 @@
-"""The one call that places a graph and starts its run, for the API, the Open Inference Protocol and the dashboard."""
+"""The one call that places a graph and starts its run, for the API and the dashboard."""
 
 import asyncio
 import hashlib
-import time
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from app.base.cache import Cache
 from app.errors import Conflict, Unavailable
 from app.graph.ir import Array
 from app.schemas.placements import Placement, PlacementRequest, Run, RunStatus
@@ -49,6 +47,12 @@ def idempotency_of(actor: TokenInfo, key: str | None, request: PlacementRequest,
     )
 
 
+def check_rights(actor: TokenInfo, request: PlacementRequest) -> None:
+    require(actor, Right.READ if request.inputs is None else Right.RUN)
+    if request.record_timings:
+        require(actor, Right.ADMINISTER)  # No other role may both run graphs and change devices.
+
+
 class Submissions:
     def __init__(
         self,
@@ -67,27 +71,14 @@ class Submissions:
         self._pool = pool
         self._budget = budget
         self._settings = settings
-        self._shared_plans: Cache[Hashable, RunnablePlan] = Cache(16)
 
     async def submit(
-        self,
-        actor: TokenInfo,
-        request: PlacementRequest,
-        idempotency: Idempotency | None = None,
-        share_placement: bool = False,
+        self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency | None = None
     ) -> Submitted:
-        """With inputs, the run is in the store and under way when this returns. `RunDriver.wait` gives its end.
-
-        With `share_placement`, whose inputs must be arrays, like requests share one stored placement for as long as
-        nothing changes that could change the plan.
-        """
-        require(actor, Right.READ if request.inputs is None else Right.RUN)
-        if request.record_timings:
-            require(actor, Right.ADMINISTER)  # No other role may both run graphs and change devices.
+        """With inputs, the run is in the store and under way when this returns. `RunDriver.wait` gives its end."""
+        check_rights(actor, request)
         if idempotency:
             accepted = await asyncio.to_thread(self._accept_once, actor, request, idempotency)
-        elif share_placement:
-            accepted = await asyncio.to_thread(self._accept_on_shared_plan, actor, request)
         else:
             accepted = await asyncio.to_thread(self._accept, actor, request)
         if isinstance(accepted, Submitted):
@@ -108,7 +99,8 @@ class Submissions:
             context, placement = self._place_run(context, options, request)
         job = stored_run = None
         if context.inputs is not None:
-            job, stored_run = self._new_job(_runnable(placement, options, context), context.inputs, request)
+            plan = _runnable(placement, options, context)
+            job, stored_run = self._with_inputs_stored(self.new_job(plan, context.inputs, request))
         stored = StoredPlacement(placement, context.resolved.digest, idempotency, self._keep_posted_graph(context))
         with self._database.write(durable=False) as connection:
             placements.add(connection, stored, actor.name)
@@ -146,21 +138,16 @@ class Submissions:
             raise Conflict("This Idempotency-Key was used for another request. Use a new key for each new request.")
         return Submitted(stored.placement, latest[0] if latest else None)
 
-    def _accept_on_shared_plan(self, actor: TokenInfo, request: PlacementRequest) -> Job | Submitted:
-        key = _sharing_key(request, self._pool.loads())
-        if (plan := self._shared_plans.get(key)) and (job := self._accept_if_current(plan, request)):
-            return job
-        accepted = self._accept(actor, request)
-        if isinstance(accepted, Job):
-            self._shared_plans.put(key, accepted.plan)
-        return accepted
+    def accept_run(self, actor: TokenInfo, request: PlacementRequest) -> Job:
+        """Plans and stores a request that has inputs. The caller checks its rights, and starts the job."""
+        job = self._accept(actor, request)
+        assert isinstance(job, Job)
+        return job
 
-    def _accept_if_current(self, plan: RunnablePlan, request: PlacementRequest) -> Job | None:
-        """None if the store has changed since the plan was made."""
-        if not all(self._pool.has_worker(step.worker) for step in worker_steps(plan.steps)):
-            return None
+    def accept_if_current(self, plan: RunnablePlan, request: PlacementRequest) -> Job | None:
+        """As `accept_run`, on an earlier plan. None if the store has changed since that was made."""
         self._check_capacity()
-        job, stored_run = self._new_job(plan, request.inputs or {}, request)
+        job, stored_run = self._with_inputs_stored(self.new_job(plan, request.inputs or {}, request))
         with self._database.write(durable=False) as connection:
             if read_version(connection) != plan.store_version:
                 return None
@@ -212,9 +199,7 @@ class Submissions:
         if self._driver.unfinished >= self._settings.max_queued_runs:
             raise Unavailable(f"{self._driver.unfinished} runs are waiting, which is the limit. Try again shortly.")
 
-    def _new_job(
-        self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest
-    ) -> tuple[Job, StoredRun]:
+    def new_job(self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest) -> Job:
         for step in worker_steps(plan.steps):
             if not self._pool.has_worker(step.worker):
                 raise Unavailable(f"{step.device} has no worker, and no shared numpy worker is live to imitate it.")
@@ -230,23 +215,14 @@ class Submissions:
         )
         longest = self._settings.max_run_seconds
         allowed = timedelta(seconds=min(request.timeout_seconds or longest, longest))
-        tensors = StoredTensors.of(inputs, self._files, f"inputs of {run.id}")
-        job = Job(run, plan, request.run_options(), inputs, run.created_at + allowed, tensors.digest)
-        with_workers = sorted({step.worker for step in worker_steps(plan.steps) if step.worker})
-        return job, StoredRun(run, job.options, with_workers, job.deadline, tensors)
+        return Job(run, plan, request.run_options(), inputs, run.created_at + allowed)
+
+    def _with_inputs_stored(self, job: Job) -> tuple[Job, StoredRun]:
+        tensors = StoredTensors.of(job.inputs, self._files, f"inputs of {job.run.id}")
+        return replace(job, inputs_digest=tensors.digest), job.stored(job.run, tensors)
 
 
 def _runnable(placement: Placement, options: PlanOptions, context: PlanningContext) -> RunnablePlan:
     steps = steps_of(context.resolved, placement, context.fleet, context.evidence.live, options.relaxed)
     device = context.fleet.find(placement.device)
     return RunnablePlan(placement, options, context.resolved, steps, device, context.fleet.version)
-
-
-def _sharing_key(request: PlacementRequest, loads: Mapping[str, int]) -> Hashable:
-    """All that decides a plan, beside the store's version."""
-    asked = request.model_dump_json(include=request.model_fields_set - {"inputs"})
-    tensors = tuple((name, array.dtype, array.shape) for name, array in (request.inputs or {}).items())
-    # Load only matters when there is a choice of workers.
-    workers = tuple(loads.items() if len(loads) > 1 else loads)
-    # The key changes each minute, so a shared placement is never old enough to be deleted.
-    return asked, tensors, workers, time.monotonic() // 60

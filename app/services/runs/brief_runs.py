@@ -1,0 +1,90 @@
+"""Runs first and stores afterwards, for a caller who hears nothing until the run has ended.
+
+Such a run is written once, without its inputs, and in one commit with the others that end meanwhile.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from app.base.batches import Batches
+from app.errors import MusterError
+from app.schemas.placements import RunStatus
+from app.services.budget import Budget
+from app.services.measurements.observations import Observations
+from app.services.metrics import Metrics
+from app.services.runs.execution import Execution
+from app.services.runs.job import Job
+from app.services.runs.records import Outcome
+from app.store import runs
+from app.store.database import Database, now, read_version
+from app.store.files import Files
+from app.store.runs import StoredTensors
+from app.worker.pool import WorkerPool
+from app.worker.quick_steps import QuickSteps
+
+# Until it is stored, a run can be neither listed nor cancelled.
+_LONGEST_SECONDS = 1
+_LARGEST_COMMIT = 256
+
+
+class _Ended(NamedTuple):
+    job: Job
+    outcome: Outcome
+
+
+class BriefRuns:
+    """Use it on the event loop."""
+
+    def __init__(
+        self,
+        database: Database,
+        files: Files,
+        pool: WorkerPool,
+        observations: Observations,
+        metrics: Metrics,
+        budget: Budget,
+    ) -> None:
+        self._database = database
+        self._files = files
+        self._pool = pool
+        self._observations = observations
+        self._metrics = metrics
+        self._budget = budget
+        self._quick_steps = QuickSteps(pool)
+        self._commits: Batches[_Ended, bool] = Batches(self._commit_in_thread, _LARGEST_COMMIT)
+
+    async def attempt(self, job: Job) -> Outcome | None:
+        """None if it failed, took too long, or had a plan that is out of date. Nothing is then stored."""
+        execution = Execution(self._pool, self._files, job, max_attempts=1, quick_steps=self._quick_steps)
+        allowed_seconds = (job.deadline - job.run.created_at).total_seconds()
+        try:
+            async with asyncio.timeout(min(allowed_seconds, _LONGEST_SECONDS)):
+                outputs = await execution.outputs()
+        except (TimeoutError, MusterError):
+            return None
+        ending = dict(execution.result) | {"status": RunStatus.SUCCEEDED, "finished_at": now()}
+        outcome = Outcome(job.run.model_copy(update=ending), outputs)
+        if not await self._commits.add(_Ended(job, outcome)):
+            return None
+        execution.note_time(self._observations)
+        self._metrics.run_ended(outcome.run, execution.device_time_us)
+        self._budget.note(output_bytes=outcome.nbytes)
+        return outcome
+
+    async def _commit_in_thread(self, ended: Sequence[_Ended]) -> list[bool]:
+        return await asyncio.to_thread(self._commit, ended)
+
+    def _commit(self, ended: Sequence[_Ended]) -> list[bool]:
+        """Stores those whose plan was made from the store as it is now, and says which they are."""
+        stored = [
+            job.stored(run, StoredTensors.of(outputs, self._files, f"outputs of {run.id}"))
+            for job, (run, outputs) in ended
+        ]
+        with self._database.write(durable=False) as connection:
+            version = read_version(connection)
+            is_current = [job.plan.store_version == version for job, _ in ended]
+            if any(is_current):
+                runs.add_ended(connection, list(itertools.compress(stored, is_current)))
+        return is_current

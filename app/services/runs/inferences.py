@@ -1,0 +1,101 @@
+"""Runs a stored model and waits for its outputs, as the Open Inference Protocol does."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from app.base.cache import Cache
+from app.schemas.placements import Placement, PlacementRequest, Run, RunStatus
+from app.schemas.tokens import TokenInfo
+from app.services.runs.brief_runs import BriefRuns
+from app.services.runs.driver import RunDriver
+from app.services.runs.job import Job, RunnablePlan
+from app.services.runs.records import Outcome
+from app.services.runs.steps import worker_steps
+from app.services.runs.submission import Submissions, check_rights
+from app.store.placements import Idempotency
+from app.worker.pool import WorkerPool
+
+# A brief run is done again if its plan turns out to be out of date, so this is the most that can be wasted.
+_BRIEF_US = 10_000
+_PLANS_KEPT = 16
+
+
+@dataclass
+class _Shared:
+    """What like requests share."""
+
+    plan: RunnablePlan | None = None
+    # Whether the last run was.
+    is_brief: bool = False
+    # When the plan is out of date, one request makes the next and the others wait for it.
+    planning: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Inferences:
+    """Like requests share one stored placement for as long as nothing changes that could change the plan."""
+
+    def __init__(self, submissions: Submissions, driver: RunDriver, brief_runs: BriefRuns, pool: WorkerPool) -> None:
+        self._submissions = submissions
+        self._driver = driver
+        self._brief_runs = brief_runs
+        self._pool = pool
+        self._shared: Cache[Hashable, _Shared] = Cache(_PLANS_KEPT)
+
+    async def run(
+        self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency | None
+    ) -> tuple[Placement, Outcome]:
+        """The request's inputs must be arrays. The run is in the store when this returns."""
+        if idempotency or request.record_timings:
+            submitted = await self._submissions.submit(actor, request, idempotency)
+            assert submitted.run is not None
+            return submitted.placement, await self._driver.wait(submitted.run.id)
+
+        check_rights(actor, request)
+        shared = self._shared.obtain(_sharing_key(request, self._pool.loads()), _Shared)
+        plan = self._runnable_plan(shared)
+        if plan and shared.is_brief:
+            outcome = await self._brief_runs.attempt(self._submissions.new_job(plan, request.inputs or {}, request))
+        else:
+            outcome = None
+        if plan is None or outcome is None:
+            job = await self._accept(shared, actor, request)
+            self._driver.start(job)
+            plan, outcome = job.plan, await self._driver.wait(job.run.id)
+        shared.is_brief = _is_brief(outcome.run)
+        return plan.placement, outcome
+
+    def _runnable_plan(self, shared: _Shared) -> RunnablePlan | None:
+        plan = shared.plan
+        return plan if plan and all(self._pool.has_worker(step.worker) for step in worker_steps(plan.steps)) else None
+
+    async def _accept(self, shared: _Shared, actor: TokenInfo, request: PlacementRequest) -> Job:
+        """Stores the run, on the shared plan if that is current, and else on a new one."""
+        tried = self._runnable_plan(shared)
+        if job := await self._accept_on(tried, request):
+            return job
+        async with shared.planning:
+            latest = self._runnable_plan(shared)
+            job = None if latest is tried else await self._accept_on(latest, request)
+            job = job or await asyncio.to_thread(self._submissions.accept_run, actor, request)
+            shared.plan = job.plan
+            return job
+
+    async def _accept_on(self, plan: RunnablePlan | None, request: PlacementRequest) -> Job | None:
+        return await asyncio.to_thread(self._submissions.accept_if_current, plan, request) if plan else None
+
+
+def _is_brief(run: Run) -> bool:
+    went_as_planned = run.status is RunStatus.SUCCEEDED and not run.fallbacks
+    return went_as_planned and sum(step.us for step in run.steps) < _BRIEF_US
+
+
+def _sharing_key(request: PlacementRequest, loads: Mapping[str, int]) -> Hashable:
+    """All that decides a plan, beside the store's version."""
+    asked = request.model_dump_json(include=request.model_fields_set - {"inputs"})
+    tensors = tuple((name, array.dtype, array.shape) for name, array in (request.inputs or {}).items())
+    # Load only matters when there is a choice of workers.
+    workers = tuple(loads.items() if len(loads) > 1 else loads)
+    # The key changes each minute, so a shared placement is never old enough to be deleted.
+    return asked, tensors, workers, time.monotonic() // 60
