@@ -186,3 +186,20 @@ def test_a_split_cannot_escape_a_bad_measurement():
     assert plan(model, *fleet).device == "gpu"
     slow = FleetEvidence(measured={"gpu": WholeTime(*[20 * plan(model, fleet[0]).estimated_us] * 3)})
     assert [step.device for step in plan(model, *fleet, evidence=slow).steps] == ["cpu"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_workload_that_was_placed_before_gets_the_answer_of_a_fresh_one(seed):
+    rng = random.Random(seed)
+    model, devices = random_case(rng, 30, 6, 2)
+    _, changed_devices = random_case(rng, 30, 6, 2)
+    workload = Workload(resolved(model))
+    fleet = Fleet.of(*devices)
+    for version in range(2, 30):
+        if rng.random() < 0.3:
+            changed = rng.choice(changed_devices)
+            fleet = fleet.updated({changed.name: changed}, version)
+        options = PlanOptions.parse(rng.choice([{}, {}, {"maxSteps": 3}, {"exclude": {"t3": ["d2", "d3"]}}]))
+        measured = {"measured": {"d2": WholeTime(9000, 8000, 9900)}}
+        evidence = FleetEvidence(**rng.choice([{}, {}, {"live": {"d0": 0, "d2": 0}}, measured]))
+        assert place(workload, fleet, options, evidence) == place(Workload(resolved(model)), fleet, options, evidence)

@@ -1,7 +1,8 @@
 """One workload on a handful of devices: the cost model that every strategy is priced by."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+import hashlib
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -142,6 +143,7 @@ class CostModel:
         self.launches = [device.launch_us for device in self.capabilities]
         self._live = [device.name in live for device in devices]
         self._crossing = cache(self._price_crossing)
+        self._crossing_times_us = cache(self._price_crossings)
 
         by_kind = kept_kind_costs(workload, self.capabilities, options.relaxed)
         modes, times, energies = (table[:, workload.kind_of] for table in by_kind)
@@ -179,6 +181,14 @@ class CostModel:
                 factors[device] += whole.excess_us / estimated_us
         return factors
 
+    def fingerprint(self) -> Hashable:
+        """Equal for two models of one workload that price every plan alike, unless they have known times or bodies."""
+        devices = tuple((x.name, x.type, x.host, x.capabilities) for x in self.devices)
+        evidence = tuple(self.whole_costs), tuple(self._live), tuple(self.is_left_to_runtime), self.surcharge
+        forbidden = None if self.forbidden is None else np.packbits(self.forbidden).tobytes()
+        options = self.options.model_dump_json(exclude={"selector", "limit"})
+        return devices, evidence, forbidden, hashlib.sha256(options.encode()).digest()
+
     @cached_property
     def feasible(self) -> bool:
         """Whether every operation has a device."""
@@ -208,6 +218,17 @@ class CostModel:
         """Infinite where the layouts differ and nothing on the host can permute."""
         found = self.workload.tensors[tensor]
         return self._crossing(found.bytes, is_image(found.operand), source, target)
+
+    def crossing_times_us(self, tensor: int, source: int) -> Sequence[float]:
+        """To each device."""
+        found = self.workload.tensors[tensor]
+        return self._crossing_times_us(found.bytes, is_image(found.operand), source)
+
+    def _price_crossings(self, nbytes: int, has_layout: bool, source: int) -> Sequence[float]:
+        targets = range(len(self.devices))
+        return [
+            0.0 if target == source else self._crossing(nbytes, has_layout, source, target).us for target in targets
+        ]
 
     def host_transfer_us(self, nbytes: int, device: int) -> float:
         curve = self.capabilities[device].transfers.get(None)

@@ -81,7 +81,8 @@ class Workload:
 
         self._assumed_supported: str | None = None
         self._modes = _new_modes_cache()
-        # These belong to `kind_costs.py` and `fleet_costs.py`. They are kept here to be dropped with the workload.
+        # Those who fill these keep them here, to be dropped with the workload.
+        self.searches_cache: Cache[Hashable, Any] = Cache(self._searches_kept)
         self.kind_costs_cache = _new_kind_costs_cache()
         self.fleet_costs_cache: Cache[bool, Any] = Cache(_FLEET_COSTS_KEPT)
 
@@ -103,7 +104,13 @@ class Workload:
         other._assumed_supported = op
         other._modes = _new_modes_cache()
         other.kind_costs_cache = _new_kind_costs_cache()
+        other.searches_cache = Cache(self._searches_kept)
         return other
+
+    @property
+    def _searches_kept(self) -> int:
+        """A large graph is searched on few hosts, and each of its plans is large."""
+        return 4 if len(self.operations) > 1000 else 32
 
     def computed_inputs(self, at: int) -> list[tuple[int, int]]:
         """(tensor, producer) for each input of an operation that another operation makes."""

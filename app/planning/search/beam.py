@@ -5,9 +5,9 @@ tensor on the same devices cost the same from there on, so only the cheaper is k
 tensors, so this is often exact; where there are too many states, only the cheapest few go on.
 """
 
-import heapq
 import math
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from app.planning.cost.model import CostModel
@@ -18,6 +18,8 @@ from app.planning.cost.workload import conversion_us, type_in_mode
 State = tuple[int, tuple[tuple[int, int], ...]]
 # The cost so far, and the devices chosen as a linked list from the last one: (device, rest) or None.
 PartialPlan = tuple[float, Any]
+# One way to go on: the cost with the next operation, that operation's device, and the state before it.
+Move = tuple[float, int, State]
 
 
 class Beam:
@@ -49,40 +51,64 @@ class Beam:
         for at, row in enumerate(self._operation_costs):
             least_remaining -= min(row)
             ceiling = bound - max(least_remaining, 0) * (1 - 1e-9)
-            states, pending = self._extend(states, pending, at, ceiling)
-            if len(states) > width:
-                self.truncated = True
-                states = dict(heapq.nsmallest(width, states.items(), key=lambda item: item[1][0]))
-            if not states:
+            reads, kept, made = self._tensors_around(at, pending)
+            moves = self._moves(states, at, reads, ceiling)
+            if not moves:
                 return None
+            states = self._cheapest_states(states, moves, width, reads, kept, len(made))
+            pending = [*map(pending.__getitem__, kept), *made]
         _, choices = min(states.values(), key=lambda partial: partial[0])
         return _as_assignment(choices)
 
-    def _extend(
-        self, states: dict[State, PartialPlan], pending: list[int], at: int, ceiling: float
-    ) -> tuple[dict[State, PartialPlan], list[int]]:
-        """Tries an operation on each device after each state. Returns the new states and their pending tensors."""
-        reads, kept, made = self._tensors_around(at, pending)
+    def _moves(
+        self, states: dict[State, PartialPlan], at: int, reads: list[tuple[int, int]], ceiling: float
+    ) -> list[Move]:
+        """Tries an operation on each device after each state. The cheapest comes first."""
         row = self._operation_costs[at]
         options = [(device, cost + self._host_cost(at, device)) for device, cost in enumerate(row) if cost < math.inf]
         launches = self._launches
-        following: dict[State, PartialPlan] = {}
-        for (last_device, locations), (so_far, choices) in states.items():
+        moves = []
+        for state, (so_far, _) in states.items():
+            last_device, locations = state
+            inputs = []
+            for tensor, position in reads:
+                source, holders = locations[position]
+                inputs.append((holders, self._arrival_costs(tensor, at, source)))
             for device, cost in options:
                 total = so_far + cost + (device != last_device) * launches[device]
-                bit = 1 << device
-                now = list(locations)
-                for tensor, position in reads:
-                    source, holders = now[position]
-                    if not holders & bit:
-                        total += self._arrival_cost(tensor, at, source, device)
-                        now[position] = source, holders | bit
+                for holders, arrival_costs in inputs:
+                    if not holders >> device & 1:
+                        total += arrival_costs[device]
                 if total < ceiling:
-                    next_locations = (*map(now.__getitem__, kept), *[(device, bit)] * len(made))
-                    state = device if self._counts_launches else -1, next_locations
-                    if state not in following or total < following[state][0]:
-                        following[state] = total, (device, choices)
-        return following, [*map(pending.__getitem__, kept), *made]
+                    moves.append((total, device, state))
+        return sorted(moves, key=itemgetter(0))
+
+    def _cheapest_states(
+        self,
+        states: dict[State, PartialPlan],
+        moves: list[Move],
+        width: int,
+        reads: list[tuple[int, int]],
+        kept: list[int],
+        made_count: int,
+    ) -> dict[State, PartialPlan]:
+        """Building a state costs more than pricing a move, so it stops once `width` of them are found."""
+        following: dict[State, PartialPlan] = {}
+        for total, device, before in moves:
+            bit = 1 << device
+            locations = list(before[1])
+            for _, position in reads:
+                source, holders = locations[position]
+                locations[position] = source, holders | bit
+            next_locations = (*map(locations.__getitem__, kept), *[(device, bit)] * made_count)
+            state = device if self._counts_launches else -1, next_locations
+            if state in following:
+                continue
+            if len(following) == width:
+                self.truncated = True
+                break
+            following[state] = total, (device, states[before][1])
+        return following
 
     def _tensors_around(self, at: int, pending: list[int]) -> tuple[list[tuple[int, int]], list[int], list[int]]:
         """(tensor, position in `pending`) for what an operation reads; the positions that stay; the tensors it adds."""
@@ -92,16 +118,21 @@ class Beam:
         made = [tensor for tensor in workload.writes[at] if workload.tensors[tensor].consumers]
         return reads, kept, made
 
-    def _arrival_cost(self, index: int, reader: int, source: int, device: int) -> float:
-        """Of bringing a tensor to its reader's device, in the type that the reader computes in."""
+    def _arrival_costs(self, index: int, reader: int, source: int) -> Sequence[float]:
+        """By device: of bringing a tensor there, in the type that its reader computes in."""
         costs = self._costs
-        us = costs.crossing(index, source, device).us
+        times_us = costs.crossing_times_us(index, source)
         if costs.converts:
-            tensor = costs.workload.tensors[index]
-            made_as = type_in_mode(tensor.operand.type, costs.modes[tensor.producer or 0][source])
-            if made_as != type_in_mode(tensor.operand.type, costs.modes[reader][device]):
-                us += conversion_us(tensor, costs.capabilities[device])
-        return us * self._overhead_weight if us < math.inf else us
+            times_us = [us + self._conversion_us(index, reader, source, at) for at, us in enumerate(times_us)]
+        weight = self._overhead_weight
+        return times_us if weight == 1 else [us * weight if us < math.inf else us for us in times_us]
+
+    def _conversion_us(self, index: int, reader: int, source: int, device: int) -> float:
+        costs = self._costs
+        tensor = costs.workload.tensors[index]
+        made_as = type_in_mode(tensor.operand.type, costs.modes[tensor.producer or 0][source])
+        read_as = type_in_mode(tensor.operand.type, costs.modes[reader][device])
+        return 0.0 if made_as == read_as else conversion_us(tensor, costs.capabilities[device])
 
     def _host_cost(self, at: int, device: int) -> float:
         """Of transfers and permutes to and from host memory. An input with several readers is charged to the first."""

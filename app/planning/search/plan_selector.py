@@ -24,14 +24,14 @@ class PlanSelector:
     def __init__(self, options: PlanOptions) -> None:
         self.options = options
         self.best: tuple[CostModel, PricedPlan] | None = None
-        self._score: tuple[float, ...] = (math.inf,)
+        self.score: tuple[float, ...] = (math.inf,)
         # Why the last plan that was turned down could not be used.
         self.objection: str | None = None
 
     @property
     def bound(self) -> float:
         """A plan beats the best so far if its objective is under this."""
-        return self._score[0] * (1 - 10**-9)
+        return self.score[0] * (1 - 10**-9)
 
     def consider(self, costs: CostModel, steps: Steps | None) -> PricedPlan | None:
         """Returns the priced plan if it is valid, whether or not it is kept."""
@@ -49,9 +49,9 @@ class PlanSelector:
             self.objection = f"no plan was found that ends within {options.deadline_us:g} us"
         else:
             score = (_rounded(objective(options, priced)), _rounded(priced.us), priced.step_count)
-            if score < self._score:
+            if score < self.score:
                 self.best = costs, priced
-                self._score = score
+                self.score = score
         return priced
 
     def consider_assignment(self, costs: CostModel, assignment: Assignment | None) -> PricedPlan | None:

@@ -1,12 +1,13 @@
 """Muster's own search: several methods propose plans, cheapest method first, until one is proven best."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from app.graph.ir import Array
 from app.planning.cost.checker import LAYOUT_FAULT, PricedPlan
-from app.planning.cost.model import CostModel
+from app.planning.cost.model import CostModel, Steps
 from app.planning.cost.workload import LAST_RESORT
 from app.planning.eligible import EligibleDevices
 from app.planning.search import exact, greedy, hosts
@@ -33,7 +34,30 @@ def propose(eligible: EligibleDevices, slots: Array, plan_selector: PlanSelector
         # That rule may also pick devices that the shortlist drops, and this strategy must never lose to it.
         nnapi.propose(eligible, slots, plan_selector)
     costs = eligible.cost_model(hosts.shortlist(eligible, slots))
-    return _search(costs, plan_selector) and not may_miss_plans
+    return _search_or_recall(costs, plan_selector) and not may_miss_plans
+
+
+class _Found(NamedTuple):
+    # None if the search did not beat the best plan before it.
+    steps: Steps | None
+    objection: str | None
+    is_proven: bool
+
+
+def _search_or_recall(costs: CostModel, plan_selector: PlanSelector) -> bool:
+    """The same devices and the same plan to beat give the same result, whatever else in the fleet has changed."""
+    key = costs.fingerprint(), plan_selector.score, plan_selector.objection
+    found: _Found | None = costs.workload.searches_cache.get(key)
+    if found is None:
+        earlier = plan_selector.best
+        is_proven = _search(costs, plan_selector)
+        best = plan_selector.best
+        steps = best[1].steps if best and best is not earlier else None
+        costs.workload.searches_cache.put(key, _Found(steps, plan_selector.objection, is_proven))
+        return is_proven
+    plan_selector.consider(costs, found.steps)
+    plan_selector.objection = found.objection
+    return found.is_proven
 
 
 def _search(costs: CostModel, plan_selector: PlanSelector) -> bool:

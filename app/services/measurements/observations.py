@@ -1,6 +1,7 @@
 """Records what was seen outside a benchmark: logs, posted times, wrong results, and the times of warm runs."""
 
 import threading
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from app.store.database import Connection, Database, lock_and_bump_version
 from app.store.measurements import Expectation, Subject
 from app.store.wrong_results import WrongResult
 
+# Saving times outdates every shared plan, so it waits for a pause in the runs, for this long at most.
+_LONGEST_UNSAVED_SECONDS = 20
+
 
 @dataclass
 class _UnsavedRuns:
@@ -28,6 +32,13 @@ class _UnsavedRuns:
     device: Device
     relaxed: bool
     samples_us: list[float] = field(default_factory=list)
+    began: float = field(default_factory=time.monotonic)
+    # Whether any came since the last flush.
+    is_busy: bool = True
+
+    @property
+    def is_due(self) -> bool:
+        return not self.is_busy or time.monotonic() - self.began > _LONGEST_UNSAVED_SECONDS
 
 
 class _Observed(NamedTuple):
@@ -101,15 +112,19 @@ class Observations:
         return measurement_id, self._gate.record(connection, measurement_id, subject, result, threshold)
 
     def note_run(self, resolved: ResolvedModel, device: Device, relaxed: bool, us: float) -> None:
-        """Kept until the next `flush`, so that a run costs no extra write."""
+        """Kept until a `flush`, so that a run costs no extra write."""
         key = resolved.key, device.name, device.driver_version, relaxed
         with self._lock:
-            self._unsaved.setdefault(key, _UnsavedRuns(resolved, device, relaxed)).samples_us.append(us)
+            runs = self._unsaved.setdefault(key, _UnsavedRuns(resolved, device, relaxed))
+            runs.samples_us.append(us)
+            runs.is_busy = True
 
     def flush(self) -> None:
         with self._lock:
-            unsaved = self._unsaved
-            self._unsaved = {}
+            unsaved = {key: runs for key, runs in self._unsaved.items() if runs.is_due}
+            self._unsaved = {key: runs for key, runs in self._unsaved.items() if key not in unsaved}
+            for runs in self._unsaved.values():
+                runs.is_busy = False
         if not unsaved:
             return
         expectations = {key: expectation_of(x.resolved, x.device, x.relaxed) for key, x in unsaved.items()}
