@@ -18,7 +18,7 @@ Call = Callable[[], Any]
 ROW_ELEMENTS = 512
 _MAX_TILE_ELEMENTS = 32 * 1024
 _SHORT_AXIS = 4
-_SMALL_COPY_ELEMENTS = 4096
+_SMALL_ELEMENTS = 4096
 # np.clip checks its arguments in Python on every call before it calls this ufunc, which has no public name.
 # pyproject.toml bounds numpy's version for it.
 _CLIP_UFUNC = np._core.umath.clip  # type: ignore[attr-defined]
@@ -114,7 +114,7 @@ class Builder:
             self.emit(target.fill, source)
             return target
         inner = memory_order(target)[-1] if target.ndim else 0
-        if target.size > _SMALL_COPY_ELEMENTS and target.shape[inner] <= _SHORT_AXIS:
+        if target.size > _SMALL_ELEMENTS and target.shape[inner] <= _SHORT_AXIS:
             source = np.broadcast_to(source, target.shape)
             if source.strides[inner] != source.itemsize or not (is_dense(target) and is_dense(source)):
                 # numpy loops over the target's innermost axis, however short it is.
@@ -164,6 +164,9 @@ class Builder:
         prepared = [builder._prepared(x, arrays[0].dtype, function, order, target) for x in inputs]
         if function is np.clip:
             builder.emit(_CLIP_UFUNC, *prepared, target)
+        elif isinstance(function, np.ufunc) and function not in (np.maximum, np.minimum):
+            # A keyword takes as long as a small call itself. numpy insists on one for those two.
+            builder.emit(function, *prepared, target)
         else:
             builder.emit(function, *prepared, out=target)
         return out
@@ -175,8 +178,8 @@ class Builder:
         # These two lose their vectorised loop if an input has a stride of zero, as a broadcast number does.
         if function in (np.maximum, np.minimum) and not self.immediate and not x.ndim and self.is_constant(x):
             x = self._filled_row(x, target)
-        # CuPy copies an input that overlaps the output, unless the two are one object.
-        return target if self.gpu and _same_view(x, target) else x
+        # Unless the two are one object, CuPy copies an input that overlaps the output, and numpy stops to check it.
+        return target if _same_view(x, target) else x
 
     def layout_source(self, arrays: Sequence[Array], rank: int) -> Array:
         """The array whose layout a result should follow."""
@@ -222,11 +225,19 @@ class Builder:
         if self.gpu and a.dtype.kind == "f" and a.size and b.size:
             return builder._matmul_on_gpu(self.gpu, a, b, builder.empty(shape, a.dtype) if out is None else out)
         if out is not None and self._can_hold_product(out):
-            builder.emit(self.xp.matmul, a, b, out=out)
+            builder._emit_product(a, b, out)
             return out
         result = builder.empty(shape, a.dtype)
-        builder.emit(self.xp.matmul, a, b, out=result)
+        builder._emit_product(a, b, result)
         return result if out is None else self.copy(out, result)
+
+    def _emit_product(self, a: Array, b: Array, out: Array) -> None:
+        is_plain = a.ndim == b.ndim == 2 and out.flags.c_contiguous and a.dtype == b.dtype == out.dtype
+        if self.on_cpu and is_plain and out.size <= ROW_ELEMENTS:
+            # It starts in a third of matmul's time, but clears `out` first.
+            self.emit(np.ndarray.dot, a, b, out)
+        else:
+            self.emit(self.xp.matmul, a, b, out)
 
     def _can_hold_product(self, out: Array) -> bool:
         return suits_blas(out) if self.on_cpu else out.flags.c_contiguous
@@ -251,5 +262,7 @@ def _same_view(a: Array, b: Array) -> bool:
 
 def _row_shape(shape: Sequence[int], elements: int = ROW_ELEMENTS) -> tuple[int, ...]:
     """The fewest inner axes of `shape` that hold this many elements, with 1 for the others."""
+    if math.prod(shape) <= _SMALL_ELEMENTS:
+        return tuple(shape)  # Setting up a broadcast would take longer than the work.
     kept = next((count for count in range(1, len(shape)) if math.prod(shape[-count:]) >= elements), len(shape))
     return (1,) * (len(shape) - kept) + tuple(shape[len(shape) - kept :])

@@ -39,6 +39,12 @@ class _RecurrentLayer:
         self.x = x
         self.functions = self._activations()
 
+    @property
+    def has_default_activations(self) -> bool:
+        defaults = _DEFAULT_ACTIVATIONS[self.node.operation.op]
+        names = self.node.operation.attributes.get("activations", defaults)
+        return list(names[: len(defaults)]) == defaults and self.node.attribute("clip") is None
+
     def _by_gate(self, weights: Array) -> Array:
         return self.b.reshape(weights, (self.directions, -1, self.hidden, weights.shape[-1])).transpose(1, 0, 3, 2)
 
@@ -133,6 +139,8 @@ def gru(b: Builder, node: Node) -> list[Array]:
     xp = b.xp
     gate, activate = layer.functions
     reset_last = node.attribute("linear_before_reset")
+    if reset_last and b.on_cpu and layer.has_default_activations:
+        return _usual_gru(layer)
     # With `reset_last`, the candidate's recurrent bias is scaled by the reset gate, so it cannot be added up front.
     up_front = b.constant(np.array([1, 1, not reset_last], layer.dtype).reshape(3, 1, 1, 1))
     input_terms = layer.projected(
@@ -154,6 +162,35 @@ def gru(b: Builder, node: Node) -> list[Array]:
             b.matmul(b.apply(xp.multiply, reset, h, out=reset), layer.recurrent[2], candidate)
         activate(b.apply(xp.add, candidate, input_terms[time, 2], out=candidate), candidate)
         b.apply(xp.multiply, b.apply(xp.subtract, h, candidate, out=new), update, out=new)
+        b.apply(xp.add, new, candidate, out=new)
+
+    return layer.unroll(step, layer.initial(5))
+
+
+def _usual_gru(layer: _RecurrentLayer) -> list[Array]:
+    """As PyTorch and Keras export it. A step's time is that of its calls, and this makes 10 in place of 13.
+
+    The gates' weights are negated, and dividing by 1 + exp(x) then stands for multiplying by the sigmoid.
+    """
+    b = layer.b
+    xp = b.xp
+    signs = b.constant(np.array([-1, -1, 1], layer.dtype).reshape(3, 1, 1, 1))
+    recurrent = b.apply(xp.multiply, layer.recurrent, signs)
+    input_terms = layer.projected(layer.input_bias)
+    # All that is added to the product with the state. The candidate's input term comes after the reset.
+    added = b.copy(layer.empty(layer.steps, 3), layer.recurrent_bias)
+    b.apply(xp.add, added[:, :2], input_terms[:, :2], out=added[:, :2])
+    b.apply(xp.multiply, added, signs, out=added)
+    gates = layer.empty(3)
+    divisors = gates[:2]
+    update_divisor, reset_divisor, candidate = gates
+
+    def step(time: int, h: Array, new: Array) -> None:
+        b.apply(xp.add, b.matmul(h, recurrent, gates), added[time], out=gates)
+        b.apply(xp.add, b.apply(xp.exp, divisors, out=divisors), 1, out=divisors)
+        b.apply(xp.divide, candidate, reset_divisor, out=candidate)
+        tanh(b, b.apply(xp.add, candidate, input_terms[time, 2], out=candidate), candidate)
+        b.apply(xp.divide, b.apply(xp.subtract, h, candidate, out=new), update_divisor, out=new)
         b.apply(xp.add, new, candidate, out=new)
 
     return layer.unroll(step, layer.initial(5))
