@@ -8,6 +8,7 @@ import numpy as np
 
 from app.engine.builder import Builder
 from app.engine.kernels.movement import padded
+from app.engine.kernels.narrow_products import product_in_blocks, suited_to_blocks
 from app.engine.kernels.products import centred, exact_float, with_affine
 from app.engine.kernels.winograd import winograd
 from app.engine.node import Node, kernel
@@ -96,13 +97,13 @@ def _patches(b: Builder, x: Array, window: Window) -> Array:
 
 def _matrices(b: Builder, filters: Array, groups: int) -> Array:
     """[groups, taps x channels, filters per group]"""
-    return b.reshape(filters, (-1, groups, filters.shape[-1] // groups)).transpose(1, 0, 2)
+    return suited_to_blocks(b, b.reshape(filters, (-1, groups, filters.shape[-1] // groups)).transpose(1, 0, 2))
 
 
 def _grouped_product(b: Builder, rows: Array, matrices: Array, out: Array) -> None:
     """`rows` is [pixels, groups, values]."""
     if len(matrices) == 1:
-        b.matmul(rows[:, 0], matrices[0], out.reshape(len(rows), -1))
+        product_in_blocks(b, rows[:, 0], matrices[0], out.reshape(len(rows), -1))
     else:
         b.matmul(rows.transpose(1, 0, 2), matrices, out.reshape(len(rows), len(matrices), -1).transpose(1, 0, 2))
 
@@ -148,7 +149,7 @@ def _by_planes(
     for block in blocks:
         source = patches[block].transpose(*range(rank + 1, 2 * rank + 2), *range(rank + 1))
         gathered = b.copy(scratch[: source.size].reshape(source.shape), source)
-        b.matmul(gathered.reshape(len(matrix), -1).T, matrix, out[block].reshape(-1, out.shape[-1]))
+        product_in_blocks(b, gathered.reshape(len(matrix), -1).T, matrix, out[block].reshape(-1, out.shape[-1]))
 
 
 def _depthwise(
