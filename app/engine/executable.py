@@ -97,6 +97,8 @@ class Executable:
         """For an operation that no kernel can compile ahead of the run."""
         if operation.op in RUNNERS:
             return self._control_flow(operation, reads)
+        if operation.op == "Identity" and is_plain(operation):
+            return lambda value: [value]
         varying = _varying_parameters(operation, reads)
         all_known = not varying and all(x.is_static for x in reads)
         # A kernel that had all it needs and still left the operation here has declined it.

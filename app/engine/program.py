@@ -98,7 +98,7 @@ def write_slot(slot: Any, value: Any) -> None:
     elif np.shape(value) != slot.shape:
         raise ValueError(f"a value of shape {list(np.shape(value))} arrived where {list(slot.shape)} was expected")
     elif isinstance(slot, np.ndarray):
-        np.copyto(slot, value, "unsafe")
+        slot[...] = value
     else:
         slot.set(np.asarray(value, slot.dtype, order="C"))
 
@@ -109,4 +109,4 @@ def read_slot(slot: Any, operand: Operand) -> Any:
         return slot.value
     if not isinstance(slot, np.ndarray):
         slot = slot.get()
-    return np.array(slot, operand.dtype, order="C")
+    return slot.astype(operand.dtype, order="C")
