@@ -237,7 +237,7 @@ class Builder:
             # It starts in a third of matmul's time, but clears `out` first.
             self.emit(np.ndarray.dot, a, b, out)
         else:
-            self.emit(self.xp.matmul, a, b, out)
+            self.emit(self.xp.matmul, a, b, out=out)
 
     def _can_hold_product(self, out: Array) -> bool:
         return suits_blas(out) if self.on_cpu else out.flags.c_contiguous

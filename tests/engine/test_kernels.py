@@ -325,6 +325,14 @@ def test_winograd_agrees_with_the_direct_method(sizes):
         c.check(c.batch_norm(c.add("Conv", x, weights, pads=pads), filters), ort_session, 1e-5)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_convolutions_with_many_pixels_and_few_filters_agree_with_a_peer(seed):
+    c = Case(seed)
+    channels, filters, side = c.pick(3, 24, 50), c.number(8, 30), c.pick(1, 3)
+    x = c.input([c.number(1, 2), channels, *c.numbers(50, 70, 2)])
+    c.check(c.add("Conv", x, c.operand([filters, channels, side, side])), ort_session, 1e-5)
+
+
 @pytest.mark.parametrize(
     ("size", "channels", "stride", "dilation", "tile"),
     [
