@@ -102,7 +102,7 @@ def report(documents, plans, found):
         ("Chosen over fastest, geometric mean", statistics.geometric_mean(regrets), "at most 1.10"),
         ("Chosen over fastest, worst model", max(regrets), "at most 1.10"),
     ]
-    table(("Check", "ReportedDevice", "Target"), targets)
+    table(("Check", "Measured", "Target"), targets)
     findings = [
         (
             precision,

@@ -13,7 +13,7 @@ from app.api import inference_codec as codec
 from app.api.requests import ACCEPTS_FILE, ServicesDep, authenticate, caller, in_thread_if_large, read_body, services_of
 from app.base.names import NAME_PATTERN
 from app.errors import NotFound, error_for
-from app.graph.framed_tensors import LENGTH_HEADER
+from app.graph.framed_tensors import LENGTH_HEADER, split
 from app.schemas.models import ModelInfo, TensorInfo
 from app.schemas.placements import PlacementRequest, Run
 from app.services.access.rights import Right, require
@@ -70,13 +70,16 @@ async def infer(request: Request) -> Response:
     require(actor, Right.RUN)
     name, version = _name_and_version(request)
     body = await read_body(request)
+    text, raw = split(body, request.headers.get(LENGTH_HEADER))
+    idempotency_key = request.headers.get("idempotency-key")
 
     def decode() -> tuple[codec.Inference, PlacementRequest, Idempotency | None]:
-        asked = codec.decode(body, request.headers.get(LENGTH_HEADER))
+        asked = codec.decode(text, raw)
         wanted = PlacementRequest.parse({**asked.options, "model": name, "version": version, "inputs": asked.inputs})
-        return asked, wanted, idempotency_of(actor, request.headers.get("idempotency-key"), wanted, body)
+        return asked, wanted, idempotency_of(actor, idempotency_key, wanted, body)
 
-    asked, wanted, idempotency = await in_thread_if_large(len(body), decode)
+    # Raw tensors are not read, unless they must be hashed.
+    asked, wanted, idempotency = await in_thread_if_large(len(body if idempotency_key else text), decode)
     placement, outcome = await services.inferences.run(actor, wanted, idempotency)
     if outcome.run.error:
         raise error_for(outcome.run.error.code, outcome.run.error.detail)

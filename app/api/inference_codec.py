@@ -12,7 +12,7 @@ import numpy as np
 from app.base.text import parse_json
 from app.errors import Invalid, suggestion
 from app.graph import tensors
-from app.graph.framed_tensors import LENGTH_HEADER, split
+from app.graph.framed_tensors import LENGTH_HEADER
 from app.graph.ir import Array
 from app.schemas.placements import PlacementRequest
 
@@ -42,8 +42,7 @@ class Inference:
     binary_by_default: bool
 
 
-def decode(body: bytes, header_length: str | None) -> Inference:
-    text, raw = split(body, header_length)
+def decode(text: bytes, raw: memoryview) -> Inference:
     request = parse_json(text)
     try:
         inputs = _inputs(request["inputs"], raw)
