@@ -14,7 +14,7 @@ def page_ms(server, query, rng):
     samples = []
     for _ in range(25):
         server.client.upload("d0", capabilities(rng.uniform(1, 3)))
-        samples.append(milliseconds(lambda: server.http.get("/", params=query).raise_for_status()))
+        samples.append(milliseconds(lambda: server.http.get("/fleet", params=query).raise_for_status()))
     return statistics.median(samples)
 
 

@@ -5,7 +5,16 @@ from importlib.util import find_spec
 from app.errors import MissingExtra
 
 _WORKER_MODULES = ("distributed", "cryptography")
-_SERVER_MODULES = ("fastapi", "uvicorn", "sqlalchemy", "alembic", "fsspec", "safetensors", *_WORKER_MODULES)
+_SERVER_MODULES = (
+    "fastapi",
+    "uvicorn",
+    "sqlalchemy",
+    "alembic",
+    "fsspec",
+    "safetensors",
+    "python_multipart",
+    *_WORKER_MODULES,
+)
 
 
 def require(extra: str, *modules: str) -> None:

@@ -30,6 +30,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
+def percent(share: float) -> str:
+    """Nearly all is never written as all, nor a few as none."""
+    rounded = round(100 * share)
+    if rounded == 100 and share < 1:
+        return ">99%"
+    return "<1%" if rounded == 0 and share > 0 else f"{rounded}%"
+
+
 def binary_size(nbytes: int) -> str:
     """For a board's memories, which are sold in powers of two."""
     if nbytes < 2**10:
@@ -49,3 +57,10 @@ def parse_size(text: str, what: str) -> int:
     if not _SIZE.fullmatch(text):
         raise Invalid(f"{what} takes bytes, as in 262144, 256KiB or 2MiB; not '{text}'.")
     return int(TypeAdapter(ByteSize).validate_python(text))
+
+
+def parse_shape(text: str) -> list[int]:
+    sizes = re.findall(r"[^\s,xX×]+", text.strip("[]() "))  # noqa: RUF001
+    if not all(size.isascii() and size.isdigit() for size in sizes):
+        raise Invalid(f"'{text}' is not a shape. Write it as 1,3,224,224.")
+    return [int(size) for size in sizes]

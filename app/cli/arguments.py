@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from app.base.units import parse_shape
 from app.cli.files import default_name, parse_pairs, store_model
 from app.cli.output import say
-from app.errors import Invalid, NotFound
+from app.errors import NotFound
 
 if TYPE_CHECKING:
     from app.client import Client
@@ -63,11 +64,4 @@ def split_reference(reference: str) -> tuple[str, int | None]:
 
 
 def parse_shapes(values: Iterable[str] | None) -> dict[str, list[int]]:
-    return {name: _parse_shape(text) for name, text in parse_pairs(values, "--shape", "x=1,3,224,224").items()}
-
-
-def _parse_shape(text: str) -> list[int]:
-    sizes = re.findall(r"[^\s,xX×]+", text.strip("[]() "))  # noqa: RUF001
-    if not all(size.isascii() and size.isdigit() for size in sizes):
-        raise Invalid(f"'{text}' is not a shape. Write it as 1,3,224,224.")
-    return [int(size) for size in sizes]
+    return {name: parse_shape(text) for name, text in parse_pairs(values, "--shape", "x=1,3,224,224").items()}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from app.base.exports import JUnitCase, csv_text, escape_markdown, junit_xml, markdown_table
 from app.cli.files import check_report_name, file_errors
-from app.cli.measurement_table import CSV_HEADERS, HEADERS, csv_row, footnotes, model_of, row
 from app.cli.output import say, table
+from app.measurement_table import CSV_HEADERS, HEADERS, csv_row, footnotes, model_of, row
 from app.schemas.measurements import Benchmark, Measurement, Outcome
 
 

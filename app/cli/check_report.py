@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from app.base.exports import JUnitCase, escape_markdown, junit_xml, markdown_table
 from app.base.units import counted
-from app.cli.measurement_table import HEADERS, legend, median_of, memory_of, shapes_of
-from app.cli.measurement_table import row as measurement_row
 from app.cli.output import say, table
+from app.measurement_table import HEADERS, legend, median_of, memory_of, shapes_of
+from app.measurement_table import row as measurement_row
 from app.schemas.checks import Check, DeviceCheck
 from app.schemas.measurements import Measurement, OutputAgreement
 

@@ -27,7 +27,7 @@ def _list_by_default(
 @cli.command("list")
 def list_measurements(model: Model = None, device: Device = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """List measurements, newest first."""
-    from app.cli.measurement_table import median_of, model_of, outcome_of
+    from app.measurement_table import median_of, model_of, outcome_of
 
     with connect() as client:
         found = list(itertools.islice(client.measurements(model=model, device=device), limit))
@@ -56,7 +56,7 @@ def show(id: str, as_json: AsJson = False) -> None:
 
 
 def _print_figures(measurement: "Measurement") -> None:
-    from app.cli.measurement_table import HEADERS, footnotes, row, shapes_of
+    from app.measurement_table import HEADERS, footnotes, row, shapes_of
 
     facts = {header.rstrip(">"): cell for header, cell in zip(HEADERS, row(measurement), strict=True)}
     facts |= {"Driver": measurement.driver_version, "Shapes": shapes_of(measurement), **measurement.details}

@@ -1,7 +1,6 @@
 """Writes a run's outputs in the format that the file's name asks for."""
 
 import json
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from app.errors import Invalid
 from app.graph import tensors
 from app.graph.codec import is_float
 from app.graph.ir import Array
+from app.readers.tensor_files import write_archive
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 
@@ -36,7 +36,8 @@ def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
         elif suffix == ".json":
             path.write_text(json.dumps({name: tensors.to_json(array, False) for name, array in outputs.items()}))
         else:
-            _write_archive(path, outputs)
+            with path.open("wb") as file:
+                write_archive(file, outputs)
 
 
 def _write_table(path: Path, array: Array, separator: str) -> None:
@@ -45,11 +46,3 @@ def _write_table(path: Path, array: Array, separator: str) -> None:
     rows = rows.reshape(-1, rows.shape[-1]) if rows.size else rows.ravel()
     digits = 17 if array.dtype == np.float64 else 9
     np.savetxt(path, rows, f"%.{digits}g" if is_float(array.dtype) else "%d", separator)
-
-
-def _write_archive(path: Path, outputs: Mapping[str, Array]) -> None:
-    # np.savez takes names as keywords, and an output may be called "file".
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)

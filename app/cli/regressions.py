@@ -26,7 +26,7 @@ def regressions(as_json: AsJson = False) -> None:
 
 
 def _print_measurement(measurement: "Measurement") -> None:
-    from app.cli.measurement_table import model_of
+    from app.measurement_table import model_of
 
     say(f"{model_of(measurement)} on {measurement.device}", "bold")
     for reason in measurement.verdict.reasons if measurement.verdict else ():

@@ -1,26 +1,25 @@
-"""The device, compare and import pages."""
+"""A device's page, and what can be done there."""
 
 import json
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from app.api.requests import Number, PathName, RawBody, ServicesDep
+from app.api.requests import Cursor, Number, PathName, ServicesDep
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
 from app.capability.rules import Rule
-from app.dashboard import charts
-from app.dashboard.pages import CSRF_CHECKED_UPLOAD, Form, Viewer, redirect, render
-from app.errors import Invalid
+from app.dashboard.charts import histories
+from app.dashboard.forms import Form
+from app.dashboard.pages import previous_page, redirect, render
+from app.dashboard.viewers import Viewer
 from app.graph.types import Precision
-from app.schemas.devices import Baseline, ImportOptions, Quarantine, Revision
+from app.schemas.devices import Baseline, Quarantine
 from app.services.paging import number_in
 
 router = APIRouter()
 
-_MAX_COMPARED = 8
 _REVISIONS_SHOWN = 40
-_WORDS = {True: "yes", False: "no", None: "unknown"}
+_RECENT = 10
 
 
 def conditions(rule: Rule) -> str:
@@ -28,36 +27,46 @@ def conditions(rule: Rule) -> str:
 
 
 @router.get("/devices/{name}")
-def device_page(request: Request, services: ServicesDep, name: PathName, revision: Number = None) -> Response:
+def device_page(
+    request: Request, services: ServicesDep, name: PathName, revision: Number = None, cursor: Cursor = None
+) -> Response:
     device = services.devices.get(name)
     shown = services.revisions.get(name, revision) if device.revision or revision else None
     document = Capabilities.model_validate(shown.capabilities) if shown else None
-    history = services.revisions.history(name, _REVISIONS_SHOWN).items
+    history = services.revisions.history(name, _REVISIONS_SHOWN, cursor)
+    oldest_first = history.items[::-1]
+    exec_times = services.revisions.exec_times(name, [each.revision for each in oldest_first])
     return render(
         request,
         "device.html",
         device=device,
+        agent=services.agents.of_devices([name]).get(name),
+        regression_count=services.revisions.open_regression_counts()[name],
         shown=shown,
         document=document,
         floats={x: (document.floating_point or FloatingPoint()).of(x) for x in Precision} if document else {},
         flags=FloatFlag,
         conditions=conditions,
         history=history,
-        chart=charts.performance(history[::-1], services.revisions.exec_times(name, _REVISIONS_SHOWN)),
-        runs=services.runs.list(10, device=name).items,
+        chart=histories.performance(oldest_first, exec_times),
+        measurements=services.measurements.list(_RECENT, device=name),
+        runs=services.runs.list(_RECENT, device=name),
     )
 
 
 @router.post("/devices/{name}/{action}")
 def act_on_device(
+    request: Request,
     services: ServicesDep,
     actor: Viewer,
     name: PathName,
     action: Literal["quarantine", "release", "accept", "pin", "unpin"],
     form: Form,
 ) -> Response:
-    if action in ("quarantine", "release"):
-        services.devices.quarantine(actor, name, Quarantine.parse(form).reason if action == "quarantine" else None)
+    if action == "quarantine":
+        services.devices.quarantine(actor, name, Quarantine.parse({"reason": form.get("reason", "")}).reason)
+    elif action == "release":
+        services.devices.quarantine(actor, name, None)
     elif action == "unpin":
         services.revisions.pin(actor, name, None)
     else:
@@ -66,73 +75,4 @@ def act_on_device(
             services.revisions.accept(actor, name, number)
         else:
             services.revisions.pin(actor, name, number)
-    return redirect(f"/devices/{name}")
-
-
-def _facts(document: Capabilities) -> dict[tuple[str, str], object]:
-    """One column of the compare page, keyed by section and label."""
-    facts: dict[tuple[str, str], object] = {
-        ("General", "Driver"): document.driver_version,
-        ("General", "Speed"): document.speed and document.speed.describe(),
-        ("General", "Layout"): document.layout,
-        ("General", "Launch, µs"): document.launch_us,
-        ("General", "First use of an operator, µs"): document.first_use_us,
-        ("General", "Permutes"): _WORDS[document.supports_permutation],
-        ("General", "Sub-tensors"): _WORDS[document.supports_sub_tensor_alloc],
-        ("General", "Operators"): "assumed: all" if document.operations is None else str(len(document.operations)),
-    }
-    performance = [(row.type.name, row.info) for row in document.operand_performance]
-    if document.relaxed_tensor:
-        performance.append(("Relaxed", document.relaxed_tensor))
-    facts |= {("Time", label): f"{info.exec_time:.3g}" for label, info in performance}
-    facts |= {("Energy", label): f"{info.power_usage:.3g}" for label, info in performance}
-    floating_point = document.floating_point or FloatingPoint()
-    for precision in Precision:
-        stated = floating_point.of(precision)
-        facts["Floating point", precision.value] = _WORDS[stated.supported]
-        for flag in FloatFlag:
-            facts["Floating point", f"{precision} {flag}"] = _WORDS[stated.has(flag)]
-    for op, rule in sorted((document.operations or {}).items()):
-        facts["Operators", op] = conditions(rule) or "yes"
-    return facts
-
-
-def _comparison(
-    revisions: Sequence[Revision], only_differences: bool
-) -> dict[str, list[tuple[str, list[object], bool]]]:
-    """Each section's rows, as (label, a value per revision, whether the values differ)."""
-    columns = [_facts(Capabilities.model_validate(revision.capabilities)) for revision in revisions]
-    sections: dict[str, list[tuple[str, list[object], bool]]] = {}
-    for section, label in dict.fromkeys(key for column in columns for key in column):
-        values: list[object] = []
-        for revision, column in zip(revisions, columns, strict=True):
-            assumed = section == "Operators" and "operations" not in revision.capabilities
-            values.append("assumed" if assumed else column.get((section, label)))
-        differs = len(set(values)) > 1
-        if differs or not only_differences:
-            sections.setdefault(section, []).append((label, values, differs))
-    return sections
-
-
-@router.get("/compare")
-def compare_page(
-    request: Request, services: ServicesDep, d: Annotated[list[str] | None, Query()] = None, diff: bool = False
-) -> Response:
-    references = [reference for entry in d or () for reference in entry.replace(",", " ").split()]
-    if len(references) > _MAX_COMPARED:
-        raise Invalid(f"Up to {_MAX_COMPARED} devices or revisions can be compared, not {len(references)}.")
-    revisions = [services.revisions.by_reference(reference) for reference in references]
-    sections = _comparison(revisions, only_differences=diff)
-    return render(request, "compare.html", references=references, revisions=revisions, sections=sections, diff=diff)
-
-
-@router.get("/import")
-def import_page(request: Request) -> Response:
-    return render(request, "import.html")
-
-
-@router.post("/import", dependencies=CSRF_CHECKED_UPLOAD)
-def import_report(request: Request, services: ServicesDep, actor: Viewer, body: RawBody, host: str = "") -> Response:
-    """Without a host it is a preview."""
-    result = services.imports.import_report(actor, body, ImportOptions.parse({"host": host.strip() or None}))
-    return render(request, "imported.html", result=result, stored=bool(host.strip()))
+    return redirect(previous_page(request))

@@ -1,27 +1,22 @@
-"""The fleet page, its CSV export, and coverage."""
+"""The fleet page and its CSV export."""
 
-import math
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field
 
 from app.api.requests import ServicesDep
-from app.base.exports import csv_text
-from app.dashboard.pages import render
-from app.fleet.device import Device
-from app.fleet.snapshot import Fleet
-from app.graph.ir import Array
+from app.dashboard.device_filter import DeviceFilter, Filter, SortKey
+from app.dashboard.listing import Start, Stretch
+from app.dashboard.pages import csv_download, render
+from app.fleet.device import QUARANTINED, Device, DeviceStatus
 from app.graph.types import OperandType, Precision
-from app.services.devices import coverage
+from app.schemas.devices import DeviceInfo
 
 router = APIRouter()
 
 _ROWS = 50
-_LISTED = 200
-HEAT_COLUMNS: dict[str, OperandType | str] = {
+_HEAT_COLUMNS: dict[str, OperandType | str] = {
     "f32": OperandType.TENSOR_FLOAT32,
     "relaxed": "relaxedTensor",
     "f16": OperandType.TENSOR_FLOAT16,
@@ -29,108 +24,78 @@ HEAT_COLUMNS: dict[str, OperandType | str] = {
     "int8": OperandType.TENSOR_QUANT8_ASYMM_SIGNED,
     "int32": OperandType.TENSOR_INT32,
 }
+_CSV_FIELDS = (
+    *("name", "type", "host", "vendor", "product", "status", "quarantine"),
+    *("revision", "driver_version", "uploaded_at", "labels"),
+)
 
 
-def _exec_time_key(row: OperandType | str) -> Callable[[Device], float]:
-    return lambda device: (device.capabilities and device.capabilities.exec_time(row)) or np.inf
+def _exec_time_key(row: OperandType | str) -> SortKey:
+    return lambda device: device.capabilities.exec_time(row) if device.capabilities else None
 
 
-_SORT_KEYS: dict[str, Callable[[Device], Any]] = {
-    "host": lambda device: (device.host is None, device.host or ""),
+_SORT_KEYS: dict[str, SortKey] = {
+    "host": lambda device: device.host or None,
     "name": lambda device: device.name,
     "status": lambda device: device.shown_status,
-    "driver": lambda device: device.driver_version or "",
-    "uploaded": lambda device: -device.uploaded_at.timestamp() if device.uploaded_at else 0,
-    **{key: _exec_time_key(row) for key, row in HEAT_COLUMNS.items()},
+    "driver": lambda device: device.driver_version or None,
+    "uploaded": lambda device: -device.uploaded_at.timestamp() if device.uploaded_at else None,
+    **{key: _exec_time_key(row) for key, row in _HEAT_COLUMNS.items()},
 }
+Sort = Annotated[str, Query(pattern=f"^-?({'|'.join(_SORT_KEYS)})$")]
 
 
-class FleetQuery(BaseModel):
-    q: str = Field("", max_length=200)
-    selector: str = ""
-    sort: str = Field("host", pattern=f"^-?({'|'.join(_SORT_KEYS)})$")
-    page: int = Field(1, ge=1, le=10**6)
-
-    def slots(self, fleet: Fleet) -> Array:
-        """The slots of the matching devices, in the order asked for."""
-        shown = fleet.matching(self.selector)
-        words = self.q.lower().split()
-
-        def has_every_word(device: Device) -> bool:
-            text = _search_text(device)
-            return all(word in text for word in words)
-
-        if words:
-            shown = shown & fleet.column(("search", *words), has_every_word)
-        key = self.sort.lstrip("-")
-        order = fleet.order(key, _SORT_KEYS[key])
-        ascending: Array = order[shown[order]]
-        return ascending[::-1] if self.sort.startswith("-") else ascending
+def _sorted_slots(chosen: DeviceFilter, sort: str) -> list[int]:
+    key = sort.lstrip("-")
+    return chosen.slots(key, _SORT_KEYS[key], descending=sort.startswith("-")).tolist()
 
 
-def _search_text(device: Device) -> str:
-    words = (device.name, device.host, device.vendor, device.product, device.type, device.driver_version)
-    return " ".join(word for word in words if word).lower()
+def _supports(device: Device, precision: Precision) -> bool | None:
+    return device.capabilities.support.floating_point.of(precision).supported if device.capabilities else None
 
 
-@router.get("/")
-def fleet_page(request: Request, services: ServicesDep, view: Annotated[FleetQuery, Query()]) -> Response:
-    fleet = services.fleet_cache.fleet()
-    slots = view.slots(fleet)
-    devices = [fleet[slot] for slot in slots[(view.page - 1) * _ROWS : view.page * _ROWS]]
-    down = fleet.column("down", lambda device: bool(device.quarantine) or device.status == "OFFLINE")
-    totals = {"device": len(slots), "host": np.count_nonzero(np.bincount(fleet.hosts()[slots]))}
+@router.get("/fleet")
+def fleet_page(
+    request: Request, services: ServicesDep, chosen: Filter, sort: Sort = "host", start: Start = 0
+) -> Response:
+    fleet = chosen.fleet
+    slots = _sorted_slots(chosen, sort)
+    shown = Stretch.of(slots, start, _ROWS)
+    devices = [fleet[slot] for slot in shown.items]
+    is_down = fleet.column("down", lambda device: bool(device.quarantine) or device.status is DeviceStatus.OFFLINE)
     return render(
         request,
         "fleet.html",
-        view=view,
+        chosen.status,
+        chosen=chosen,
+        sort=sort,
+        shown=shown,
         rows=list(zip(devices, services.devices.describe(devices), strict=True)),
-        totals=totals,
-        down=int(down[slots].sum()),
-        workers=len(services.pool.workers),
-        pages=math.ceil(len(slots) / _ROWS),
-        columns=HEAT_COLUMNS,
+        host_count=np.count_nonzero(np.bincount(fleet.hosts()[slots])),
+        down_count=int(is_down[slots].sum()),
+        agents=services.agents.of_devices([device.name for device in devices]),
+        regressions=services.revisions.open_regression_counts(),
+        columns=_HEAT_COLUMNS,
         precisions=Precision,
-        regressions=services.revisions.open_regressions(5).items,
+        supports=_supports,
     )
 
 
 @router.get("/fleet.csv")
-def fleet_csv(services: ServicesDep, view: Annotated[FleetQuery, Query()]) -> Response:
-    fleet = services.fleet_cache.fleet()
-    devices = [fleet[slot] for slot in view.slots(fleet)]
-    keys = (
-        "name",
-        "type",
-        "host",
-        "vendor",
-        "product",
-        "status",
-        "quarantine",
-        "revision",
-        "driver_version",
-        "uploaded_at",
-    )
-    rows = []
-    for device, info in zip(devices, services.devices.describe(devices), strict=True):
-        labels = ",".join(f"{key}={value}" for key, value in info.labels.items())
-        ratios = (device.capabilities and device.capabilities.exec_time(row) for row in HEAT_COLUMNS.values())
-        rows.append([*(getattr(info, key) for key in keys), labels, *ratios])
-    text = csv_text([*keys, "labels", *(f"exec_time_{key}" for key in HEAT_COLUMNS)], rows)
-    headers = {"Content-Disposition": 'attachment; filename="fleet.csv"'}
-    return Response(text.encode("utf-8-sig"), headers=headers, media_type="text/csv")
+def fleet_csv(services: ServicesDep, chosen: Filter, sort: Sort = "host") -> Response:
+    chosen.require_valid()
+    devices = [chosen.fleet[slot] for slot in _sorted_slots(chosen, sort)]
+    headers = [*_CSV_FIELDS, *(f"exec_time_{key}" for key in _HEAT_COLUMNS), *Precision]
+    return csv_download("fleet.csv", headers, map(_csv_row, devices, services.devices.describe(devices)))
 
 
-@router.get("/coverage")
-def coverage_page(request: Request, services: ServicesDep, selector: str = "") -> Response:
-    total, shares = coverage.shares(services.fleet_cache.fleet(), selector)
-    return render(request, "coverage.html", total=total, shares=shares, selector=selector)
-
-
-@router.get("/coverage/{kind}")
-def coverage_of(
-    request: Request, services: ServicesDep, kind: Literal["operator", "type", "flag"], key: str, selector: str = ""
-) -> Response:
-    groups = coverage.split(services.fleet_cache.fleet(), selector, kind, key)
-    firsts = coverage.first_drivers(services.revisions, groups[True], kind, key)
-    return render(request, "coverage_of.html", kind=kind, key=key, groups=groups, firsts=firsts, listed=_LISTED)
+def _csv_row(device: Device, info: DeviceInfo) -> list[object]:
+    fields = dict(info)
+    fields["status"] = QUARANTINED if info.quarantine else info.status
+    fields["labels"] = ",".join(f"{key}={value}" for key, value in info.labels.items())
+    words = {True: "yes", False: "no", None: "unknown"}
+    return [
+        *(fields[key] for key in _CSV_FIELDS),
+        *(_SORT_KEYS[key](device) for key in _HEAT_COLUMNS),
+        *(words[_supports(device, precision)] for precision in Precision),
+    ]

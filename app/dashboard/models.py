@@ -1,89 +1,106 @@
-"""The model list and the model page."""
+"""A model's page: its hosts in order, its versions, and placing it."""
 
-from typing import Annotated, Any
+from typing import Any
+from urllib.parse import urlencode
 
-import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from app.api.models import receive_model
-from app.api.requests import Cursor, PathName, ServicesDep
-from app.dashboard.pages import CSRF_CHECKED_UPLOAD, Form, Viewer, redirect, render
-from app.errors import FileDamaged, MusterError
+from app.api.problems import status_of
+from app.api.requests import Cursor, Number, PathName, ServicesDep
+from app.dashboard.forms import Fields, Form, once
+from app.dashboard.listing import Start, Stretch
+from app.dashboard.pages import redirect, render
+from app.dashboard.placements import CANDIDATES_LISTED
+from app.dashboard.plan_form import SizeField, plan_options_in, shapes_in, size_fields, typed_shapes
+from app.dashboard.viewers import Viewer
+from app.errors import FileDamaged, Invalid, TooLarge
+from app.schemas.models import ModelInfo
 from app.schemas.placements import PlacementRequest, PlanRequest
 from app.schemas.plan_options import Preference
-from app.schemas.plans import HostPlan
 from app.services.container import Services
+from app.services.models.catalog import known_shapes
+from app.services.paging import number_in
 
 router = APIRouter()
 
-_MODELS_SHOWN = 15
-_HOSTS_SHOWN = 8
-_DEVICES_PER_HOST = 64
-
-
-def plan_options_in(form: dict[str, str]) -> dict[str, Any]:
-    return {"preference": form.get("preference", Preference.FAST_SINGLE_ANSWER), "relaxed": "relaxed" in form}
-
-
-def _plans_by_host(services: Services, model: str, devices: list[str]) -> dict[str | None, HostPlan] | str:
-    """Text says that the model's file is missing or damaged."""
-    try:
-        ranking = services.planner.rank(PlanRequest.parse({"model": model, "devices": devices, "limit": _HOSTS_SHOWN}))
-    except FileDamaged as error:
-        return error.detail
-    except MusterError:
-        return {}
-    return {entry.host: entry for entry in ranking.items}
-
-
-@router.get("/models")
-def models_page(
-    request: Request, services: ServicesDep, cursor: Cursor = None, hosts: Annotated[int, Query(ge=0)] = 0
-) -> Response:
-    fleet = services.fleet_cache.fleet()
-    models = services.models.list(_MODELS_SHOWN, cursor)
-    present = fleet.matching(None)
-    host_of_slot = fleet.hosts()
-    all_hosts = np.unique(host_of_slot[present])
-    end = hosts + _HOSTS_SHOWN
-    slots_by_host = [
-        np.flatnonzero(present & (host_of_slot == host))[:_DEVICES_PER_HOST] for host in all_hosts[hosts:end]
-    ]
-    names = [fleet[slot].name for slots in slots_by_host for slot in slots]
-    return render(
-        request,
-        "models.html",
-        models=models,
-        hosts=[fleet[slots[0]].host for slots in slots_by_host],
-        more_hosts=end if end < len(all_hosts) else None,
-        matrix={model.name: _plans_by_host(services, model.name, names) for model in models.items},
-    )
-
-
-@router.post("/models/{name}", dependencies=CSRF_CHECKED_UPLOAD)
-async def drop_model(request: Request, services: ServicesDep, actor: Viewer, name: PathName) -> Response:
-    await receive_model(services, actor, name, request)
-    return Response(status_code=201, headers={"Location": f"/models/{name}"})
+_HOSTS_SHOWN = 15
+_VERSIONS_SHOWN = 10
+_RECENT = 8
+_CHOICES = ("version", "preference", "relaxed", "shape_")
 
 
 @router.get("/models/{name}")
-def model_page(request: Request, services: ServicesDep, name: PathName, cursor: Cursor = None) -> Response:
-    asked = PlanRequest.parse({"model": name, "limit": 15, **plan_options_in(dict(request.query_params))})
-    model = services.models.get(name)
-    placements = services.placements.list(8, model=name).items
+def model_page(
+    request: Request,
+    services: ServicesDep,
+    name: PathName,
+    version: Number = None,
+    hosts: Start = 0,
+    versions: Cursor = None,
+) -> Response:
+    model = services.models.get(name, version)
+    choices = Fields(request.query_params.multi_items())
+    found: dict[str, Any] = {}
+    status = 200
+    try:
+        shapes = _likely_shapes(services, model)
+        found["sizes"] = _as_typed(size_fields(services.models.graph(model), shapes), choices)
+        asked = {"model": name, "version": model.version, "limit": _HOSTS_SHOWN, **plan_options_in(choices)}
+        asked["shapes"] = shapes_in(choices) if "shape_name" in choices else known_shapes(shapes) or {}
+        ranking = services.planner.rank(PlanRequest.parse(asked), str(hosts))
+        found["ranking"] = Stretch(ranking.items, hosts, _HOSTS_SHOWN, ranking.total)
+    except (FileDamaged, Invalid, TooLarge) as error:
+        found["problem"] = error.detail
+        status = status_of(error)
     return render(
         request,
         "model.html",
-        ranking=services.planner.rank(asked, cursor),
-        asked=asked,
-        preferences=Preference,
+        status,
         model=model,
-        placements=placements,
+        latest=services.models.get(name),
+        options=plan_options_in(choices),
+        preferences=Preference,
+        versions=services.models.versions(name, _VERSIONS_SHOWN, versions),
+        measurements=services.measurements.list(_RECENT, model=name),
+        placements=services.placements.list(_RECENT, model=name),
+        **found,
     )
 
 
+def _likely_shapes(services: Services, model: ModelInfo) -> dict[str, Any]:
+    """The file's own, and where it leaves sizes open, those that this version was last measured at."""
+    usual = services.models.usual_shapes(model)
+    if known_shapes(usual) is not None:
+        return usual
+    last = services.measurements.list(1, model=model.name, model_version=model.version).items
+    return usual | dict(last[0].shapes or {}) if last else usual
+
+
+def _as_typed(fields: list[SizeField], choices: Fields) -> list[SizeField]:
+    typed = typed_shapes(choices)
+    return [field._replace(text=typed.get(field.name, field.text)) for field in fields]
+
+
+@router.post("/models/{name}/rank")
+def rank_hosts(name: PathName, form: Form) -> Response:
+    """The choices go into the address, so that the page can be shared."""
+    chosen = [(key, value) for key, value in form.multi_items() if key.startswith(_CHOICES)]
+    return redirect(f"/models/{name}?{urlencode(chosen)}")
+
+
 @router.post("/models/{name}/place")
-async def place_model(services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
-    asked = PlacementRequest.parse({"model": name, "advice": True, **plan_options_in(form)})
-    submitted = await services.submissions.submit(actor, asked)
-    return redirect(f"/placements/{submitted.placement.id}")
+async def place_model(request: Request, services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
+    async def place() -> str:
+        asked = {"model": name, "version": number_in(form.get("version")), "shapes": shapes_in(form)}
+        asked |= {"advice": True, "limit": CANDIDATES_LISTED, **plan_options_in(form)}
+        submitted = await services.submissions.submit(actor, PlacementRequest.parse(asked))
+        return f"/placements/{submitted.placement.id}"
+
+    return redirect(await once(request, form, place))
+
+
+@router.post("/models/{name}/remove")
+def remove_model(services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
+    """Without a version, all of them."""
+    services.models.remove(actor, name, number_in(form.get("version")))
+    return redirect(f"/models/{name}" if name in services.models.names() else "/models")

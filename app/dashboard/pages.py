@@ -1,27 +1,23 @@
-"""What every page shares: the signed-in user, CSRF protection, and rendering."""
+"""Renders a page, with what every template may use."""
 
-import asyncio
-import hashlib
-import hmac
 import math
-from typing import Annotated, Any
-from urllib.parse import parse_qsl, urlencode
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 import jinja2
-from fastapi import Depends, Request
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from app import __version__
-from app.api.bodies import whole_body
-from app.api.requests import admit, authenticate, services_of
+from app import __version__, measurement_table
 from app.base import units
-from app.errors import Forbidden, Unauthenticated
+from app.base.exports import csv_text
+from app.dashboard.viewers import csrf_token
 from app.graph.ir import describe_shape
-from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, may
 
-COOKIE = "muster_session"
-_FORM_BYTES = 64 * 1024
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -30,9 +26,21 @@ _HEADERS = {
 }
 
 
-def heat(ratio: float) -> int:
+def _heat(ratio: float) -> int:
     """From 0, sixteen times faster than the reference CPU, to 6, four times slower."""
     return min(max(round(math.log2(ratio)) + 4, 0), 6)
+
+
+def _moment(time: datetime | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M}" if time else ""
+
+
+def _ago(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    for unit, unit_seconds in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if seconds >= unit_seconds:
+            return f"{units.counted(int(seconds // unit_seconds), unit)} ago"
+    return "less than a minute ago"
 
 
 _templates = jinja2.Environment(
@@ -42,66 +50,55 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters.update(duration=units.duration, size=units.size, counted=units.counted, heat=heat)
-_templates.filters.update(shape=describe_shape, moment=lambda time: f"{time:%Y-%m-%d %H:%M}" if time else "")
-_templates.globals.update(version=__version__, Right=Right)
-
-
-def csrf_token(request: Request) -> str:
-    return hmac.new(request.cookies.get(COOKIE, "").encode(errors="replace"), b"forms", hashlib.sha256).hexdigest()
-
-
-async def viewer(request: Request) -> TokenInfo:
-    if "authorization" in request.headers:
-        return await authenticate(request)
-    actor = await asyncio.to_thread(services_of(request).sessions.holder, request.cookies.get(COOKIE, ""))
-    if actor is None:
-        raise Unauthenticated("")
-    return admit(request, actor)
-
-
-def _check_csrf_token(request: Request, given: str | None) -> None:
-    """Refuses forms from other sites. Bearer requests are exempt, as a browser never adds that header by itself."""
-    if "authorization" in request.headers:
-        return
-    if not hmac.compare_digest((given or "").encode(), csrf_token(request).encode()):
-        raise Forbidden("This form did not come from a current page of Muster. Reload the page and try again.")
-
-
-async def read_form(request: Request) -> dict[str, str]:
-    body = await whole_body(request, _FORM_BYTES)
-    return {key: value.replace("\0", "") for key, value in parse_qsl(body.decode(errors="replace"))}
-
-
-async def _checked_form(request: Request) -> dict[str, str]:
-    form = await read_form(request)
-    _check_csrf_token(request, form.pop("csrf", None))
-    return form
-
-
-async def _check_upload(request: Request) -> None:
-    _check_csrf_token(request, request.headers.get("x-csrf-token"))
-
-
-Viewer = Annotated[TokenInfo, Depends(viewer)]
-Form = Annotated[dict[str, str], Depends(_checked_form)]
-CSRF_CHECKED_UPLOAD = [Depends(_check_upload)]
+_templates.filters.update(duration=units.duration, size=units.size, counted=units.counted, percent=units.percent)
+_templates.filters.update(shape=describe_shape, heat=_heat, moment=_moment, ago=_ago)
+_templates.globals.update(version=__version__, Right=Right, words=measurement_table, zip=zip)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:
     actor = getattr(request.state, "actor", None)
 
-    def link(**changes: Any) -> str:
-        """This page with some of its query changed."""
+    def link(path: str = request.url.path, **changes: Any) -> str:
+        """This page, or another, with this one's query and some of it changed."""
         kept = [(key, value) for key, value in request.query_params.multi_items() if key not in changes]
         changed = [(key, value) for key, value in changes.items() if value]
         query = urlencode(kept + changed)
-        return f"{request.url.path}?{query}" if query else request.url.path
+        return f"{path}?{query}" if query else path
 
-    shared = {"actor": actor, "csrf": csrf_token(request), "link": link, "path": request.url.path}
-    allowed = {"may": lambda right, device=None: actor is not None and may(actor, right, device)}
-    return HTMLResponse(_templates.get_template(template).render(**shared, **allowed, **context), status, _HEADERS)
+    shared = {
+        "actor": actor,
+        "may": lambda right, device=None: actor is not None and may(actor, right, device),
+        "csrf": csrf_token(request),
+        "view_id": secrets.token_hex(8),
+        "link": link,
+        "path": request.url.path,
+        "query": request.query_params,
+        "server_url": str(request.base_url).rstrip("/"),
+    }
+    return HTMLResponse(_templates.get_template(template).render(**shared, **context), status, _HEADERS)
 
 
-def redirect(path: str) -> RedirectResponse:
-    return RedirectResponse(path, 303)
+def redirect(path: str, **query: Any) -> RedirectResponse:
+    return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
+
+
+def previous_page(request: Request) -> str:
+    """The page that a form was on, as a path on this server."""
+    try:
+        referer = urlsplit(request.headers.get("referer", ""))
+    except ValueError:
+        return "/"
+    # Browsers read a leading // or /\ as another host.
+    path = referer.path.lstrip("/\\")
+    return f"/{path}?{referer.query}".rstrip("?")
+
+
+def download(content: bytes, file_name: str, media_type: str = "application/octet-stream") -> Response:
+    return Response(
+        content, headers={"Content-Disposition": f'attachment; filename="{file_name}"'}, media_type=media_type
+    )
+
+
+def csv_download(file_name: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Response:
+    # Without the mark at its start, Excel would not read it as UTF-8.
+    return download(csv_text(headers, rows).encode("utf-8-sig"), file_name, "text/csv")

@@ -1,72 +1,119 @@
-"""The pages about placements and runs."""
+"""A placement's page, and planning it again."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from app.api.requests import Cursor, PathName, ServicesDep
-from app.dashboard import charts
-from app.dashboard.models import plan_options_in
-from app.dashboard.pages import Form, Viewer, redirect, render
-from app.graph.tensors import to_values
-from app.schemas.placements import PlacementRequest, RunStatus
-from app.schemas.plan_options import Preference
-from app.services.access.rights import Right, require
-from app.services.placements.inputs import sample_inputs
+from app.api.requests import Cursor, PathName, QueryName, ServicesDep
+from app.dashboard.charts import plans
+from app.dashboard.forms import Form, once
+from app.dashboard.listing import Start, Stretch
+from app.dashboard.pages import redirect, render
+from app.dashboard.plan_form import plan_options_in, shapes_in, size_fields
+from app.dashboard.viewers import Viewer
+from app.errors import FileDamaged, NotFound
+from app.graph.ir import Graph
+from app.schemas.placements import Placement, PlacementRequest
+from app.schemas.plan_options import PlanOptions, Preference
+from app.schemas.plans import PlanStep
+from app.services.container import Services
+from app.services.paging import number_in
+from app.services.placements.explanation import Explanation
 
 router = APIRouter()
 
-_VALUES_SHOWN = 8
+CANDIDATES_LISTED = 50
+_STEPS_SHOWN = 100
+_RECENT = 10
+_ROWS = 40
+# The form shows these itself.
+_IN_FORM = ("preference", "relaxed", "shapes", "limit", "draft")
+
+
+class StepRow(NamedTuple):
+    # As "2", or "2.body.1" inside control flow.
+    number: str
+    step: PlanStep
+    operators: Counter[str]
+    reasons: Sequence[str]
+
+
+@router.get("/placements")
+def placements_page(
+    request: Request, services: ServicesDep, model: QueryName = None, cursor: Cursor = None
+) -> Response:
+    return render(request, "placements.html", placements=services.placements.list(_ROWS, cursor, model), model=model)
 
 
 @router.get("/placements/{id}")
-def placement_page(request: Request, services: ServicesDep, id: PathName) -> Response:
+def placement_page(request: Request, services: ServicesDep, id: PathName, steps: Start = 0) -> Response:
     placement = services.placements.get(id)
-    resolved = services.placements.with_graph(id)[1] if services.placements.has_graph(id) else None
+    shown = Stretch.of(placement.steps, steps, _STEPS_SHOWN)
+    try:
+        found = _from_graph(services, placement, shown)
+    except (NotFound, FileDamaged) as error:
+        found = {"problem": error.detail, "step_rows": list(_step_rows(shown.items, None, None, "", shown.start))}
+    defaults = PlanOptions().to_json()
     return render(
         request,
         "placement.html",
         placement=placement,
-        graph=charts.graph(resolved.workload, placement) if resolved else None,
-        timeline=charts.timeline(placement),
-        runs=services.runs.list(10, placement_id=id).items,
+        limits={key: x for key, x in placement.options.items() if key not in _IN_FORM and x != defaults.get(key)},
+        steps=shown,
+        marks=plans.device_marks(placement),
+        timeline=plans.timeline(placement),
+        max_drawn=plans.MAX_DRAWN,
+        runs=services.runs.list(_RECENT, placement_id=id),
         preferences=Preference,
+        **found,
     )
 
 
-@router.post("/placements/{id}")
-async def plan_again(services: ServicesDep, actor: Viewer, id: PathName, form: Form) -> Response:
-    def request_again() -> PlacementRequest:
-        asked = services.placements.request_of(id) | plan_options_in(form) | {"advice": True}
-        if "run" in form:
-            require(actor, Right.RUN)
-            _, model = services.placements.with_graph(id)
-            inputs = sample_inputs(model, services.settings.max_run_bytes)
-            asked |= {"inputs": inputs, "verify": not model.operators_without_kernel, "profile": True}
-        return PlacementRequest.parse(asked)
-
-    submitted = await services.submissions.submit(actor, await asyncio.to_thread(request_again))
-    return redirect(f"/runs/{submitted.run.id}" if submitted.run else f"/placements/{submitted.placement.id}")
-
-
-@router.get("/runs")
-def runs_page(
-    request: Request, services: ServicesDep, cursor: Cursor = None, status: RunStatus | None = None
-) -> Response:
-    return render(
-        request,
-        "runs.html",
-        runs=services.runs.list(40, cursor, status=status),
-        placements=services.placements.list(10).items,
-        workers=services.workers.list(200).items,
-        statuses=RunStatus,
-        chosen=status,
-    )
+def _from_graph(services: Services, placement: Placement, shown: Stretch[PlanStep]) -> dict[str, Any]:
+    asked = services.placements.request_of(placement.id)
+    _, resolved = services.placements.with_graph(placement.id)
+    graph = resolved.graph
+    inputs = [graph.operands[name] for name in graph.inputs]
+    is_split = not placement.is_on_one_device
+    explanation = Explanation(services.planner, services.fleet_cache, placement, asked) if is_split else None
+    return {
+        "latest": services.models.get(placement.model) if placement.model else None,
+        "inputs": inputs,
+        "has_open_sizes": bool(resolved.workload.dynamic_inputs),
+        "sizes": size_fields(services.placements.open_graph(placement.id), {x.name: x.shape for x in inputs}),
+        "step_rows": list(_step_rows(shown.items, graph, explanation, "", shown.start)),
+        "drawing": plans.graph(resolved.workload, placement),
+        "operation_count": len(graph.operations),
+    }
 
 
-@router.get("/runs/{id}")
-def run_page(request: Request, services: ServicesDep, id: PathName) -> Response:
-    run, outputs = services.runs.outcome_of(services.runs.stored(id))
-    first_values = {name: to_values(array.ravel()[:_VALUES_SHOWN]) for name, array in outputs.items()}
-    slowest = sorted(run.profile or (), key=lambda time: -time.us)[:15]
-    return render(request, "run.html", run=run, outputs=outputs, first_values=first_values, slowest=slowest)
+def _step_rows(
+    steps: Sequence[PlanStep], graph: Graph | None, explanation: Explanation | None, prefix: str, before: int = 0
+) -> Iterator[StepRow]:
+    operations = {operation.name: operation for operation in graph.operations} if graph else {}
+    operators: Mapping[str, str] = {name: operation.op for name, operation in operations.items()}
+    for number, step in enumerate(steps, before + 1):
+        counts = Counter(operators.get(name, "operation") for name in step.operations)
+        yield StepRow(
+            f"{prefix}{number}", step, counts, explanation.reasons_for(step, operators) if explanation else ()
+        )
+        for key, inner in step.subgraphs.items():
+            subgraph = operations[step.operations[0]].subgraphs[key] if graph else None
+            yield from _step_rows(inner.steps, subgraph, None, f"{prefix}{number}.{key}.")
+
+
+@router.post("/placements/{id}/again")
+async def plan_again(request: Request, services: ServicesDep, actor: Viewer, id: PathName, form: Form) -> Response:
+    async def place() -> str:
+        asked = await asyncio.to_thread(services.placements.request_of, id)
+        asked = asked | plan_options_in(form) | {"shapes": shapes_in(form), "advice": True}
+        asked["limit"] = number_in(form.get("limit")) or max(asked.get("limit", 0), CANDIDATES_LISTED)
+        if "version" in form:
+            asked["version"] = number_in(form["version"])
+        submitted = await services.submissions.submit(actor, PlacementRequest.parse(asked))
+        return f"/placements/{submitted.placement.id}"
+
+    return redirect(await once(request, form, place))

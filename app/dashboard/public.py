@@ -6,7 +6,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.api.requests import ServicesDep
-from app.dashboard.pages import COOKIE, Form, read_form, redirect, render
+from app.dashboard.forms import Fields, Form, read_form
+from app.dashboard.pages import redirect, render
+from app.dashboard.viewers import COOKIE
 from app.errors import Forbidden, Unauthenticated
 from app.services.access.sessions import SESSION_LIFETIME
 
@@ -34,7 +36,7 @@ def sign_in_page(request: Request, services: ServicesDep, code: str = "", next: 
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, services: ServicesDep, form: Annotated[dict[str, str], Depends(read_form)]) -> Response:
+def sign_in(request: Request, services: ServicesDep, form: Annotated[Fields, Depends(read_form)]) -> Response:
     # A CSRF token needs a session, and there is none yet, so check the browser's origin headers instead.
     origin = request.headers.get("origin")
     same_host = origin is None or origin.partition("://")[2] == request.headers.get("host")

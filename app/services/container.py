@@ -30,6 +30,7 @@ from app.services.measurements.waiting_room import WaitingRoom
 from app.services.metrics import Metrics
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs
+from app.services.placements.matrix import Matrix
 from app.services.placements.planner import Planner
 from app.services.placements.records import Placements
 from app.services.runs.brief_runs import BriefRuns
@@ -96,6 +97,7 @@ class Services:
         self.imports = Imports(self.fleet_cache, self.devices, self.uploads, self.models, self.observations)
 
         self.planner = Planner(self.fleet_cache, graphs, self.models, EvidenceCache(database), pool)
+        self.matrix = Matrix(database, self.models, self.planner)
         self.placements = Placements(database, files, graphs)
 
         attempts = settings.max_run_attempts

@@ -9,6 +9,8 @@ from app.schemas.agents import AgentInfo
 from app.store.database import Connection, now
 from app.store.tables import agents
 
+_INFO = sa.select(*(agents.c[name] for name in AgentInfo.model_fields))
+
 
 def register(connection: Connection, device: str, instance: str, backend: str, version: str) -> None:
     remove(connection, device)
@@ -48,5 +50,10 @@ def last_seen(connection: Connection, device: str) -> datetime | None:
 
 
 def listed(connection: Connection, limit: int, after: str) -> list[AgentInfo]:
-    query = sa.select(*(agents.c[name] for name in AgentInfo.model_fields)).where(agents.c.device > after)
+    query = _INFO.where(agents.c.device > after)
     return [AgentInfo(**row) for row in connection.execute(query.order_by(agents.c.device).limit(limit)).mappings()]
+
+
+def of_devices(connection: Connection, devices: Collection[str]) -> dict[str, AgentInfo]:
+    rows = connection.execute(_INFO.where(agents.c.device.in_(devices))).mappings()
+    return {row["device"]: AgentInfo(**row) for row in rows}

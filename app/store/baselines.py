@@ -82,5 +82,10 @@ def with_open_regressions(connection: Connection, limit: int) -> list[tuple[str,
     return [(row.device, row.model) for row in connection.execute(query)]
 
 
+def open_regressions_by_device(connection: Connection) -> dict[str, int]:
+    query = sa.select(measurements.c.device, sa.func.count()).where(measurements.c.open)
+    return dict(connection.execute(query.group_by(measurements.c.device)).all())
+
+
 def close_regressions_of(connection: Connection, **equal: str | int) -> None:
     connection.execute(measurements.update().filter_by(open=True, **equal).values(open=False))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -18,7 +18,7 @@ from app.schemas.measurements import (
     Verdict,
 )
 from app.store.database import Connection, new_id, now
-from app.store.tables import benchmarks, measurements
+from app.store.tables import benchmarks, devices, measurements
 
 _IS_UNFINISHED = measurements.c.status.in_(UNFINISHED)
 _RESULT_FIELDS = set(Result.model_fields) - {"status"}
@@ -162,7 +162,7 @@ def _measurement(row: sa.Row[*tuple[Any, ...]]) -> Measurement:
 
 
 def recent(
-    connection: Connection, limit: int, before: str | None = None, **equal: str | bool | None
+    connection: Connection, limit: int, before: str | None = None, **equal: str | int | None
 ) -> list[Measurement]:
     """Newest first. `equal` narrows by any column."""
     query = sa.select(measurements).filter_by(**{key: value for key, value in equal.items() if value})
@@ -173,6 +173,44 @@ def recent(
 
 def find(connection: Connection, measurement_id: str) -> Measurement | None:
     return next(iter(recent(connection, 1, id=measurement_id)), None)
+
+
+def with_ids(connection: Connection, ids: Collection[str]) -> dict[str, Measurement]:
+    rows = connection.execute(sa.select(measurements).where(measurements.c.id.in_(ids)))
+    return {row.id: _measurement(row) for row in rows}
+
+
+class Heading(NamedTuple):
+    """Enough of a measurement to choose among many without reading their results."""
+
+    id: str
+    device: str
+    kind: str
+    status: str
+    conditions: str
+    driver_version: str | None
+
+
+def newest_headings(connection: Connection, graph_digest: str, names: Collection[str]) -> list[Heading]:
+    """Of those that agree in all but their ids, the newest. Oldest first, and without checks."""
+    keys = [measurements.c[name] for name in Heading._fields[1:]]
+    query = sa.select(sa.func.max(measurements.c.id), *keys).where(
+        measurements.c.graph_digest == graph_digest,
+        measurements.c.device.in_(names),
+        measurements.c.kind != MeasurementKind.CHECK,
+    )
+    return sorted(Heading(*row) for row in connection.execute(query.group_by(*keys)))
+
+
+def count_failed(connection: Connection, benchmark_id: str) -> int:
+    has_failed = measurements.c.status.in_([MeasurementStatus.FAILED, MeasurementStatus.CANCELLED])
+    query = sa.select(sa.func.count()).where(measurements.c.benchmark_id == benchmark_id, has_failed)
+    return int(connection.execute(query).scalar_one())
+
+
+def measured_devices(connection: Connection) -> set[str]:
+    has_one = sa.exists().where(measurements.c.device == devices.c.name)
+    return set(connection.scalars(sa.select(devices.c.name).where(has_one)))
 
 
 def set_verdict(connection: Connection, measurement_id: str, verdict: Verdict) -> None:

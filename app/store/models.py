@@ -62,6 +62,10 @@ def latest(connection: Connection, limit: int, after: str = "") -> list[ModelInf
     return list(map(_info, connection.execute(query.order_by(models.c.name).limit(limit))))
 
 
+def names(connection: Connection) -> list[str]:
+    return list(connection.scalars(sa.select(models.c.name).distinct()))
+
+
 def next_version(connection: Connection, name: str) -> int:
     """A number is never used twice, so that NAME@VERSION always means one file."""
     stored = connection.scalar(sa.select(sa.func.max(models.c.version)).where(models.c.name == name))

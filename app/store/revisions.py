@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from app.capability.document import FLT_MAX, Capabilities, as_float32
+from app.capability.index import CapabilityIndex
 from app.graph.types import OperandType
 from app.schemas.devices import GateResult, Revision, RevisionInfo
 from app.store import packed_documents
@@ -19,11 +20,12 @@ from app.store.tables import IS_CURRENT_REVISION, devices, operand_performance, 
 
 log = logging.getLogger(__name__)
 
+_OF_DEVICE = revisions.c.device_id == devices.c.id
 _INFO = sa.select(
     devices.c.name.label("device"),
     revisions.c.number.label("revision"),
     *(revisions.c[name] for name in RevisionInfo.model_fields if name not in ("device", "revision")),
-).join_from(revisions, devices, revisions.c.device_id == devices.c.id)
+).join_from(revisions, devices, _OF_DEVICE)
 _WITH_DOCUMENT = _INFO.add_columns(revisions.c.packed_document)
 
 
@@ -168,16 +170,35 @@ def open_regressions(connection: Connection, limit: int, after: str = "") -> lis
     return [RevisionInfo(**row) for row in connection.execute(query.order_by(devices.c.name).limit(limit)).mappings()]
 
 
+def devices_with_open_regressions(connection: Connection) -> list[str]:
+    query = sa.select(devices.c.name).join(revisions, IS_CURRENT_REVISION).where(~_is_good(revisions))
+    return list(connection.scalars(query))
+
+
+def last_of_each_driver(connection: Connection, names: Collection[str]) -> list[tuple[str, str, int]]:
+    """(driver, device, revision), for each driver that each of these devices has had."""
+    keys = revisions.c.driver_version, devices.c.name
+    query = sa.select(*keys, sa.func.max(revisions.c.number)).join_from(revisions, devices, _OF_DEVICE)
+    query = query.where(devices.c.name.in_(names), revisions.c.driver_version.is_not(None)).group_by(*keys)
+    return [tuple(row) for row in connection.execute(query)]
+
+
+def index_of(connection: Connection, name: str, number: int) -> CapabilityIndex | None:
+    query = sa.select(revisions.c.packed_document).join_from(revisions, devices, _OF_DEVICE)
+    packed = connection.scalar(query.where(devices.c.name == name, revisions.c.number == number))
+    return packed_documents.index_of(name, packed) if packed else None
+
+
 def accept(connection: Connection, name: str, number: int, actor: str) -> None:
     device_id = sa.select(devices.c.id).where(devices.c.name == name).scalar_subquery()
     change = revisions.update().where(revisions.c.device_id == device_id, revisions.c.number == number)
     connection.execute(change.values(accepted_by=actor))
 
 
-def exec_times(connection: Connection, name: str, since: int) -> dict[OperandType, dict[int, float]]:
+def exec_times(connection: Connection, name: str, numbers: Collection[int]) -> dict[OperandType, dict[int, float]]:
     """Each tensor type's execTime by revision."""
     query = sa.select(operand_performance).join(devices, devices.c.id == operand_performance.c.device_id)
-    query = query.where(devices.c.name == name, operand_performance.c.revision > since)
+    query = query.where(devices.c.name == name, operand_performance.c.revision.in_(numbers))
     found: dict[OperandType, dict[int, float]] = {}
     for row in connection.execute(query.order_by(operand_performance.c.type)):
         if not OperandType(row.type).is_scalar and as_float32(row.exec_time) < FLT_MAX:

@@ -148,7 +148,7 @@ def test_the_dashboard_shows_and_runs_what_only_a_runtime_can(lab, name):
     with httpx.Client(base_url=lab.url, trust_env=False, follow_redirects=True) as browser:
 
         def submit(path, **form):
-            csrf = re.search(r'name="csrf" content="(\w+)"', browser.get(path).text)
+            csrf = re.search(r'name="csrf" content="(\w+)"', browser.get("/").text)
             return browser.post(path, data=form | {"csrf": csrf[1] if csrf else ""})
 
         submit("/sign-in", token=TOKEN)
@@ -160,5 +160,5 @@ def test_the_dashboard_shows_and_runs_what_only_a_runtime_can(lab, name):
             "/runs": ">cold<",
         }.items():
             assert words in browser.get(path).raise_for_status().text, path
-        again = submit(f"/placements/{placement.id}", run="1").raise_for_status()
+        again = submit(f"/placements/{placement.id}/run").raise_for_status()
     assert lab.client.wait(again.url.path.removeprefix("/runs/")).status == "SUCCEEDED"

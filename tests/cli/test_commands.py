@@ -78,6 +78,8 @@ def test_the_demo_needs_no_setup_and_ctrl_c_leaves_nothing_behind(tmp_path):
         assert re.search(r"Best: local-litert, [\d.]+ [µm]s \(measured\)", demo.log)
         assert (tmp_path / "data/admin-token").stat().st_mode & 0o777 == 0o600
         assert "local-litert" in demo.cli("devices", url=None, token=None).stdout
+        link = re.search(r"http\S+sign-in\S+", demo.log)[0]
+        assert [demo.http.get(link).status_code for _ in range(2)] == [303, 401]
         children = demo.process.children(recursive=True)
         for process in [demo.process, *children]:
             process.send_signal(signal.SIGINT)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -111,6 +111,10 @@ class Agents:
     def list(self, limit: int, cursor: str | None) -> Page[AgentInfo]:
         with self._database.read() as connection:
             return page(agents.listed(connection, limit + 1, cursor or ""), limit, lambda agent: agent.device)
+
+    def of_devices(self, names: Collection[str]) -> dict[str, AgentInfo]:
+        with self._database.read() as connection:
+            return agents.of_devices(connection, names)
 
     async def check(self) -> None:
         """Records who has called and who has gone silent, and ends the measurements that have waited too long."""

@@ -1,25 +1,25 @@
 """What share of the fleet has each operator, operand type and floating-point flag."""
 
-from collections import Counter
-from collections.abc import Callable
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from app.capability.document import FLT_MAX, Capabilities, FloatFlag
+from app.base.names import natural
+from app.capability.document import FLT_MAX, FloatFlag
 from app.capability.index import ROWS, TIME, CapabilityIndex
 from app.capability.operator_names import may_be_newer
 from app.capability.tflite_names import BUILTIN_NAMES
 from app.errors import NotFound
 from app.fleet.device import Device
-from app.fleet.snapshot import Fleet
 from app.graph.names import canonical_operator
 from app.graph.operators import standard_operators
 from app.graph.types import OperandType, Precision
 from app.services.devices.revisions import Revisions
 
-_PRODUCTS_TRACED = 25
-_REVISIONS_TRACED = 200
 # Whether a device has the thing, or None if it does not say.
 Test = Callable[[CapabilityIndex], bool | None]
 FLAG_KEYS = [f"{precision} {flag}".strip() for precision in Precision for flag in ("", *FloatFlag)]
@@ -30,7 +30,7 @@ class Share:
     kind: str
     key: str
     having: int
-    # Devices that say nothing: they list no operators, or do not state the flag.
+    # Devices that say nothing: they list no operators, do not state the flag, or have no figure for the type.
     unknown: int
 
 
@@ -38,7 +38,7 @@ def _test(kind: str, key: str) -> Test:
     if kind == "operator" and (canonical_operator(key) == key or may_be_newer(key) or key in BUILTIN_NAMES):
         return lambda x: None if (rules := x.support.operations) is None else key in rules and not rules[key].wrong
     if kind == "type" and (operand_type := OperandType.lookup(key)) is not None:
-        return lambda x: x.exec_time(operand_type) is not None
+        return partial(_has_type, operand_type)
     if kind == "flag" and key in FLAG_KEYS:
         precision, _, flag = key.partition(" ")
         if flag:
@@ -47,9 +47,16 @@ def _test(kind: str, key: str) -> Test:
     raise NotFound(f"There is no {kind[:20]} '{key[:100]}'.")
 
 
-def shares(fleet: Fleet, selector: str) -> tuple[int, list[Share]]:
+def _has_type(operand_type: OperandType, index: CapabilityIndex) -> bool | None:
+    """A missing speed figure says nothing. Only a precision that is stated to be absent does."""
+    precision = operand_type.precision
+    if precision and index.support.floating_point.of(precision).supported is False:
+        return False
+    return True if index.exec_time(operand_type) is not None else None
+
+
+def shares(devices: Iterable[Device]) -> tuple[int, list[Share]]:
     """How many devices have capabilities, and each share among them. Devices that are alike are asked once."""
-    devices = (fleet[slot] for slot in np.flatnonzero(fleet.matching(selector)).tolist())
     indexes = [device.capabilities for device in devices if device.capabilities]
     return len(indexes), _flag_and_operator_shares(indexes) + _type_shares(indexes)
 
@@ -74,30 +81,34 @@ def _type_shares(indexes: list[CapabilityIndex]) -> list[Share]:
     if not indexes:
         return []
     stated = np.sum([index.performance[:, TIME] < FLT_MAX for index in indexes], axis=0)
-    return [Share("type", kind.name, int(stated[ROWS[kind]]), 0) for kind in OperandType if stated[ROWS[kind]]]
+    kinds = [kind for kind in OperandType if stated[ROWS[kind]]]
+    answers = {kind: Counter(_has_type(kind, index) for index in indexes) for kind in kinds}
+    return [Share("type", kind.name, counts[True], counts[None]) for kind, counts in answers.items()]
 
 
-def split(fleet: Fleet, selector: str, kind: str, key: str) -> dict[bool | None, list[Device]]:
+def split(devices: Iterable[Device], kind: str, key: str) -> dict[bool | None, list[Device]]:
     """The devices that have it, lack it, and do not say."""
     test = _test(kind, key)
     groups: dict[bool | None, list[Device]] = {True: [], False: [], None: []}
-    for device in map(fleet.__getitem__, fleet.by_name(selector).tolist()):
+    for device in devices:
         if device.capabilities:
             groups[test(device.capabilities)].append(device)
     return groups
 
 
-def first_drivers(revisions: Revisions, having: list[Device], kind: str, key: str) -> list[tuple[Device, str | None]]:
-    """For one device of each product, the earliest driver version with which it had the thing."""
+def by_product(groups: Mapping[bool | None, list[Device]]) -> list[tuple[str, list[str]]]:
+    """Each product of which some device has it, with the names of all its devices."""
+    names = defaultdict(list)
+    for device in itertools.chain(*groups.values()):
+        names[device.product or device.name].append(device.name)
+    products = sorted({device.product or device.name for device in groups[True]}, key=natural)
+    return [(product, names[product]) for product in products]
+
+
+def first_driver(revisions: Revisions, names: Collection[str], kind: str, key: str) -> str | None:
+    """The lowest driver version with which one of these devices had it."""
     test = _test(kind, key)
-    one_per_product = list({device.product or device.name: device for device in having}.values())
-    return [(device, _first_driver(revisions, device.name, test)) for device in one_per_product[:_PRODUCTS_TRACED]]
-
-
-def _first_driver(revisions: Revisions, name: str, test: Test) -> str | None:
-    oldest_first = revisions.history(name, _REVISIONS_TRACED).items[::-1]
-    last_revision_by_driver = {info.driver_version: info.revision for info in oldest_first}
-    for driver, number in last_revision_by_driver.items():
-        if test(CapabilityIndex.of(Capabilities.model_validate(revisions.get(name, number).capabilities))):
+    for driver, documents in revisions.by_driver(names):
+        if any(map(test, documents)):
             return driver
     return None

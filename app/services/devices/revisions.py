@@ -1,11 +1,16 @@
 """Reads and compares stored revisions, and records what people decide about them."""
 
+import itertools
 import re
+from collections import Counter
+from collections.abc import Collection, Iterator
 from datetime import timedelta
 
+from app.base.names import natural
 from app.base.units import counted
 from app.capability.changes import changes
 from app.capability.document import Capabilities
+from app.capability.index import CapabilityIndex
 from app.errors import Invalid, NotFound
 from app.graph.types import OperandType
 from app.schemas.common import Page
@@ -14,7 +19,7 @@ from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, may, require
 from app.services.fleet_cache import FleetCache
 from app.services.paging import number_in, page
-from app.store import audit, devices, pruning, revisions
+from app.store import audit, baselines, devices, pruning, revisions
 from app.store.database import Database, lock_and_bump_version, now
 
 
@@ -50,11 +55,24 @@ class Revisions:
         with self._database.read() as connection:
             return page(revisions.open_regressions(connection, limit + 1, cursor or ""), limit, lambda x: x.device)
 
-    def exec_times(self, name: str, count: int) -> dict[OperandType, dict[int, float]]:
-        """Each tensor type's ratio in the latest `count` revisions."""
-        since = (self._fleet_cache.fleet().get(name).revision or 0) - count
+    def open_regression_counts(self) -> Counter[str]:
+        """By device, of revisions and measurements together."""
         with self._database.read() as connection:
-            return revisions.exec_times(connection, name, since)
+            counts = Counter(baselines.open_regressions_by_device(connection))
+            counts.update(revisions.devices_with_open_regressions(connection))
+        return counts
+
+    def by_driver(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[CapabilityIndex]]]:
+        """Each driver that these devices have had, lowest version first, with each device's last document under it."""
+        with self._database.read() as connection:
+            found = sorted(revisions.last_of_each_driver(connection, names), key=lambda row: (natural(row[0]), row))
+            for driver, rows in itertools.groupby(found, key=lambda row: row[0]):
+                yield driver, filter(None, (revisions.index_of(connection, name, number) for _, name, number in rows))
+
+    def exec_times(self, name: str, numbers: Collection[int]) -> dict[OperandType, dict[int, float]]:
+        """Each tensor type's ratio in these revisions."""
+        with self._database.read() as connection:
+            return revisions.exec_times(connection, name, numbers)
 
     def compare(self, first: str, second: str, threshold: float | None = None) -> Comparison:
         old = self.by_reference(first)

@@ -76,6 +76,11 @@ class Benchmarks:
             listed = measurements.recent(connection, info.total, benchmark_id=benchmark_id) if with_measurements else []
         return Benchmark(**dict(info), measurements=listed[::-1])
 
+    def count_without_result(self, benchmark_id: str) -> int:
+        """Of its measurements, those that failed or were cancelled."""
+        with self._database.read() as connection:
+            return measurements.count_failed(connection, benchmark_id)
+
     def list(self, limit: int, cursor: str | None = None) -> Page[BenchmarkInfo]:
         with self._database.read() as connection:
             return page(benchmarks.recent(connection, limit + 1, cursor), limit, lambda benchmark: benchmark.id)

@@ -24,7 +24,7 @@ class Measurements:
             raise NotFound(f"There is no measurement '{measurement_id}'. `muster measurements` lists them.")
         return found[0]
 
-    def list(self, limit: int, cursor: str | None = None, **equal: str | bool | None) -> Page[Measurement]:
+    def list(self, limit: int, cursor: str | None = None, **equal: str | int | None) -> Page[Measurement]:
         with self._database.read() as connection:
             return page(measurements.recent(connection, limit + 1, cursor, **equal), limit, lambda x: x.id)
 

@@ -1,10 +1,13 @@
 """Stores models by name, with a new version for each new content."""
 
+import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from app.base.cache import Cache
-from app.errors import NotFound, TooLarge, suggestion
-from app.graph.ir import Operand
+from app.base.names import NAME_PATTERN, natural
+from app.errors import Invalid, NotFound, TooLarge, suggestion
+from app.graph.ir import Graph, Operand, Shape
 from app.readers.formats import format_of
 from app.readers.tflite_signatures import choose, signatures_of, with_signature_first
 from app.schemas.checks import Draft
@@ -107,6 +110,8 @@ class Models:
     def by_reference(self, reference: str) -> ModelInfo:
         """NAME or NAME@VERSION."""
         name, _, version = reference.partition("@")
+        if not (re.fullmatch(NAME_PATTERN, name) and re.fullmatch(r"[0-9]{0,9}", version)):
+            raise Invalid(f"'{reference[:150]}' is neither NAME nor NAME@VERSION.")
         return self.get(name, int(version) if version else None)
 
     def file(self, name: str, version: int | None = None) -> memoryview:
@@ -119,9 +124,23 @@ class Models:
     def resolved(self, model: ModelInfo | Draft, shapes: Shapes | None = None) -> ResolvedModel:
         return self._graphs.with_shapes(self._graphs.load(model.graph_digest), shapes or {})
 
+    def graph(self, model: ModelInfo) -> Graph:
+        """With its open sizes left open."""
+        return self._graphs.load(model.graph_digest).graph
+
+    def usual_shapes(self, model: ModelInfo) -> dict[str, Shape | None]:
+        """Of the inputs with open sizes: the file's usual shape, or else a batch of one. Other sizes stay open."""
+        graph = self.graph(model)
+        inputs = (graph.operands[name] for name in graph.inputs)
+        return {x.name: x.usual_shape or _as_one_sample(x.shape) for x in inputs if not (x.is_static or x.container)}
+
     def in_passing(self, model: ModelInfo) -> ResolvedModel:
         """As `resolved`, for a pass over all models."""
         return self._graphs.in_passing(model.graph_digest)
+
+    def names(self) -> Sequence[str]:
+        with self._database.read() as connection:
+            return sorted(models.names(connection), key=natural)
 
     def list(self, limit: int, cursor: str | None = None) -> Page[ModelInfo]:
         with self._database.read() as connection:
@@ -148,6 +167,17 @@ class Models:
             baselines.close_regressions_of(connection, **removed)
             audit.add(connection, actor.name, "remove model", name, detail=version)
             announce.finished_benchmarks(connection)
+
+
+def _as_one_sample(shape: Shape | None) -> Shape | None:
+    return (1, *shape[1:]) if shape and len(shape) > 1 and shape[0] is None else shape
+
+
+def known_shapes(shapes: Mapping[str, Shape | None]) -> dict[str, list[int]] | None:
+    """None if any size is still open."""
+    if any(shape is None or None in shape for shape in shapes.values()):
+        return None
+    return {name: [size or 0 for size in shape or ()] for name, shape in shapes.items()}
 
 
 def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from app.errors import Fault, FileDamaged, InvalidGraph, NoDevice
+from app.fleet.device import Device, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.graph import tensors
 from app.graph.ir import Array
+from app.planning import report
 from app.planning.advice import advise
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
@@ -19,7 +21,7 @@ from app.planning.support_report import support_report
 from app.schemas.models import ModelInfo
 from app.schemas.placements import PlanRequest, Ranking, SupportReport, SupportRequest
 from app.schemas.plan_options import PlanOptions
-from app.schemas.plans import Advice, Decision, Plan
+from app.schemas.plans import Advice, Candidate, Decision, Plan, Rejection
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.evidence import EvidenceCache
 from app.services.models.catalog import Models
@@ -159,6 +161,13 @@ class Planner:
         eligible = EligibleDevices(context.resolved.workload, context.fleet, options, context.evidence)
         found, total = rank_hosts(eligible, end)
         return Ranking(items=found[start:], next=str(end) if end < total else None, total=total)
+
+    def each_alone(self, context: PlanningContext, devices: Sequence[Device]) -> dict[str, Candidate | Rejection]:
+        """How each would do with the whole graph, even if it is offline or quarantined now."""
+        fleet = Fleet.of(*(replace(device, status=DeviceStatus.UNKNOWN, quarantine=None) for device in devices))
+        options = PlanOptions().model_copy(update={"limit": len(devices)})
+        eligible = EligibleDevices(context.resolved.workload.detached(), fleet, options, context.evidence)
+        return {x.device: x for x in report.candidates(eligible)} | {x.device: x for x in report.rejections(eligible)}
 
     def support(self, name: str, request: SupportRequest) -> SupportReport:
         context = self.context(request)

@@ -4,6 +4,7 @@ from typing import Any
 
 from app.base.text import parse_json
 from app.errors import NotFound
+from app.graph.ir import Graph
 from app.schemas.common import Page
 from app.schemas.placements import Placement, PlacementInfo
 from app.services.models.graphs import Graphs, ResolvedModel
@@ -35,6 +36,10 @@ class Placements:
         stored = self._with_kept_graph(placement_id)
         base = self._graphs.load(stored.graph_digest)
         return stored.placement, self._graphs.with_shapes(base, stored.placement.options["shapes"])
+
+    def open_graph(self, placement_id: str) -> Graph:
+        """With its open sizes left open."""
+        return self._graphs.load(self._with_kept_graph(placement_id).graph_digest).graph
 
     def request_of(self, placement_id: str) -> dict[str, Any]:
         """The request that would ask the same again, as JSON."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from app.errors import Conflict, Unavailable
+from app.fleet.device import DeviceStatus
 from app.graph.ir import Array
 from app.schemas.placements import Placement, PlacementRequest, Run, RunStatus
 from app.schemas.plan_options import PlanOptions
@@ -138,6 +139,26 @@ class Submissions:
             raise Conflict("This Idempotency-Key was used for another request. Use a new key for each new request.")
         return Submitted(stored.placement, latest[0] if latest else None)
 
+    async def run_placed(self, actor: TokenInfo, placement: Placement, request: PlacementRequest) -> Run:
+        """Runs a stored plan as it is. `request` is the one that made it, with inputs."""
+        check_rights(actor, request)
+        job = await asyncio.to_thread(self._accept_placed, placement, request)
+        self._driver.start(job)
+        return job.run
+
+    def _accept_placed(self, placement: Placement, request: PlacementRequest) -> Job:
+        context = self._planner.resolve(self._planner.unresolved_context(request, request.inputs))
+        _check_still_holds(placement, context)
+        if request.verify or not context.runs_file(placement):
+            check_has_kernels(context.resolved)
+        check_can_run(context.resolved, self._settings.max_run_bytes)
+        self._check_capacity()
+        plan = _runnable(placement, request.plan_options(), context)
+        job, stored_run = self._with_inputs_stored(self.new_job(plan, context.inputs or {}, request))
+        with self._database.write(durable=False) as connection:
+            runs.add(connection, stored_run, self._driver.replica)
+        return job
+
     def accept_run(self, actor: TokenInfo, request: PlacementRequest) -> Job:
         """Plans and stores a request that has inputs. The caller checks its rights, and starts the job."""
         job = self._accept(actor, request)
@@ -220,6 +241,18 @@ class Submissions:
     def _with_inputs_stored(self, job: Job) -> tuple[Job, StoredRun]:
         tensors = StoredTensors.of(job.inputs, self._files, f"inputs of {job.run.id}")
         return replace(job, inputs_digest=tensors.digest), job.stored(job.run, tensors)
+
+
+def _check_still_holds(placement: Placement, context: PlanningContext) -> None:
+    if context.resolved.shapes != placement.options["shapes"]:
+        raise Conflict("The inputs have other shapes than this plan was made for. Plan again with their sizes.")
+    for name, revision in placement.revisions.items():
+        device = context.fleet.find(name)
+        if device is None or device.revision != revision:
+            raise Conflict(f"{name} has changed since this plan was made. Plan again.")
+        lacks_worker = placement.options.get("requireWorker") and name not in context.evidence.live
+        if device.quarantine or device.status is DeviceStatus.OFFLINE or lacks_worker:
+            raise Conflict(f"{name} takes no such work now. Plan again.")
 
 
 def _runnable(placement: Placement, options: PlanOptions, context: PlanningContext) -> RunnablePlan:

@@ -1,22 +1,17 @@
-"""Lays charts out. Templates draw the result as SVG, and so escape its text."""
+"""A plan as a graph and as a timeline."""
 
-import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from string import ascii_uppercase
 
 from app.base.units import duration, size
-from app.graph.types import OperandType
+from app.dashboard.charts.drawing import WIDTH, Box, Chart, Label
 from app.planning.cost.workload import Workload
-from app.schemas.devices import RevisionInfo
 from app.schemas.plans import Plan
 
-WIDTH = 1000
 _COLOURS = 8
-_MAX_OPERATIONS = 2000
+MAX_DRAWN = 2000
 _MAX_LANES = 6
-_MAX_SERIES = 5
 # A graph of up to this many operations has boxes wide enough for their names.
 _MAX_NAMED_OPERATIONS = 48
 _TIMELINE_LEFT = 190
@@ -24,36 +19,7 @@ _TIMELINE_WIDTH = 800
 _LANE_HEIGHT = 28
 
 
-@dataclass(frozen=True)
-class Box:
-    x: float
-    y: float
-    width: float
-    height: float
-    style: str
-    text: str
-    title: str
-
-
-@dataclass(frozen=True)
-class Label:
-    x: float
-    y: float
-    text: str
-    anchor: str = "start"
-    style: str = ""
-
-
-@dataclass
-class Chart:
-    height: float
-    boxes: list[Box] = field(default_factory=list)
-    # Each as (SVG path data, CSS class).
-    paths: list[tuple[str, str]] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
-
-
-def _device_marks(plan: Plan) -> dict[str, tuple[str, str]]:
+def device_marks(plan: Plan) -> dict[str, tuple[str, str]]:
     """A letter and a colour's CSS class for each device, so that colour is not the only cue."""
     return {name: (ascii_uppercase[at % 26], f"d{at % _COLOURS}") for at, name in enumerate(plan.shares)}
 
@@ -116,8 +82,8 @@ class _GraphLayout:
 def graph(workload: Workload, plan: Plan) -> Chart:
     """The operations and the edges between them, coloured by device."""
     device_of = {name: step.device for step in plan.steps for name in step.operations}
-    operations = workload.operations[:_MAX_OPERATIONS]
-    marks = _device_marks(plan)
+    operations = workload.operations[:MAX_DRAWN]
+    marks = device_marks(plan)
     layout = _GraphLayout(workload.predecessors[: len(operations)])
     chart = Chart(layout.height)
     for at, operation in enumerate(operations):
@@ -137,7 +103,7 @@ def timeline(plan: Plan) -> Chart | None:
     """A lane of steps for each device, and one for the movements between them."""
     if not plan.estimated_us:
         return None
-    marks = _device_marks(plan)
+    marks = device_marks(plan)
     scale = _TIMELINE_WIDTH / plan.estimated_us
     lane_names = [f"{letter} {device[:24]}" for device, (letter, _) in marks.items()]
     if plan.movements:
@@ -154,12 +120,12 @@ def timeline(plan: Plan) -> Chart | None:
         )
 
     devices = list(marks)
-    for step in plan.steps[:_MAX_OPERATIONS]:
+    for step in plan.steps[:MAX_DRAWN]:
         letter, style = marks[step.device]
         start_us = step.start_us or 0
         title = f"{len(step.operations)} operations on {step.device}: {duration(step.estimated_us)}"
         add_bar(devices.index(step.device), start_us, (step.end_us or 0) - start_us, style, letter, title)
-    for move in plan.movements[:_MAX_OPERATIONS]:
+    for move in plan.movements[:MAX_DRAWN]:
         title = f"{move.kind} of {move.tensor}, {size(move.bytes)}: {duration(move.estimated_us)} ({move.source})"
         add_bar(len(devices), move.start_us or 0, move.estimated_us, "move", "", title)
     _draw_time_axis(chart, plan.estimated_us)
@@ -171,67 +137,3 @@ def _draw_time_axis(chart: Chart, total_us: float) -> None:
         x = _TIMELINE_LEFT + share * _TIMELINE_WIDTH
         chart.paths.append((f"M{x:.0f} 0V{chart.height - 20}", "grid"))
         chart.labels.append(Label(x, chart.height - 5, duration(share * total_us), "end" if share == 1 else "middle"))
-
-
-class _LogAxis:
-    """A vertical axis between the powers of two that enclose the values."""
-
-    def __init__(self, values: Sequence[float]) -> None:
-        self._low = math.floor(math.log2(min(values)) - 0.05)
-        self._high = math.ceil(math.log2(max(values)) + 0.05)
-
-    def y_of(self, value: float) -> float:
-        return 210 - (math.log2(value) - self._low) / (self._high - self._low) * 180
-
-    def ticks(self) -> list[float]:
-        step = max((self._high - self._low) // 6, 1)
-        return [2.0**power for power in range(self._low, self._high + 1, step)]
-
-
-def performance(history: Sequence[RevisionInfo], ratios: Mapping[OperandType, Mapping[int, float]]) -> Chart | None:
-    """execTime by revision, oldest first, on a logarithmic scale."""
-    series = dict(list(ratios.items())[:_MAX_SERIES])
-    values = [value for points in series.values() for value in points.values()]
-    if len(history) < 2 or not values:
-        return None
-    chart = Chart(240)
-    axis = _LogAxis(values)
-    for tick in axis.ticks():
-        chart.paths.append((f"M60 {axis.y_of(tick):.0f}H750", "grid"))
-        chart.labels.append(Label(50, axis.y_of(tick) + 4, f"{tick:.3g}", "end"))
-    x_of = {info.revision: 60 + at * 690 / (len(history) - 1) for at, info in enumerate(history)}
-    _draw_revisions(chart, history, x_of)
-    _draw_series(chart, series, x_of, axis)
-    return chart
-
-
-def _draw_revisions(chart: Chart, history: Sequence[RevisionInfo], x_of: Mapping[int, float]) -> None:
-    """Revision numbers below the chart, and a line wherever the driver changes."""
-    label_every = len(history) // 14 + 1
-    next_free_x = 0.0
-    for at, revision in enumerate(history):
-        x = x_of[revision.revision]
-        if at % label_every == 0:
-            chart.labels.append(Label(x, 232, f"r{revision.revision}", "middle"))
-        if at == 0 or revision.driver_version != history[at - 1].driver_version:
-            chart.paths.append((f"M{x:.0f} 20V214", "driver"))
-            name = (revision.driver_version or "")[:22]
-            if name and x >= next_free_x:
-                chart.labels.append(Label(x, 14, f"driver {name}"))
-                next_free_x = x + 7 * (len(name) + 8)
-
-
-def _draw_series(
-    chart: Chart, series: Mapping[OperandType, Mapping[int, float]], x_of: Mapping[int, float], axis: _LogAxis
-) -> None:
-    """A line for each type. They are drawn from the top down, so that each name can go below the one before."""
-    styles = {kind: f"d{number}" for number, kind in enumerate(series)}
-    latest = {kind: points[max(points)] for kind, points in series.items()}
-    label_y = 0.0
-    for kind in sorted(series, key=lambda kind: -latest[kind]):
-        style = styles[kind]
-        line = [(x_of[at], axis.y_of(value), value) for at, value in sorted(series[kind].items()) if at in x_of]
-        chart.paths.append(("M" + "L".join(f"{x:.0f} {y:.1f}" for x, y, _ in line), f"line {style}"))
-        chart.boxes += [Box(x - 3, y - 3, 6, 6, style, "", f"{kind.name}: {value:.3g}") for x, y, value in line]
-        label_y = max(line[-1][1] + 4 if line else 0, label_y + 14)
-        chart.labels.append(Label(762, label_y, kind.name.removeprefix("TENSOR_"), style=f"named {style}"))

@@ -1,6 +1,6 @@
 """Measurements as rows: rounded for people, or exact for a spreadsheet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from app.base.units import binary_size, duration, memory_name, size
 from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, MemoryUse, Outcome, Result
@@ -29,7 +29,11 @@ def model_of(measurement: Measurement) -> str:
 
 
 def shapes_of(measurement: Measurement) -> str:
-    return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in (measurement.shapes or {}).items())
+    return shapes_text(measurement.shapes)
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int]] | None) -> str:
+    return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in (shapes or {}).items())
 
 
 def median_of(measurement: Measurement) -> str:
@@ -71,7 +75,7 @@ def row(measurement: Measurement) -> tuple[str | None, ...]:
         median_of(measurement),
         *(None if us is None else duration(us) for us in times_us),
         memory_of(measurement),
-        _accelerated(measurement),
+        accelerated_of(measurement),
         _agreement(measurement),
         outcome_of(measurement),
     )
@@ -82,7 +86,7 @@ def outcome_of(measurement: Measurement) -> str | None:
     return f"{word}, pinned" if measurement.pinned else word
 
 
-def _accelerated(measurement: Measurement) -> str | None:
+def accelerated_of(measurement: Measurement) -> str | None:
     if measurement.accelerated_count is not None:
         return f"{measurement.accelerated_count} of {len(measurement.operations)}"
     if logged := measurement.acceleration:
@@ -131,7 +135,7 @@ def _needed_and_available_bytes(measurement: Measurement, kind: str) -> tuple[in
 
 def footnotes(measurements: Sequence[Measurement]) -> Iterator[str]:
     for measurement in measurements:
-        for remark in _remarks(measurement):
+        for remark in remarks(measurement):
             yield f"{model_of(measurement)} on {measurement.device}: {remark}"
     yield from legend(measurements)
 
@@ -144,7 +148,7 @@ def legend(measurements: Sequence[Measurement]) -> Iterator[str]:
         yield "~ The median was still moving when time ran out. Give more --seconds."
 
 
-def _remarks(measurement: Measurement) -> Iterator[str]:
+def remarks(measurement: Measurement) -> Iterator[str]:
     """All that a reader must know before trusting its row."""
     if measurement.verdict and measurement.verdict.reasons:
         yield " ".join(measurement.verdict.reasons)

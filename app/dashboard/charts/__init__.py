@@ -1,0 +1,1 @@
+"""Lays charts out. Templates draw the result as SVG, and so escape its text."""

@@ -1,0 +1,83 @@
+"""Reads posted forms, and acts once on a form that is sent twice."""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import parse_qsl
+
+from fastapi import Depends, Request
+from starlette.datastructures import ImmutableMultiDict
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from app.api.bodies import whole_body
+from app.api.requests import read_body
+from app.base.cache import Cache
+from app.dashboard.viewers import Viewer, check_csrf_token
+from app.errors import Malformed
+from app.services.access.rights import Right, require
+
+_FORM_BYTES = 256 * 1024
+# By the viewer and all that the form held. Each result is the address to go to.
+_recent: Cache[str, asyncio.Task[str]] = Cache(1000)
+
+
+# A form's texts. Those that were left blank are absent.
+Fields = ImmutableMultiDict[str, str]
+
+
+async def read_form(request: Request) -> Fields:
+    body = await whole_body(request, _FORM_BYTES)
+    return Fields([(key, value.replace("\0", "")) for key, value in parse_qsl(body.decode(errors="replace"))])
+
+
+async def _checked_form(request: Request) -> Fields:
+    form = await read_form(request)
+    check_csrf_token(request, form.get("csrf"))
+    return form
+
+
+async def _check_upload(request: Request) -> None:
+    check_csrf_token(request, request.headers.get("x-csrf-token"))
+
+
+async def _checked_form_with_files(request: Request, actor: Viewer) -> tuple[Fields, dict[str, tuple[str, bytes]]]:
+    """Each file is its name and its content, by its field."""
+    require(actor, Right.RUN)
+    if not request.headers.get("content-type", "").startswith("multipart/"):
+        return await _checked_form(request), {}
+
+    async def body() -> AsyncGenerator[bytes, None]:
+        yield await read_body(request)
+
+    try:
+        parts = await MultiPartParser(request.headers, body()).parse()
+    except (MultiPartException, ValueError):
+        raise Malformed("The form cannot be read. Send it again.") from None
+    texts = []
+    files = {}
+    for key, part in parts.multi_items():
+        if isinstance(part, str):
+            texts += [(key, part.replace("\0", ""))] if part else []
+        elif part.filename:
+            files[key] = part.filename, await part.read()
+    await parts.close()
+    form = Fields(texts)
+    check_csrf_token(request, form.get("csrf"))
+    return form, files
+
+
+Form = Annotated[Fields, Depends(_checked_form)]
+FormWithFiles = Annotated[tuple[Fields, dict[str, tuple[str, bytes]]], Depends(_checked_form_with_files)]
+CSRF_CHECKED_UPLOAD = [Depends(_check_upload)]
+
+
+async def once(request: Request, form: Fields, act: Callable[[], Coroutine[Any, Any, str]]) -> str:
+    """Each view of a page has its own `view` field, so only a double click repeats a form in full."""
+    if "view" not in form:
+        return await act()
+    key = hashlib.sha256(repr((request.state.actor.name, request.url.path, form.multi_items())).encode()).hexdigest()
+    task = _recent.get(key)
+    if task is None or (task.done() and (task.cancelled() or task.exception())):
+        task = _recent.put(key, asyncio.create_task(act()))
+    return await asyncio.shield(task)

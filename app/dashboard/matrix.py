@@ -1,0 +1,144 @@
+"""The table of models by devices, its CSV, and two models side by side."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, Query, Request, Response
+
+from app import measurement_table
+from app.api.requests import QueryName, ServicesDep
+from app.dashboard.device_filter import DeviceFilter, Filter
+from app.dashboard.listing import Start, Stretch
+from app.dashboard.pages import csv_download, render
+from app.errors import Invalid, NotFound, TooLarge
+from app.fleet.device import Device
+from app.schemas.models import ModelInfo
+from app.services.container import Services
+from app.services.placements.matrix import Cell, Row
+
+router = APIRouter()
+
+_MODELS_SHOWN = 15
+_DEVICES_ACROSS = 8
+_DEVICES_DOWN = 50
+_MAX_CSV_ROWS = 100_000
+_DEVICES_PER_QUERY = 1000
+_CSV_HEADERS = (
+    *("model", "version", "device", "driver", "runs", "time_us", "evidence", "shapes"),
+    *("accelerated", "operations", "peak_bytes", "sram_bytes", "outputs_agree", "measurement", "reason"),
+)
+_MEASURED_FIELDS = ("shapes", "accelerated", "operations", "peak_bytes", "sram_bytes", "outputs_agree")
+Search = Annotated[str, Query(max_length=200)]
+
+
+def _device_slots(services: Services, chosen: DeviceFilter) -> list[int]:
+    """Those that have measured something, or could, come first."""
+    slots = chosen.slots()
+    with_evidence = [chosen.fleet.slots.get(name, -1) for name in services.matrix.devices_with_evidence()]
+    comes_first = np.isin(slots, with_evidence)
+    return np.r_[slots[comes_first], slots[~comes_first]].tolist()
+
+
+def _model_names(services: Services, search: str) -> list[str]:
+    words = search.lower().replace(",", " ").split()
+    return [name for name in services.models.names() if not words or any(word in name.lower() for word in words)]
+
+
+@router.get("/")
+@router.get("/models")
+def matrix_page(
+    request: Request,
+    services: ServicesDep,
+    chosen: Filter,
+    model: Search = "",
+    models: Start = 0,
+    devices: Start = 0,
+    benchmark: QueryName = None,
+) -> Response:
+    shown_models = Stretch.of(_model_names(services, model), models, _MODELS_SHOWN)
+    shown_devices = Stretch.of(_device_slots(services, chosen), devices, _DEVICES_ACROSS)
+    columns = [chosen.fleet[slot] for slot in shown_devices.items]
+    rows = [services.matrix.row(services.models.get(name), columns) for name in shown_models.items]
+    return render(
+        request,
+        "matrix.html",
+        chosen.status,
+        chosen=chosen,
+        search=model,
+        models=shown_models,
+        devices=shown_devices,
+        columns=columns,
+        rows=rows,
+        is_filling=any(cell.pending for row in rows for cell in row.cells),
+        benchmark=services.benchmarks.get(benchmark, with_measurements=False) if benchmark else None,
+        without_result=services.benchmarks.count_without_result(benchmark) if benchmark else 0,
+        regressions=services.revisions.open_regression_counts(),
+    )
+
+
+@router.get("/models.csv")
+def matrix_csv(services: ServicesDep, chosen: Filter, model: Search = "") -> Response:
+    chosen.require_valid()
+    names = _model_names(services, model)
+    devices = [chosen.fleet[slot] for slot in _device_slots(services, chosen)]
+    if len(names) * len(devices) > _MAX_CSV_ROWS:
+        raise TooLarge(f"{len(names)} models on {len(devices)} devices are over {_MAX_CSV_ROWS} rows. Filter them.")
+    rows = (_csv_rows(services, services.models.get(name), devices) for name in names)
+    return csv_download("models.csv", _CSV_HEADERS, itertools.chain.from_iterable(rows))
+
+
+def _csv_rows(services: Services, model: ModelInfo, devices: Sequence[Device]) -> Iterator[list[object]]:
+    for start in range(0, len(devices), _DEVICES_PER_QUERY):
+        some = devices[start : start + _DEVICES_PER_QUERY]
+        row = services.matrix.row(model, some)
+        for device, cell in zip(some, row.cells, strict=True):
+            fields = {"model": model.name, "version": model.version, "driver": device.driver_version}
+            fields |= _csv_fields(row, cell)
+            yield [fields.get(header) for header in _CSV_HEADERS]
+
+
+def _csv_fields(row: Row, cell: Cell) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "device": cell.device,
+        "runs": {True: "yes", False: "no", None: "unknown"}[cell.runs],
+        "time_us": cell.us,
+        "evidence": cell.evidence,
+        "shapes": measurement_table.shapes_text(row.shapes),
+        "reason": cell.reasons[0].detail if cell.reasons else row.problem,
+    }
+    if found := cell.measurement:
+        exact = dict(zip(measurement_table.CSV_HEADERS, measurement_table.csv_row(found), strict=True))
+        fields |= {key: exact[key] for key in _MEASURED_FIELDS}
+        fields |= {"measurement": found.id, "reason": exact["error"] or fields["reason"]}
+    return fields
+
+
+@router.get("/compare/models")
+def compare_models(
+    request: Request, services: ServicesDep, chosen: Filter, a: Search = "", b: Search = "", devices: Start = 0
+) -> Response:
+    """Each of `a` and `b` is NAME or NAME@VERSION."""
+    shown = Stretch.of(_device_slots(services, chosen), devices, _DEVICES_DOWN)
+    listed = [chosen.fleet[slot] for slot in shown.items]
+    problem = None
+    rows = []
+    try:
+        if a and b:
+            rows = [services.matrix.row(services.models.by_reference(x.strip()), listed) for x in (a, b)]
+    except (Invalid, NotFound) as error:
+        problem = error.detail
+    return render(
+        request,
+        "compare_models.html",
+        422 if problem else chosen.status,
+        chosen=chosen,
+        a=a,
+        b=b,
+        names=services.models.names(),
+        problem=problem,
+        devices=shown,
+        listed=listed,
+        rows=rows,
+    )

@@ -1,0 +1,9 @@
+// What plain HTML cannot do. Every page but the file drops also works without it.
+import { sendFormsInPlace } from "./forms.js";
+import { keepFresh, labelCells } from "./page.js";
+import { takeFiles } from "./uploads.js";
+
+labelCells(document);
+keepFresh();
+sendFormsInPlace();
+takeFiles();

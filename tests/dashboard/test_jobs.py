@@ -1,0 +1,186 @@
+"""Each job can be finished in a browser."""
+
+import io
+import json
+import re
+
+import numpy as np
+from playwright.sync_api import expect
+
+from app.schemas.measurements import OperationResult
+from tests.support.agents import ManualAgent, relu_graph, timed
+from tests.support.documents import capabilities, graph
+from tests.support.processes import free_port
+from tests.support.reports import REPORTS
+
+FELL_BACK = [
+    OperationResult(index=0, name="a", op="CONV_2D", accelerated=True),
+    OperationResult(index=1, name="b", op="SOFTMAX", accelerated=False, reason="Beta is not 1"),
+]
+
+
+def file(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def press(within, name):
+    within.get_by_role("button", name=name, exact=True).click()
+
+
+def main(page):
+    return expect(page.get_by_role("main"))
+
+
+def test_several_models_are_dropped_named_and_removed(page, lab):
+    dropped = [file(f"{stem}.json", relu_graph(label=stem)) for stem in ("模型", "网络")]
+    page.set_input_files("input[type=file]", [*dropped, file("notes.txt", b"hello")])
+    cards = page.locator("form.card")
+    expect(cards).to_have_count(3)
+    names = [cards.nth(at).get_by_label("Name").input_value() for at in (0, 1)]
+    assert names[0] != names[1]
+    cards.last.get_by_label("Name").fill("typed")
+    press(cards.last, "Store")
+    expect(page.get_by_role("alert")).to_contain_text("not an ONNX")
+    expect(cards.last.get_by_label("Name")).to_have_value("typed")
+    press(cards.last, "Discard")
+
+    press(cards.first, "Store")
+    expect(page.locator("#matrix")).to_contain_text(names[0])
+    cards.first.get_by_label("Name").fill(names[0])
+    expect(cards.first).to_contain_text("it becomes the next version")
+    press(cards.first, "Store")
+    page.get_by_role("link", name=f"{names[0]}, version 2").click()
+    press(page.locator("#version-1"), "Remove")
+    expect(page.locator("#versions tbody tr")).to_have_count(1)
+    press(page, "Remove the model")
+    main(page).to_contain_text("Models by devices")
+    assert names[0] not in [model.name for model in lab.client.models()]
+
+
+def test_a_benchmark_fills_the_table_and_a_cell_opens_its_history(page, lab, name):
+    agent = ManualAgent(lab, name)
+    lab.client.add_model(name, relu_graph(label=name))
+    page.goto(f"/models?model={name}&q={name}")
+    cell = page.locator(f"#row-{name} td")
+    expect(cell).to_contain_text("unknown")
+    page.get_by_role("button", name="Measure", exact=True).dblclick()
+    expect(cell).to_contain_text("queued")
+    page.get_by_label(f"Measure {name}").check()
+    agent.answer(timed(2000, operations=FELL_BACK, peak_bytes=3_000_000))
+    expect(cell).to_contain_text(re.compile(r"2 ms\s+measured\s+50% accelerated\s+memory: 3 MB"))
+    expect(page.get_by_label(f"Measure {name}")).to_be_checked()
+    expect(page.get_by_label(f"Measure {name}")).to_be_focused()
+    assert len(list(lab.client.measurements(model=name))) == 1
+
+    ManualAgent(lab, name, driver="<i>2</i>").answer(timed(9000, operations=FELL_BACK))
+    page.get_by_role("link", name="9 ms").click()
+    expect(page.locator("#operations")).to_contain_text("Beta is not 1")
+    expect(page.get_by_role("img", name="The median")).to_contain_text("driver <i>2</i>")
+    page.get_by_role("link", name="Regressions").click()
+    press(page.locator("tr", has_text=name), "Accept")
+    main(page).not_to_contain_text(name)
+    assert next(lab.client.measurements(model=name)).accepted_by == "admin"
+
+
+def test_a_model_with_open_sizes_is_placed_and_run_on_an_uploaded_input(page, lab, name):
+    lab.client.add_model(name, json.dumps(graph("y=Relu(x)", shape=[None, None])))
+    page.goto(f"/models/{name}")
+    page.get_by_label("Allow float16").check()
+    page.get_by_label("Prefer").select_option("LOW_POWER")
+    press(page, "Show the best plan")
+    expect(page.get_by_role("alert")).to_contain_text("Give every size of 'x'")
+    page.get_by_label("Size of x").fill("1, 12")
+    press(page, "Show the best plan")
+    expect(page.locator("#asked")).to_contain_text("float32 [1, 12]")
+    expect(page.get_by_label("Allow float16")).to_be_checked()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("energy")
+
+    scores = io.BytesIO()
+    np.save(scores, np.float64([[0] * 10 + [7, 1]]))
+    page.get_by_label("File for x").set_input_files(file("photo.jpg", b"JFIF"))
+    press(page, "Run")
+    expect(page.get_by_role("alert")).to_contain_text("is no tensor")
+    page.get_by_label("File for x").set_input_files(file("x.npy", scores.getvalue()))
+    page.get_by_role("button", name="Run", exact=True).dblclick()
+    expect(page.locator("#outputs li").first).to_have_text("7 at [0, 10]")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download .npz").click()
+    assert np.load(download.value.path())["y"].argmax() == 10
+    (run,) = lab.client.runs(model=name)
+    assert [x["id"] for x in lab.http.get("/v1/placements", params={"model": name}).json()["items"]] == [run.placement]
+
+
+def test_a_report_shows_the_name_that_it_will_be_stored_under(page, lab):
+    page.goto("/import")
+    for expected in ("a new device", "updates that device, now on bench"):
+        page.set_input_files("input[type=file]", file("r.txt", REPORTS["clinfo"].encode()))
+        card = page.locator("form.card").last
+        expect(card).to_contain_text("HOST-kite-9")
+        card.get_by_label("Host").fill("bench")
+        expect(card).to_contain_text("bench-kite-9")
+        card.get_by_label("Name").fill("bad name")
+        expect(page.get_by_role("alert")).to_be_visible()
+        card.get_by_label("Name").fill("chosen")
+        expect(card.get_by_role("rowheader")).to_contain_text(re.compile(rf"chosen\s+{expected}"))
+        press(card, "Store")
+        expect(card.get_by_role("link", name="chosen")).to_be_visible()
+    assert [device.name for device in lab.client.devices() if device.host == "bench"] == ["chosen"]
+
+
+def test_a_page_with_focus_in_it_keeps_up_and_keeps_its_place(page, lab, name):
+    lab.add(name, capabilities(ops=" ".join(f"vendor.Op{n}" for n in range(12))))
+    lab.client.upload(name, capabilities(ops="Relu"))
+    lab.client.quarantine(name, "Overheats")
+    page.set_viewport_size({"width": 380, "height": 500})
+    page.goto(f"/devices/{name}")
+    page.get_by_text("more changes").focus()
+    page.keyboard.press("Enter")
+    lab.client.quarantine(name, None)
+    main(page).not_to_contain_text("Overheats")
+    expect(page.get_by_text("more changes")).to_be_focused()
+    expect(page.get_by_text("more changes")).to_be_in_viewport()
+    expect(page.get_by_text("vendor.Op9 is no longer")).to_be_visible()
+
+
+def test_an_admin_manages_tokens_and_webhooks(page, lab, name):
+    page.get_by_role("link", name="Tokens").click()
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Role").select_option("upload")
+    press(page, "Make the token")
+    secret = page.locator("pre").inner_text()
+    headers = {"Authorization": f"Bearer {secret}"}
+    assert lab.http.get("/v1/devices", headers=headers).status_code == 200
+    page.get_by_role("link", name="Back to the tokens").click()
+    press(page.locator(f"#token-{name}"), "Revoke")
+    main(page).not_to_contain_text(name)
+    assert lab.http.get("/v1/devices", headers=headers).status_code == 401
+
+    page.get_by_role("link", name="Webhooks").click()
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("URL").fill(f"http://127.0.0.1:{free_port()}/hidden")
+    press(page, "Add the webhook")
+    main(page).to_contain_text("whsec_")
+    page.get_by_role("link", name="Back to the webhooks").click()
+    press(page, "Send a test")
+    expect(page.locator("#deliveries").get_by_role("button", name="Retry")).to_be_visible()
+    main(page).not_to_contain_text("hidden")
+    press(page, "Remove")
+    main(page).not_to_contain_text(name)
+
+
+def test_no_page_scrolls_sideways_on_a_phone(page, lab, name):
+    long = name + "x" * 110
+    agent = ManualAgent(lab, long, driver="9" * 150)
+    lab.client.add_model(long, relu_graph(label=long))
+    lab.client.start_benchmark([long], devices=[long])
+    measurement = agent.answer(timed(5, operations=FELL_BACK))
+    placement = lab.client.run({"x": [1, 2, 3, 4]}, model=long, devices=["local-0"], profile=True, verify=True)
+    paths = ["/", "/fleet", "/runs", "/agents", "/coverage", "/regressions", "/measurements", "/tokens", "/webhooks"]
+    paths += [f"/devices/{long}", "/devices/local-0", f"/models/{long}", f"/measurements/{measurement.id}", "/docs"]
+    paths += [f"/placements/{placement.id}", f"/runs/{placement.run.id}", f"/compare?d={long}&d=local-0"]
+    paths += [f"/compare/models?a={long}&b={long}", "/coverage/flag?key=half", "/import"]
+    for width in (360, 1024):
+        page.set_viewport_size({"width": width, "height": 700})
+        for path in paths:
+            assert page.goto(path).ok, path
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, path
