@@ -37,6 +37,7 @@ def costs(name, content, inputs):
     ratios = {strategy: [] for strategy in OTHER_STRATEGIES}
     for _ in range(20):
         fleet = Fleet.of(*(device(x["name"], x["capabilities"], x["type"]) for x in documents(rng, ops, 4)))
+        workload = workload.detached()
         best = place(workload, fleet, PlanOptions()).estimated_us
         if not best:
             continue

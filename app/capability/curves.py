@@ -70,7 +70,7 @@ class Surfaces:
     def __init__(self, points: Array, times_us: Array) -> None:
         """Each of the `points` is (flops, bytes), and `times_us` is [device, point]."""
         self._points = points
-        self._log_points = np.log1p(points)
+        self._log_flops, self._log_bytes = np.log1p(points).T.copy()
         self._times_us = times_us
         terms = np.column_stack([np.ones(len(points)), points])
         positive_us = np.maximum(times_us, _LEAST_US)
@@ -79,7 +79,7 @@ class Surfaces:
         self._log_misses = np.log(positive_us / np.maximum(self._weights @ terms.T, _LEAST_US))
 
     def at(self, flops: float, nbytes: float) -> Array:
-        distances = np.square(self._log_points - (math.log1p(flops), math.log1p(nbytes))).sum(axis=1)
+        distances = np.square(self._log_flops - math.log1p(flops)) + np.square(self._log_bytes - math.log1p(nbytes))
         if distances.min() < 1e-12:
             return self._times_us[:, distances < 1e-12].mean(axis=1)
         nearness = 1 / (distances + 0.2) ** 2

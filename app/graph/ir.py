@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 import ml_dtypes  # noqa: F401 (teaches numpy the name "bfloat16")
 import numpy as np
@@ -76,7 +76,10 @@ class Operand:
     @property
     def sizes(self) -> tuple[int, ...]:
         """The shape, with 1 for each size that is not known."""
-        return tuple(1 if size is None else size for size in self.shape or ())
+        shape = self.shape or ()
+        if None not in shape:
+            return cast("tuple[int, ...]", shape)
+        return tuple(1 if size is None else size for size in shape)
 
     @property
     def elements(self) -> int:

@@ -51,12 +51,22 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
     )
 
 
+def place_hurriedly(workload: Workload, fleet: Fleet, options: PlanOptions) -> Plan:
+    """For a pass over many models: a narrower search, and only the plan. Raises NoDevice."""
+    eligible = EligibleDevices(workload, fleet, options, FleetEvidence())
+    search = PlanSearch(eligible, is_hurried=True)
+    plan = search.on_fleet()
+    if plan is None:
+        raise _no_device(eligible, search.plan_selector.objection)
+    return plan
+
+
 class PlanSearch:
     """One search with the request's strategy, over the whole fleet or over one host."""
 
-    def __init__(self, eligible: EligibleDevices) -> None:
+    def __init__(self, eligible: EligibleDevices, is_hurried: bool = False) -> None:
         self._eligible = eligible
-        self.plan_selector = PlanSelector(eligible.options)
+        self.plan_selector = PlanSelector(eligible.options, is_hurried)
         strategy = STRATEGIES[eligible.options.strategy]
         # A graph without operations has nothing to split, whatever the strategy.
         has_operations = bool(eligible.workload.operations)

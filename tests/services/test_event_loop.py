@@ -30,7 +30,7 @@ def test_no_sql_runs_on_the_event_loop(tmp_path):
             placement = server.client.run({"x": [1, 2, 3]}, model="m")
             server.client.cancel(placement.run.id)
             answers = [server.http.post("/v2/models/m/infer", json=INFERENCE) for _ in range(3)]
-            answers += [server.http.post(f"/placements/{placement.id}", data={"run": "1"})]
+            answers += [server.http.post(f"/placements/{placement.id}/run")]
             assert [answer.status_code for answer in answers] == [200, 200, 200, 303]
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", note)

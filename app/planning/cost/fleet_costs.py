@@ -12,7 +12,7 @@ from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning.cost.checker import price
-from app.planning.cost.kind_costs import kind_costs
+from app.planning.cost.kind_costs import kept_kind_costs, kind_costs
 from app.planning.cost.layouts import edge_permute_us
 from app.planning.cost.model import CostModel, capabilities_of, single_step
 from app.planning.cost.workload import KIND_COSTS_KEPT_BYTES, Tensor, Workload, conversion_us
@@ -22,6 +22,8 @@ from app.schemas.plan_options import PlanOptions
 FLOOR_MARGIN = 1 - 1e-6
 _MAX_GROUPS = 96
 _CELLS_PER_BATCH = 200_000
+# So few are likely to be searched next, which needs the same prices.
+_FEW_DEVICES = 16
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ class _FleetPricer:
         """The costs alone, as [device, TIME or ENERGY], and the floors, as [device, TIME or ENERGY, group]."""
         workload = self._workload
         capabilities = [capabilities_of(device) for device in devices]
-        modes, times, energies = kind_costs(workload, capabilities, self._relaxed)
+        price_kinds = kept_kind_costs if len(devices) <= _FEW_DEVICES else kind_costs
+        modes, times, energies = price_kinds(workload, capabilities, self._relaxed)
         by_kind = np.stack([times, energies], 1)
         has_sub_tensors = np.array([each.has_sub_tensors for each in capabilities])
         free = has_sub_tensors[:, None] & workload.can_be_view & (modes != ComputeMode.REFUSED)

@@ -18,8 +18,14 @@ _FREE_US = 0.1
 
 
 def kept_kind_costs(workload: Workload, devices: Sequence[CapabilityIndex], relaxed: bool) -> KindCosts:
-    """For the few devices that placements come back to. The arrays are shared, so they must not be changed."""
-    return workload.kind_costs_cache.obtain((relaxed, *devices), lambda: kind_costs(workload, devices, relaxed))
+    """For the few devices that placements come back to, in whatever company."""
+    kept = {device: costs for device in devices if (costs := workload.kind_costs_cache.get((relaxed, device)))}
+    if missing := [device for device in devices if device not in kept]:
+        priced = kind_costs(workload, missing, relaxed)
+        for at, device in enumerate(missing):
+            own = KindCosts(*(table[at].copy() for table in priced))
+            kept[device] = workload.kind_costs_cache.put((relaxed, device), own)
+    return KindCosts(*map(np.array, zip(*map(kept.__getitem__, devices), strict=True)))
 
 
 def kind_costs(workload: Workload, devices: Sequence[CapabilityIndex], relaxed: bool) -> KindCosts:

@@ -21,8 +21,10 @@ def objective(options: PlanOptions, priced: PricedPlan) -> float:
 class PlanSelector:
     """The least objective wins, then the least time, then the fewest steps, then the plan offered first."""
 
-    def __init__(self, options: PlanOptions) -> None:
+    def __init__(self, options: PlanOptions, is_hurried: bool = False) -> None:
         self.options = options
+        # Searches may then settle for a plan that is a little worse.
+        self.is_hurried = is_hurried
         self.best: tuple[CostModel, PricedPlan] | None = None
         self.score: tuple[float, ...] = (math.inf,)
         # Why the last plan that was turned down could not be used.

@@ -20,6 +20,7 @@ from app.schemas.plan_options import Executor, PlanOptions, Preference
 
 # States times devices times operations, for one pass of the beam.
 _BEAM_EFFORT = 12_000
+_HURRIED_BEAM_EFFORT = 1500
 _MIN_WIDTH = 3
 _MAX_WIDTH = 64
 # When the cheapest plan breaks a limit, the beam runs again with each of these weights on what is limited.
@@ -46,7 +47,7 @@ class _Found(NamedTuple):
 
 def _search_or_recall(costs: CostModel, plan_selector: PlanSelector) -> bool:
     """The same devices and the same plan to beat give the same result, whatever else in the fleet has changed."""
-    key = costs.fingerprint(), plan_selector.score, plan_selector.objection
+    key = costs.fingerprint(), plan_selector.score, plan_selector.objection, plan_selector.is_hurried
     found: _Found | None = costs.workload.searches_cache.get(key)
     if found is None:
         earlier = plan_selector.best
@@ -65,7 +66,8 @@ def _search(costs: CostModel, plan_selector: PlanSelector) -> bool:
     if not costs.feasible or _BeamPasses(costs, plan_selector).run():
         return True
     plan_selector.consider(costs, nnapi.partition(costs))
-    plan_selector.consider(costs, heft.Heft(costs).steps())
+    if not plan_selector.is_hurried:
+        plan_selector.consider(costs, heft.Heft(costs).steps())
     _propose_greedily(costs, plan_selector)
     return len(costs.times) <= exact.MAX_OPERATIONS and exact.search(costs, plan_selector)
 
@@ -93,7 +95,8 @@ class _BeamPasses:
         self._times, self._energies = costs.with_free_views()
         self._saves_energy = self._options.preference is Preference.LOW_POWER
         self._operation_costs = self._energies if self._saves_energy else self._times
-        affordable_width = _BEAM_EFFORT // (len(self._times) * len(costs.devices))
+        effort = _HURRIED_BEAM_EFFORT if plan_selector.is_hurried else _BEAM_EFFORT
+        affordable_width = effort // (len(self._times) * len(costs.devices))
         self._width = min(max(affordable_width, _MIN_WIDTH), _MAX_WIDTH)
 
     def run(self) -> bool:

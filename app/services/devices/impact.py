@@ -1,5 +1,6 @@
 """Which stored models a new capability document would hurt."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,10 +12,10 @@ from app.errors import FileDamaged, Invalid, NoDevice, TooLarge
 from app.fleet.device import DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.planning.cost.workload import Workload
-from app.planning.place import place
+from app.planning.place import place_hurriedly
 from app.schemas.devices import AffectedModel
 from app.schemas.plan_options import PlanOptions
-from app.schemas.plans import Decision
+from app.schemas.plans import Plan
 from app.services.fleet_cache import FleetCache
 from app.services.models.catalog import Models
 
@@ -32,8 +33,8 @@ class _Effect(NamedTuple):
 class _Plans(NamedTuple):
     """With the old document and with the new. Text says why there is no plan."""
 
-    before: Decision | str
-    after: Decision | str
+    before: Plan | str
+    after: Plan | str
 
 
 class Impact(NamedTuple):
@@ -86,23 +87,33 @@ def _largest_spread(document: Capabilities) -> float:
     return max((row.info.spread or 0 for row in document.operand_performance), default=0)
 
 
-def _plan(workload: Workload, fleet: Fleet, options: PlanOptions) -> Decision | str:
-    try:
-        return place(workload.detached(), fleet, options)
-    except NoDevice as refusal:
-        rejected = refusal.extra["rejected"]
-        return str(rejected[0]["reasons"][0]["detail"]) if rejected else refusal.detail
+def _planner(workload: Workload, fleet: Fleet) -> Callable[[PlanOptions], Plan | str]:
+    """Its plans share one pricing of the fleet."""
+    detached = workload.detached()
+
+    def plan(options: PlanOptions) -> Plan | str:
+        try:
+            return place_hurriedly(detached, fleet, options)
+        except NoDevice as refusal:
+            rejected = refusal.extra["rejected"]
+            return str(rejected[0]["reasons"][0]["detail"]) if rejected else refusal.detail
+
+    return plan
 
 
 def _effect(workload: Workload, name: str, before: Fleet, after: Fleet, allowance: float) -> _Effect | None:
-    def plans(options: PlanOptions) -> _Plans:
-        return _Plans(_plan(workload, before, options), _plan(workload, after, options))
-
-    alone = plans(PlanOptions(devices=[name]))
-    if isinstance(alone.before, Decision) and isinstance(alone.after, str):
+    plan_before = _planner(workload, before)
+    plan_after = _planner(workload, after)
+    only_it = PlanOptions(devices=[name])
+    alone = _Plans(plan_before(only_it), plan_after(only_it))
+    if isinstance(alone.before, Plan) and isinstance(alone.after, str):
         return _Effect("no longer fits", alone.after)
-    on_host = plans(PlanOptions(limit=1))
-    if isinstance(on_host.before, Decision) and isinstance(on_host.after, str):
+    with_neighbours = PlanOptions(limit=1)
+    best_before = plan_before(with_neighbours)
+    if isinstance(best_before, str) or name not in best_before.revisions:
+        return _slowdown(alone, allowance)  # The host's plan does without this device, and so still holds.
+    on_host = _Plans(best_before, plan_after(with_neighbours))
+    if isinstance(on_host.after, str):
         return _Effect("no longer fits", f"Its host has no plan for it any more. {on_host.after}")
     return _move(on_host, name) or _slowdown(alone, allowance) or _slowdown(on_host, allowance)
 
@@ -123,5 +134,5 @@ def _slowdown(plans: _Plans, allowance: float) -> _Effect | None:
     return _Effect("slows down", f"It takes {_times(before, after)}.")
 
 
-def _times(before: Decision, after: Decision) -> str:
+def _times(before: Plan, after: Plan) -> str:
     return f"an estimated {duration(after.estimated_us)} instead of {duration(before.estimated_us)}"

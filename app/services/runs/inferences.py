@@ -27,7 +27,7 @@ class _Shared:
     """What like requests share."""
 
     plan: RunnablePlan | None = None
-    # Whether the last run was.
+    # Whether the last run was, on a plan that it did not have to make.
     is_brief: bool = False
     # When the plan is out of date, one request makes the next and the others wait for it.
     planning: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -56,15 +56,15 @@ class Inferences:
         shared = self._shared.obtain(_sharing_key(request, self._pool.loads()), _Shared)
         plan = self._runnable_plan(shared)
         if plan and shared.is_brief:
-            outcome = await self._brief_runs.attempt(self._submissions.new_job(plan, request.inputs or {}, request))
-        else:
-            outcome = None
-        if plan is None or outcome is None:
-            job = await self._accept(shared, actor, request)
-            self._driver.start(job)
-            plan, outcome = job.plan, await self._driver.wait(job.run.id)
-        shared.is_brief = _is_brief(outcome.run)
-        return plan.placement, outcome
+            job = self._submissions.new_job(plan, request.inputs or {}, request)
+            if outcome := await self._brief_runs.attempt(job):
+                shared.is_brief = _is_brief(outcome.run)
+                return plan.placement, outcome
+        job = await self._accept(shared, actor, request)
+        self._driver.start(job)
+        outcome = await self._driver.wait(job.run.id)
+        shared.is_brief = job.plan is plan and _is_brief(outcome.run)
+        return job.plan.placement, outcome
 
     def _runnable_plan(self, shared: _Shared) -> RunnablePlan | None:
         plan = shared.plan
@@ -77,10 +77,15 @@ class Inferences:
             return job
         async with shared.planning:
             latest = self._runnable_plan(shared)
-            job = None if latest is tried else await self._accept_on(latest, request)
-            job = job or await asyncio.to_thread(self._submissions.accept_run, actor, request)
-            shared.plan = job.plan
-            return job
+            if latest is tried:
+                return await self._accept_on_new_plan(shared, actor, request)
+        # In a store that changes all the time, requests must not plan one after another.
+        return await self._accept_on(latest, request) or await self._accept_on_new_plan(shared, actor, request)
+
+    async def _accept_on_new_plan(self, shared: _Shared, actor: TokenInfo, request: PlacementRequest) -> Job:
+        job = await asyncio.to_thread(self._submissions.accept_run, actor, request)
+        shared.plan = job.plan
+        return job
 
     async def _accept_on(self, plan: RunnablePlan | None, request: PlacementRequest) -> Job | None:
         return await asyncio.to_thread(self._submissions.accept_if_current, plan, request) if plan else None
