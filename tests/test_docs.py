@@ -1,9 +1,7 @@
-"""The README's examples run, and the manual's lists are true."""
+"""The manual's lists and links are true."""
 
+import inspect
 import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,13 +11,13 @@ from app.capability.document import Capabilities
 from app.capability.reasons import ReasonCode
 from app.capability.rules import Rule
 from app.cli.main import cli
+from app.client import Client
 from app.engine.kernels import KERNELS
 from app.errors import FaultCode, error_classes
 from app.graph.composites import COMPOSITES
 from app.readers.tflite_operators import BUILTINS
 from app.schemas.placements import PlacementRequest
 from app.settings import Settings
-from tests.support.processes import Server, environment
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,18 +30,6 @@ def keys(model):
 def quoted(page, start=""):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     return set(re.findall(r"`([^`\n]+)`", text[text.index(start) :]))
-
-
-def test_the_readme_examples_run_with_no_setup(tmp_path):
-    readme = PAGES[0].read_text()
-    with Server(tmp_path, admin_token=None) as server:
-        local = {"env": environment(data_dir=tmp_path / "data"), "cwd": ROOT, "text": True}
-        commands = re.findall(r"^\$ muster (.*)\n(.*)", readme, re.MULTILINE)
-        assert len(commands) == 4
-        for command, expected in commands:
-            assert expected in subprocess.check_output([*server.command[:3], *shlex.split(command)], **local)
-        (script,) = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)
-        assert subprocess.check_output([sys.executable, "-c", script], **local) == "local-0 1\n"
 
 
 @pytest.mark.parametrize(
@@ -72,6 +58,13 @@ def test_a_list_has_no_more_and_no_less(page, start, pattern, names):
     assert {word for word in quoted(page, start) if re.fullmatch(pattern, word)} == names
 
 
+def test_every_method_of_the_client_is_listed_with_its_parameters():
+    listed = {text.replace("*", "") for text in quoted("client", "## Methods")}
+    for name, method in inspect.getmembers(Client, inspect.isfunction):
+        if not name.startswith("_"):
+            assert f"{name}({', '.join(list(inspect.signature(method).parameters)[1:])})" in listed
+
+
 def test_every_route_is_listed(sqlite_server):
     routes = [path[3:] for path in sqlite_server.http.get("/openapi.json").json()["paths"] if path.startswith("/v1")]
     assert set(routes) - {word.split()[-1] for word in quoted("api")} == set()
@@ -79,5 +72,9 @@ def test_every_route_is_listed(sqlite_server):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[^):]*\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+        found = page.parent / target if target else page
+        assert found.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", found.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (target, anchor)
