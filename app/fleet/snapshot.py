@@ -1,5 +1,6 @@
 """An immutable snapshot of every device, with array columns over it."""
 
+import bisect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -104,5 +105,10 @@ class Fleet:
         if kept is not None and kept[0] is self.changed_at:
             return kept[1]
         values = self.column(("sort", key), lambda device: (value_of(device), device.name), object)
-        slots = np.array(sorted(np.flatnonzero(self.matching(None)).tolist(), key=values.item), np.intp)
+        changed_at, earlier = kept or (self.changed_at[:0], np.zeros(0, np.intp))
+        changed = self.changed_since(changed_at)
+        unchanged = earlier[(earlier < len(self.devices)) & ~np.isin(earlier, changed)]
+        moved = sorted(changed[self.matching(None)[changed]].tolist(), key=values.item)
+        places = [bisect.bisect(unchanged, values.item(slot), key=values.item) for slot in moved]
+        slots = np.insert(unchanged, places, moved)
         return self._columns.put(("order", key), (self.changed_at, slots))[1]
