@@ -44,6 +44,8 @@ def read_report(content: bytes) -> Report:
 
 def _read_first_match(text: str) -> Report | None:
     embedded = find_json(text)
+    # A log that was copied from a web page may have these for its spaces.
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
     for candidate in FORMATS:
         if candidate.takes == "text":
             if report := candidate.read(text):

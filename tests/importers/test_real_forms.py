@@ -157,3 +157,8 @@ def test_a_fused_model_is_estimated_from_its_own_profile(sqlite_server, name, tm
     placed = sqlite_server.http.post("/v1/placements", json={"model": name, "devices": [name]}).json()
     assert device.upload.measured.model == name
     assert placed["estimatedUs"] == pytest.approx(np.median(device.samples_us), rel=0.01)
+
+
+@pytest.mark.parametrize("kind", LOGS)
+def test_a_log_with_no_break_spaces_reads_the_same(kind):
+    assert read_report(LOGS[kind].replace(" ", "\N{NO-BREAK SPACE}").encode()) == read_report(LOGS[kind].encode())
