@@ -80,7 +80,7 @@ def test_a_quarantined_worker_imitates_no_other_device(tmp_path):
 def test_sample_inputs_are_made_only_for_a_run_that_may_happen(sqlite_server):
     huge = sqlite_server.client.place(graph=graph("y=Relu(x)", shape=[10**7, 10**7]), devices=["local-0"])
     answers = [
-        sqlite_server.http.post(f"/placements/{huge.id}", data={"run": "1"}, headers=bearer(sqlite_server.token(role)))
+        sqlite_server.http.post(f"/placements/{huge.id}/run", headers=bearer(sqlite_server.token(role)))
         for role in ("read", "run")
     ]
     assert [answer.status_code for answer in answers] == [403, 413]
@@ -92,4 +92,4 @@ def test_an_old_placement_is_not_planned_again_on_another_model_of_its_name(sqli
     old = client.place(model=name, devices=["local-0"])
     client.remove_model(name)
     client.add_model(name, json.dumps(graph("y=Abs(x)")).encode())
-    assert sqlite_server.http.post(f"/placements/{old.id}", data={}).status_code == 404
+    assert sqlite_server.http.post(f"/placements/{old.id}/again").status_code == 404

@@ -179,7 +179,7 @@ def test_no_page_scrolls_sideways_on_a_phone(page, lab, name):
     paths += [f"/devices/{long}", "/devices/local-0", f"/models/{long}", f"/measurements/{measurement.id}", "/docs"]
     paths += [f"/placements/{placement.id}", f"/runs/{placement.run.id}", f"/compare?d={long}&d=local-0"]
     paths += [f"/compare/models?a={long}&b={long}", "/coverage/flag?key=half", "/import"]
-    for width in (360, 1024):
+    for width in (360, 1024, 1280):
         page.set_viewport_size({"width": width, "height": 700})
         for path in paths:
             assert page.goto(path).ok, path
