@@ -100,6 +100,33 @@ def test_the_gate_names_the_model_in_every_format(sqlite_server, name, tmp_path)
     assert ElementTree.parse(tmp_path / "gate.xml").getroot()[0].get("failures") == "4"
 
 
+@pytest.mark.parametrize(
+    ("own", "twin", "effects"),
+    [(1.01, 1.005, []), (1.09, 1.005, []), (3, 1.005, ["moves"]), (3, 5, ["slows down"])],
+)
+def test_noise_that_tips_a_near_tie_is_no_regression(sqlite_server, name, own, twin, effects):
+    client = sqlite_server.client
+    sqlite_server.add(name, capabilities(1), host=name)
+    sqlite_server.add(f"{name}-twin", capabilities(twin), host=name)
+    client.add_model(name, json.dumps(graph("y=Selu(x)")).encode())
+    pair = [name, f"{name}-twin"]
+    assert client.place(model=name, devices=pair).device == name
+    verdict = client.upload(name, capabilities(own))
+    assert client.place(model=name, devices=pair).device == (name if own < twin else f"{name}-twin")
+    assert [x.effect for x in verdict.affected_models if x.model == name] == effects
+    assert verdict.regression == bool(effects)
+
+
+def test_a_lost_operator_names_a_split_model_that_a_twin_takes_over(sqlite_server, name):
+    sqlite_server.add(name, capabilities(0.01, ops="MatMul Abs"), host=name)
+    sqlite_server.add(f"{name}-twin", capabilities(0.0101, ops="MatMul Abs"), host=name)
+    sqlite_server.add(f"{name}-cpu", capabilities(1, ops="Selu"), host=name)
+    model = graph("a=MatMul(x,x) y=Selu(a)", shape=[2048, 2048])
+    sqlite_server.client.add_model(name, json.dumps(model).encode())
+    verdict = sqlite_server.client.upload(name, capabilities(0.01, ops="Abs"))
+    assert [x.effect for x in verdict.affected_models if x.model == name] == ["moves"]
+
+
 def test_reports_are_stored_only_when_asked_and_the_curl_recipe_gates(sqlite_server, name):
     report = REPORTS["clinfo"]
     assert sqlite_server.client.import_report(report.encode()).devices[0].upload is None
