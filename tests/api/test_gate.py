@@ -104,7 +104,7 @@ def test_the_gate_names_the_model_in_every_format(sqlite_server, name, tmp_path)
     ("own", "twin", "effects"),
     [(1.01, 1.005, []), (1.09, 1.005, []), (3, 1.005, ["moves"]), (3, 5, ["slows down"])],
 )
-def test_noise_that_tips_a_near_tie_is_no_regression(sqlite_server, name, own, twin, effects):
+def test_a_move_to_a_twin_device_is_a_regression_only_with_a_slowdown(sqlite_server, name, own, twin, effects):
     client = sqlite_server.client
     sqlite_server.add(name, capabilities(1), host=name)
     sqlite_server.add(f"{name}-twin", capabilities(twin), host=name)

@@ -24,7 +24,7 @@ class Gate:
         if threshold is None:
             threshold = self._default_threshold
         found = changes(base.document, document, threshold)
-        has_regressed = any(change.regression for change in found)
+        document_regressed = any(change.regression for change in found)
         if not plans_may_differ(base.document, document):
             impact = Impact([], None, [])
         elif earlier:
@@ -32,10 +32,10 @@ class Gate:
             impact = Impact(earlier.affected_models, earlier.models_planned, unplanned)
         else:
             before, after = as_last_measured(base.document), as_last_measured(document)
-            impact = self._impact.of(base.info.device, before, after, threshold, has_regressed)
+            impact = self._impact.of(base.info.device, before, after, threshold, document_regressed)
         return GateResult(
             compared_with=base.info.revision,
-            regression=has_regressed or bool(impact.affected),
+            regression=document_regressed or bool(impact.affected),
             changes=sorted(impact.unplanned + found, key=lambda change: not change.regression),
             affected_models=impact.affected,
             models_planned=impact.planned,

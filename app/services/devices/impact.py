@@ -37,13 +37,6 @@ class _Plans(NamedTuple):
     after: Plan | str
 
 
-class _Tolerance(NamedTuple):
-    # The factor by which a model may slow down: the threshold and the noise.
-    allowance: float
-    # Noise can tip a near tie between two devices, so a move that costs no time counts only beside a real loss.
-    any_move_counts: bool
-
-
 class Impact(NamedTuple):
     affected: list[AffectedModel]
     # How many models were looked at; None if there was no need.
@@ -56,19 +49,19 @@ class ModelImpact:
         self._fleet_cache = fleet_cache
         self._models = models
 
-    def of(self, name: str, old: Capabilities, new: Capabilities, threshold: float, has_regressed: bool) -> Impact:
+    def of(self, name: str, old: Capabilities, new: Capabilities, threshold: float, document_regressed: bool) -> Impact:
         """Each is planned on the device alone and on its host, with the old document and with the new."""
         fleet = self._fleet_cache.fleet()
         before = _host_with(fleet, name, old)
         after = _host_with(fleet, name, new)
         allowance = 1 + threshold + _largest_spread(old) + _largest_spread(new)
-        tolerance = _Tolerance(allowance, any_move_counts=has_regressed)
         found = []
         unplanned = []
         models = self._models.list(_MAX_MODELS).items
         for model in models:
             try:
-                effect = _effect(self._models.in_passing(model).workload, name, before, after, tolerance)
+                workload = self._models.in_passing(model).workload
+                effect = _effect(workload, name, before, after, allowance, document_regressed)
             except FileDamaged as error:
                 unplanned.append(Change(kind=UNPLANNED, subject=model.name, detail=f"Not planned. {error.detail}"))
                 continue
@@ -109,7 +102,9 @@ def _planner(workload: Workload, fleet: Fleet) -> Callable[[PlanOptions], Plan |
     return plan
 
 
-def _effect(workload: Workload, name: str, before: Fleet, after: Fleet, tolerance: _Tolerance) -> _Effect | None:
+def _effect(
+    workload: Workload, name: str, before: Fleet, after: Fleet, allowance: float, document_regressed: bool
+) -> _Effect | None:
     plan_before = _planner(workload, before)
     plan_after = _planner(workload, after)
     only_it = PlanOptions(devices=[name])
@@ -120,13 +115,14 @@ def _effect(workload: Workload, name: str, before: Fleet, after: Fleet, toleranc
     best_before = plan_before(with_neighbours)
     if isinstance(best_before, str) or name not in best_before.revisions:
         # The host's plan does without this device, and so still holds.
-        return _slowdown(alone, tolerance.allowance)
+        return _slowdown(alone, allowance)
     on_host = _Plans(best_before, plan_after(with_neighbours))
     if isinstance(on_host.after, str):
         return _Effect("no longer fits", f"Its host has no plan for it any more. {on_host.after}")
-    slowdown = _slowdown(alone, tolerance.allowance) or _slowdown(on_host, tolerance.allowance)
+    slowdown = _slowdown(alone, allowance) or _slowdown(on_host, allowance)
     lost_its_estimate = best_before.estimated_us is not None and on_host.after.estimated_us is None
-    if slowdown or lost_its_estimate or tolerance.any_move_counts:
+    # Noise alone can move a model between two devices of almost the same speed, and that must not fail a build.
+    if slowdown or lost_its_estimate or document_regressed:
         return _move(on_host, name) or slowdown
     return None
 
