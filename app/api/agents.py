@@ -79,7 +79,7 @@ def continue_work(
     services: ServicesDep,
     device: OwnDevice,
     id: PathName,
-    progress: Annotated[float | None, Query(ge=0, le=1, description="The share of its data set that is done")] = None,
+    progress: Annotated[float | None, Query(ge=0, le=1, description="The share of it that is done")] = None,
     instance: Instance = None,
 ) -> None:
     """404 means that the measurement is no longer wanted."""

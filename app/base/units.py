@@ -18,6 +18,19 @@ def duration(us: float | None) -> str:
     return f"{us / 1e6:,.0f} s" if us >= 1e8 else f"{us / 1e6:.3g} s"
 
 
+def energy(uj: float) -> str:
+    for limit, divisor, unit in ((999.5, 1, "µJ"), (999_500, 1e3, "mJ")):
+        if uj < limit:
+            return f"{uj / divisor:.3g} {unit}"
+    return f"{uj / 1e6:,.0f} J" if uj >= 1e8 else f"{uj / 1e6:.3g} J"
+
+
+def power(watts: float) -> str:
+    if watts < 0.9995:
+        return f"{watts * 1e3:.3g} mW"
+    return f"{watts:,.0f} W" if watts >= 100 else f"{watts:.3g} W"
+
+
 def size(nbytes: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if nbytes < 999.5:

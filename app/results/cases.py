@@ -6,14 +6,21 @@ from collections.abc import Iterable, Sequence
 
 from app.errors import Invalid
 from app.graph.ir import Operand, Shape, describe_shape
+from app.schemas.agents import Task
+from app.schemas.measurements import Scenario
 
 
-def case_key(model: str | None, shapes: Iterable[Sequence[int]], inputs_digest: str | None, relaxed: bool) -> str:
+def case_key(
+    model: str | None, shapes: Iterable[Sequence[int]], inputs_digest: str | None, relaxed: bool, task: Task | None
+) -> str:
     """The same for every version and driver. Inputs count without their names and order, which converters change.
 
     Stored measurements hold this hash, so a new part may be added only where it is not at its default.
     """
-    parts = [model, sorted(map(list, shapes)), inputs_digest, relaxed]
+    parts: list[object] = [model, sorted(map(list, shapes)), inputs_digest, relaxed]
+    if task and task.scenario is not Scenario.BURST:
+        # A device is hotter after five minutes than after one.
+        parts.append([task.scenario, float(task.rate or task.seconds)])
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from app.base.units import binary_size, duration, size
+from app.base.units import binary_size, duration, energy, power, size
 from app.schemas.measurements import OutputAgreement, Result
 
 
@@ -24,10 +24,10 @@ _BYTE_MULTIPLES = {"B": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 2**10, "MiB":
 MICROSECONDS = Unit("µs", duration, {"us": 1, "µs": 1, "ms": 1e3, "s": 1e6})
 BYTES = Unit("bytes", size, _BYTE_MULTIPLES)
 BOARD_BYTES = Unit("bytes", binary_size, _BYTE_MULTIPLES)
-MICROJOULES = Unit(
-    "µJ", lambda uj: f"{uj:.3g} µJ" if uj < 999.5 else f"{uj / 1e3:,.4g} mJ", {"uJ": 1, "µJ": 1, "mJ": 1e3, "J": 1e6}
-)
-WATTS = Unit("W", "{:.3g} W".format, {"mW": 1e-3, "W": 1})
+MICROJOULES = Unit("µJ", energy, {"uJ": 1, "µJ": 1, "mJ": 1e3, "J": 1e6})
+WATTS = Unit("W", power, {"mW": 1e-3, "W": 1})
+SECONDS = Unit("s", lambda seconds: duration(seconds * 1e6), {"s": 1, "min": 60})
+CELSIUS = Unit("°C", "{:.0f} °C".format, {"C": 1, "°C": 1})
 SHARE = Unit("share", "{:.2%}".format, {"%": 0.01})
 # JSON has no infinity, and no difference between two floats gives more than this.
 _IDENTICAL_DB = 400
@@ -120,6 +120,9 @@ _ROWS = (
     Metric("minUs", "Min", MICROSECONDS, _latency("min_us")),
     Metric("p90Us", "p90", MICROSECONDS, _latency("p90_us"), Room(0.75, 100), least_runs=10, is_column=True),
     Metric("p99Us", "p99", MICROSECONDS, _latency("p99_us"), Room(1.5, 1000), least_runs=100, is_column=True),
+    Metric("sustainedUs", "Sustained", MICROSECONDS, room=Room(), is_column=True),
+    Metric("throttleSeconds", "Throttled after", SECONDS, higher_is_better=True, is_column=True),
+    Metric("missedShare", "Late frames", SHARE, room=_ONE_POINT, is_column=True),
     Metric("loadUs", "Load", MICROSECONDS, lambda result: result.load_us, _TIMED_ONCE, is_column=True),
     Metric("firstUs", "First", MICROSECONDS, lambda result: result.first_us, _TIMED_ONCE, is_column=True),
     Metric("coldUs", "Cold start", MICROSECONDS, _cold_us, _TIMED_ONCE),
@@ -131,8 +134,10 @@ _ROWS = (
     Metric("fileBytes", "File", BYTES, is_exact=True),
     Metric("fallbacks", "Fallbacks", COUNT, lambda result: result.fallback_count, Room(), is_exact=True),
     Metric("energyUj", "Energy", MICROJOULES, room=Room(), is_column=True),
-    Metric("powerW", "Power", WATTS),
+    Metric("powerW", "Power", WATTS, is_column=True),
     Metric("idleW", "Idle power", WATTS),
+    Metric("startC", "Start temperature", CELSIUS),
+    Metric("peakC", "Peak temperature", CELSIUS),
     Metric("top1", "Top-1", SHARE, room=_ONE_POINT, higher_is_better=True, is_exact=True, is_column=True),
     Metric("top5", "Top-5", SHARE, room=_ONE_POINT, higher_is_better=True, is_exact=True, is_column=True),
     Metric("agreement", "Agreement", SHARE, _agreement, higher_is_better=True, is_exact=True, is_column=True),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from app.schemas.measurements import ErrorCode, MeasurementKind, MeasurementStatus, Result
+from app.schemas.measurements import ErrorCode, MeasurementKind, MeasurementStatus, Result, Scenario
 
 
 class Answer(StrEnum):
@@ -25,6 +25,7 @@ _ANSWERS_BY_ERROR: dict[str, Answer | None] = {
     ErrorCode.DEVICE_OFFLINE: None,
     ErrorCode.NOT_DOWNLOADED: None,
     ErrorCode.WITHDRAWN: None,
+    ErrorCode.NOT_OFFERED: None,
 }
 
 
@@ -50,6 +51,9 @@ class Answered:
     answer: Answer
     # The median, the 10th and the 90th percentile, if they were measured.
     times_us: tuple[float, float, float] | None
+    scenario: Scenario
+    sustained_us: float | None
+    energy_uj: float | None
     error: str | None
     # A compiler's whole result, even if the model does not fit.
     compiled: Result | None
@@ -76,13 +80,17 @@ class Standing(NamedTuple):
     # With none, the nearest that there is: at other shapes, or under an earlier driver. They decide nothing.
     at_other_shapes: Answered | None = None
     outdated: Answered | None = None
+    # If the model runs here, those that say what an inference costs, and how long it takes once the device is hot.
+    with_energy: Answered | None = None
+    sustained: Answered | None = None
 
 
 def standing(of_one_file_and_device: Sequence[Answered], asked: Asked) -> Standing:
     """The newest answer under the present driver decides, so a crash or wrong outputs outrank an older time."""
     present = [each for each in of_one_file_and_device if each.is_of_present_driver]
-    if deciding := _newest([each for each in present if asked.includes(each)]):
-        return Standing(deciding)
+    answers = [each for each in present if asked.includes(each)]
+    if newest := _newest(answers):
+        return _running(answers) if newest.answer is Answer.RUNS else Standing(newest)
     # Only a benchmark is known not to have run relaxed.
     elsewhere = [each for each in present if each.kind is MeasurementKind.BENCHMARK]
     has_run = any(each.answer is Answer.RUNS for each in present)
@@ -91,6 +99,22 @@ def standing(of_one_file_and_device: Sequence[Answered], asked: Asked) -> Standi
         return Standing(failure)
     outdated = [each for each in of_one_file_and_device if each.answer is Answer.RUNS and not each.is_of_present_driver]
     return Standing(None, _newest(elsewhere), _newest(outdated))
+
+
+def _running(answers: Sequence[Answered]) -> Standing:
+    """Each scenario answers its own question, and a result without energy does not take back an earlier one's."""
+    good = [each for each in answers if each.answer is Answer.RUNS]
+
+    def newest_of(scenario: Scenario, among: Sequence[Answered]) -> Answered | None:
+        return _newest([each for each in among if each.scenario is scenario])
+
+    metered = [each for each in good if each.energy_uj]
+    return Standing(
+        newest_of(Scenario.BURST, good) or _newest(good),
+        # A paced run's energy includes the pauses between its frames.
+        with_energy=newest_of(Scenario.BURST, metered) or newest_of(Scenario.SUSTAINED, metered),
+        sustained=newest_of(Scenario.SUSTAINED, good),
+    )
 
 
 def _newest(answers: Sequence[Answered]) -> Answered | None:

@@ -14,7 +14,7 @@ from app.fleet.device import DeviceType
 from app.fleet.labels import MAX_LABELS, Labels
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
-from app.schemas.measurements import Latency, MeasurementStatus, Result
+from app.schemas.measurements import Latency, MeasurementStatus, MeterInfo, Result, Scenario
 from app.schemas.models import TensorInfo
 from app.schemas.placements import TensorJson
 
@@ -39,6 +39,7 @@ class AgentRegistration(Document):
     machine: Text | None = Field(
         None, description="It becomes the host of a device that has none. Without it, the device is its own host"
     )
+    meter: MeterInfo | None = None
     host: Text | None = None
     labels: Labels = Field({}, max_length=MAX_LABELS, description="Added to those that the device has")
 
@@ -95,12 +96,12 @@ class DataSetTask(ResponseModel):
 class Progress(NamedTuple):
     """Of a long measurement."""
 
-    done: int
-    total: int
+    done: float
+    total: float
 
     @property
     def share(self) -> float:
-        return self.done / self.total
+        return min(self.done / self.total, 1)
 
 
 class Task(ResponseModel):
@@ -113,6 +114,8 @@ class Task(ResponseModel):
     own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")
     reduced_precision: bool = Field(description="The model computes in 16 bits or fewer")
     quantized: bool = Field(False, description="It rounds its inner results to integers")
+    scenario: Scenario = Scenario.BURST
+    rate: float | None = Field(None, description="Frames a second, for `paced`")
     seconds: float
     least_runs: int = Field(1, description="That a budget on a percentile needs")
     data_set: DataSetTask | None = None

@@ -49,6 +49,17 @@ class MeasurementKind(Choice):
     CHECK = "check"
 
 
+class Scenario(Choice):
+    """How the model is put to work."""
+
+    # Back to back, until the median settles.
+    BURST = "burst"
+    # Back to back for minutes, so that the device gets hot.
+    SUSTAINED = "sustained"
+    # Frames come at a rate, as from a camera.
+    PACED = "paced"
+
+
 class ErrorCode(Choice):
     """Why a measurement gave no figures."""
 
@@ -60,6 +71,8 @@ class ErrorCode(Choice):
     NOT_DOWNLOADED = "NOT_DOWNLOADED"
     DEVICE_OFFLINE = "DEVICE_OFFLINE"
     WITHDRAWN = "WITHDRAWN"
+    # The device cannot take this kind of measurement, whatever the model.
+    NOT_OFFERED = "NOT_OFFERED"
 
 
 class MeasurementError(ResponseModel):
@@ -75,6 +88,7 @@ class Latency(ResponseModel):
     median_us: Microseconds = Field(gt=0)
     p90_us: Microseconds | None = None
     p99_us: Microseconds | None = None
+    max_us: Microseconds | None = None
     std_us: Microseconds | None = None
     runs: int | None = Field(None, ge=1, lt=2**31)
     settled: bool | None = Field(None, description="False if time ran out before the median settled")
@@ -88,9 +102,24 @@ class Latency(ResponseModel):
 
     @classmethod
     def of(cls, samples_us: Sequence[float], **more: Any) -> "Latency":
-        names = "min_us", "p10_us", "median_us", "p90_us", "p99_us"
-        quantiles = dict(zip(names, np.quantile(samples_us, [0, 0.1, 0.5, 0.9, 0.99]).tolist(), strict=True))
+        names = "min_us", "p10_us", "median_us", "p90_us", "p99_us", "max_us"
+        quantiles = dict(zip(names, np.quantile(samples_us, [0, 0.1, 0.5, 0.9, 0.99, 1]).tolist(), strict=True))
         return cls(**quantiles, std_us=float(np.std(samples_us)), runs=len(samples_us), **more)
+
+
+class CurvePoint(ResponseModel):
+    """A stretch of a sustained run."""
+
+    seconds: _Number = Field(ge=0, description="From the run's start to the stretch's end")
+    median_us: Microseconds = Field(gt=0)
+    power_w: _Number | None = None
+    temperature_c: _Number | None = None
+
+
+class MeterInfo(ResponseModel):
+    name: Line
+    covers: Line = Field(description="What it counts the energy of, such as a card or a whole board")
+    problem: Line | None = Field(None, description="Why it gave no energy")
 
 
 class OperationResult(ResponseModel):
@@ -153,6 +182,8 @@ class Result(ResponseModel):
     load_us: Microseconds | None = None
     first_us: Microseconds | None = Field(None, description="The first inference, which is cold")
     peak_bytes: int | None = Field(None, ge=0, lt=2**63, description="What loading and running added to the process")
+    meter: MeterInfo | None = Field(None, description="Where its energy and power are from")
+    curve: list[CurvePoint] = Field([], max_length=1000, description="Of a sustained run")
     accelerator_us: Microseconds | None = Field(None, description="A compiler's time for the part that it took")
     memory: dict[Line, MemoryUse] | None = Field(None, max_length=16, description="From a compiler, by kind of memory")
     operations: list[OperationResult] = Field([], max_length=1_000_000)
@@ -238,6 +269,8 @@ class Measurement(Result):
     device: str
     driver_version: str | None = Field(description="null until the device takes it up")
     case: str = Field("", description="Measurements with the same case and device form a series")
+    scenario: Scenario = Scenario.BURST
+    rate: float | None = Field(None, description="Of a paced run, in frames a second")
     shapes: dict[str, list[int]] | None = Field(description="Of the inputs; null if that was not recorded")
     own_inputs: bool = Field(description="It ran on the inputs that are kept with the model, not on seeded ones")
     created_at: datetime
@@ -275,6 +308,10 @@ class BenchmarkStatus(Choice):
     CANCELLED = "CANCELLED"
 
 
+_DEFAULT_SECONDS = {Scenario.BURST: 3, Scenario.SUSTAINED: 300, Scenario.PACED: 30}
+_LONGEST_BURST_SECONDS = 600
+
+
 class MeasuringRequest(Document):
     """What benchmarks and checks share."""
 
@@ -283,8 +320,11 @@ class MeasuringRequest(Document):
     shapes: Shapes | Annotated[list[Shapes], Field(min_length=1, max_length=100)] = Field(
         {}, description="Input name to shape, for each model that has such an input. A list has a case for each item"
     )
-    seconds: Annotated[Amount, Field(ge=0.1, le=600)] = Field(
-        3, description="The longest that one model is repeated for"
+    scenario: Scenario = Scenario.BURST
+    rate: Annotated[Amount, Field(ge=0.01, le=10_000)] | None = Field(None, description="Frames a second, for `paced`")
+    seconds: Annotated[Amount, Field(ge=0.1, le=86_400)] = Field(
+        default_factory=lambda given: _DEFAULT_SECONDS[given.get("scenario", Scenario.BURST)],
+        description="The longest that a burst takes, 3 by default. `sustained` (300) and `paced` (30) take all of it",
     )
     wait_seconds: Count = Field(300, le=30 * 86_400, description="How long to wait for a device that is offline")
     threshold: Amount | None = Field(None, le=100, description="Instead of MUSTER_SLOWDOWN_THRESHOLD")
@@ -297,6 +337,16 @@ class MeasuringRequest(Document):
     @property
     def has_data_set(self) -> bool:
         return self.data_set is not None
+
+    @model_validator(mode="after")
+    def _scenario_fits(self) -> Self:
+        if (self.scenario is Scenario.PACED) != (self.rate is not None):
+            raise ValueError("The scenario 'paced' and a 'rate' go together, as in --scenario paced --rate 30")
+        if self.scenario is Scenario.BURST and self.seconds > _LONGEST_BURST_SECONDS:
+            raise ValueError(f"A burst has at most {_LONGEST_BURST_SECONDS} 'seconds'. Use the scenario 'sustained'")
+        if self.rate and self.rate * self.seconds < 2:
+            raise ValueError("At this 'rate', fewer than two frames would come. Give more 'seconds'")
+        return self
 
     @model_validator(mode="after")
     def _data_set_fits(self) -> Self:
@@ -340,7 +390,7 @@ class BenchmarkInfo(ResponseModel):
     wait_seconds: int
     total: int = Field(description="Measurements")
     finished: int
-    under_way: float = Field(0, description="The shares of their data sets that running ones have got through, summed")
+    under_way: float = Field(0, description="How far running ones have got, as shares, summed")
 
 
 class Benchmark(BenchmarkInfo):

@@ -25,6 +25,8 @@ class Estimated(ResponseModel):
     range_us: tuple[float, float] | None = Field(None, description="Where the real time is likely to fall")
     estimated_energy: float | None = Field(None, description="In microseconds of the reference CPU's power")
     evidence: Evidence | None = Field(None, description="null in a placement that an earlier release stored")
+    energy_uj: float | None = Field(None, description="Of one inference")
+    energy_evidence: Evidence | None = Field(None, description="`measured` only if a meter counted it for this model")
     checked: bool | None = Field(
         None,
         description="The model was measured there, or each operation met a rule that its device lists. "

@@ -169,11 +169,13 @@ measurements = Table(
     # Placement finds a measurement by its conditions, which name the file. The gate goes by its case, which does not.
     _required("conditions", _DIGEST),
     Column("case_key", _DIGEST),
+    _required("scenario", _WORD, server_default="burst"),
+    Column("rate", sa.Double),
     Column("shapes", _JSON),
     Column("task", _JSON),
     Column("inputs_digest", _DIGEST),
     Column("data_digest", _DIGEST),
-    # The share of its data set that it has got through.
+    # The share of it that is done.
     Column("progress", sa.Double),
     _required("status", _WORD),
     _required("attempts", sa.Integer),
@@ -189,6 +191,10 @@ measurements = Table(
     Column("median_us", sa.Double),
     Column("p10_us", sa.Double),
     Column("p90_us", sa.Double),
+    Column("sustained_us", sa.Double),
+    Column("energy_uj", sa.Double),
+    # The name of the meter that counted that energy.
+    Column("meter", sa.Text),
     # What the reference CPU would take, and what that revision of the device's document estimated.
     Column("reference_us", sa.Double),
     Column("estimated_us", sa.Double),

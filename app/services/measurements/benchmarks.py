@@ -65,7 +65,7 @@ class Benchmarks:
         ]
         # A case's shapes may name no input of some model, which is then measured once.
         distinct = {(x.file.name, getattr(x.file, "version", None), x.resolved.key): x for x in tasks}
-        wanted = [task.on(name) for task in distinct.values() for name in names]
+        wanted = [task.in_scenario_of(request).on(name) for task in distinct.values() for name in names]
         for key, file in files.items():
             if key in request.inputs and isinstance(file, ModelInfo) and not actor.devices:
                 self._tasks.keep_inputs(actor, file.name, file.version, request.inputs[key])

@@ -10,7 +10,9 @@ from app.planning.cost.fleet_costs import price_fleet
 from app.planning.cost.workload import LAST_RESORT
 from app.results.cases import case_key
 from app.results.standing import Asked
+from app.schemas.agents import Task
 from app.schemas.checks import Draft
+from app.schemas.measurements import Scenario
 from app.schemas.models import ModelInfo
 from app.services.models.graphs import ResolvedModel, equivalent_keys
 from app.store.results.measurements import Expectation, Subject
@@ -32,8 +34,9 @@ def subject_of(
     resolved: ResolvedModel,
     relaxed: bool = False,
     inputs_digest: str | None = None,
+    task: Task | None = None,
 ) -> Subject:
-    """`file` is None for a graph that was posted."""
+    """`file` is None for a graph that was posted, and `task` for what no benchmark asked for."""
     graph = resolved.graph
     shapes = {name: list(resolved.shapes.get(name, graph.operands[name].sizes)) for name in graph.inputs}
     model = file if isinstance(file, ModelInfo) else None
@@ -41,11 +44,13 @@ def subject_of(
         device=device,
         graph_digest=resolved.digest,
         conditions=conditions_of(resolved.key, relaxed),
-        case_key=case_key(file.name if file else None, shapes.values(), inputs_digest, relaxed),
+        case_key=case_key(file.name if file else None, shapes.values(), inputs_digest, relaxed, task),
         shapes=shapes,
         model=model.name if model else None,
         model_version=model.version if model else None,
         draft=file.name if isinstance(file, Draft) else None,
+        scenario=task.scenario if task else Scenario.BURST,
+        rate=task.rate if task else None,
         metrics={"fileBytes": file.bytes} if file else {},
     )
 

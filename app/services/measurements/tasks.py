@@ -13,7 +13,7 @@ from app.graph.resolve import fits
 from app.results.cases import shapes_to_measure
 from app.schemas.agents import Task, TaskInput
 from app.schemas.checks import Draft
-from app.schemas.measurements import MeasurementKind
+from app.schemas.measurements import MeasurementKind, MeasuringRequest
 from app.schemas.models import ModelInfo, ModelSummary
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require_on_model
@@ -55,8 +55,11 @@ class ModelTask:
     inputs_digest: str | None
 
     def on(self, device: str, kind: MeasurementKind = MeasurementKind.BENCHMARK) -> Wanted:
-        subject = subject_of(device, self.file, self.resolved, inputs_digest=self.given.digest)
+        subject = subject_of(device, self.file, self.resolved, inputs_digest=self.given.digest, task=self.task)
         return Wanted(subject, self.task, self.inputs_digest, kind)
+
+    def in_scenario_of(self, request: MeasuringRequest) -> "ModelTask":
+        return self.with_task(scenario=request.scenario, rate=request.rate)
 
     def with_task(self, **changes: Any) -> "ModelTask":
         return replace(self, task=self.task.model_copy(update=changes))

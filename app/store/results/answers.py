@@ -6,12 +6,13 @@ import sqlalchemy as sa
 
 from app.capability.document import Source
 from app.results.standing import Answer, Answered
-from app.schemas.measurements import MeasurementKind, Result
+from app.schemas.measurements import MeasurementKind, Result, Scenario
 from app.store.database import Connection
 from app.store.tables import IS_CURRENT_REVISION, devices, measurements, revisions
 
 _IS_COMPILED = measurements.c.source == Source.ESTIMATED
 _IS_OF_PRESENT_DRIVER = measurements.c.driver_version.is_not_distinct_from(revisions.c.driver_version)
+_HAS_ENERGY = measurements.c.energy_uj.is_not(None)
 _WITH_DEVICE = measurements.join(devices, devices.c.name == measurements.c.device).outerjoin(
     revisions, IS_CURRENT_REVISION
 )
@@ -33,13 +34,13 @@ def _newest(narrowing: sa.ColumnElement[bool], compiled: sa.ColumnElement[Any]) 
         sa.select(sa.func.max(measurements.c.id))
         .select_from(_WITH_DEVICE)
         .where(narrowing, measurements.c.answer.is_not(None), measurements.c.kind != MeasurementKind.CHECK)
-        .group_by(*measurements.c["device", "kind", "conditions", "driver_version"])
+        .group_by(*measurements.c["device", "kind", "conditions", "scenario", "driver_version"], _HAS_ENERGY)
         .correlate(None)
     )
     estimated_us = sa.case((measurements.c.estimated_revision == devices.c.revision, measurements.c.estimated_us))
     query = sa.select(
         *measurements.c["id", "device", "kind", "conditions", "status", "answer", "source", "error"],
-        *measurements.c["median_us", "p10_us", "p90_us", "reference_us"],
+        *measurements.c["median_us", "p10_us", "p90_us", "reference_us", "scenario", "sustained_us", "energy_uj"],
         estimated_us.label("estimated_us"),
         compiled.label("compiled"),
         _IS_OF_PRESENT_DRIVER.label("is_of_present_driver"),
@@ -57,6 +58,9 @@ def _answered(row: sa.Row[*tuple[Any, ...]]) -> Answered:
         is_of_present_driver=bool(row.is_of_present_driver),
         answer=Answer(row.answer),
         times_us=(row.median_us, row.p10_us, row.p90_us) if was_timed else None,
+        scenario=Scenario(row.scenario),
+        sustained_us=row.sustained_us,
+        energy_uj=row.energy_uj,
         error=row.error,
         compiled=Result(status=row.status, **row.compiled) if row.compiled else None,
         reference_us=row.reference_us,

@@ -18,6 +18,7 @@ from app.schemas.measurements import (
     MeasurementKind,
     MeasurementStatus,
     Result,
+    Scenario,
     Verdict,
 )
 from app.store.database import Connection, new_id, newest_first, now
@@ -45,6 +46,8 @@ class Subject:
     # A hash of the graph, its shapes and whether it ran relaxed. Times count only for the same conditions.
     conditions: str
     case_key: str
+    scenario: Scenario
+    rate: float | None
     shapes: Mapping[str, Sequence[int]] | None
     model: str | None
     model_version: int | None
@@ -106,6 +109,9 @@ def _result_columns(result: Result, subject: Subject | None) -> dict[str, Any]:
         "median_us": latency.median_us if latency else None,
         "p10_us": (latency.p10_us or latency.min_us or latency.median_us) if latency else None,
         "p90_us": (latency.p90_us or latency.median_us) if latency else None,
+        "sustained_us": result.metrics.get("sustainedUs"),
+        "energy_uj": result.metrics.get("energyUj"),
+        "meter": result.meter.name if result.meter and "energyUj" in result.metrics else None,
         "error": result.error.detail if result.error else None,
         "result": result.model_dump(mode="json", include=_RESULT_FIELDS),
     }
@@ -181,6 +187,8 @@ def _measurement(row: sa.Row[*tuple[Any, ...]], result: Mapping[str, Any]) -> Me
         model_version=row.model_version,
         draft=row.draft,
         case=row.case_key,
+        scenario=row.scenario,
+        rate=row.rate,
         metrics=row.metrics,
         device=row.device,
         driver_version=row.driver_version,
@@ -261,6 +269,7 @@ def remove(connection: Connection, **equal: str) -> int:
 def _wanted(row: sa.Row[*tuple[Any, ...]]) -> Wanted:
     columns: dict[str, Any] = {field.name: getattr(row, field.name) for field in fields(Subject)}
     columns["metrics"] = {name: value for name, value in row.metrics.items() if name == "fileBytes"}
+    columns["scenario"] = Scenario(row.scenario)
     subject = Subject(**columns)
     return Wanted(subject, Task.model_validate(row.task), row.inputs_digest, MeasurementKind(row.kind))
 
@@ -324,7 +333,7 @@ def waited_too_long(connection: Connection) -> list[tuple[str, str, int]]:
 
 
 def outdated(connection: Connection, device: str, driver: str) -> list[Wanted]:
-    """For each model and set of shapes whose last benchmark on this device was under another driver, that benchmark."""
+    """The last benchmark of each model, set of shapes and scenario on this device, if it was under another driver."""
     columns = [column for column in measurements.c if column.name != "result"]
     query = sa.select(*columns).where(
         measurements.c.device == device,
@@ -335,5 +344,5 @@ def outdated(connection: Connection, device: str, driver: str) -> list[Wanted]:
         measurements.c.status != MeasurementStatus.CANCELLED,
     )
     rows = connection.execute(query.order_by(measurements.c.model_version, measurements.c.id))
-    latest = {(row.model, str(sorted(row.shapes.values()))): row for row in rows}
+    latest = {(row.model, str(sorted(row.shapes.values())), row.scenario, row.rate): row for row in rows}
     return [_wanted(row) for row in latest.values() if row.status not in UNFINISHED and row.driver_version != driver]
