@@ -13,6 +13,7 @@ from typing import Any
 import cupy
 import cupyx  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import numpy as np
+import pynvml
 
 from app import __version__
 from app.backends.interface import STRICT, Backend, BackendConfig, Hardware, LoadedGraph, Numerics
@@ -300,15 +301,10 @@ class CupyBackend(Backend):
         except (RuntimeError, OSError) as error:
             raise NotRunnable(f"CuPy finds no GPU that it can use ({error}). Check the NVIDIA driver.") from None
         parts = [f"muster {__version__}", f"cupy {cupy.__version__}", f"cuda {_CUDA_RUNTIME.runtimeGetVersion()}"]
-        self._millijoules: Callable[[], int] | None = None
-        with contextlib.suppress(Exception):  # NVML is optional, and containers often hide it.
-            import pynvml  # type: ignore[import-not-found, import-untyped, unused-ignore]
-
+        with contextlib.suppress(pynvml.NVMLError):  # Containers often hide NVML.
             pynvml.nvmlInit()
             parts.append(f"driver {pynvml.nvmlSystemGetDriverVersion()}")
-            card = pynvml.nvmlDeviceGetHandleByPciBusId(cupy.cuda.Device().pci_bus_id)
-            self._millijoules = partial(pynvml.nvmlDeviceGetTotalEnergyConsumption, card)
-        self.hardware = Hardware("GPU", product, ", ".join(parts))
+        self.hardware = Hardware("GPU", product, ", ".join(parts), pci_bus_id=cupy.cuda.Device().pci_bus_id)
 
     def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
         return _Prepared(Executable(graph, self._target, numerics.imitated))
@@ -317,8 +313,3 @@ class CupyBackend(Backend):
         """Lists only operators with a kernel. Reference code runs on the host, so it belongs on a CPU device."""
         tuned = {op for op, kind in kernel_kinds().items() if kind == "tuned"}
         return dict.fromkeys(sorted(tuned | _FOLDED), "tuned")
-
-    def joules(self) -> float | None:
-        with contextlib.suppress(Exception):  # Older cards have no such counter.
-            return self._millijoules() / 1e3 if self._millijoules else None
-        return None

@@ -3,13 +3,14 @@
 import socket
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from app.errors import Invalid, NotRunnable
 
 if TYPE_CHECKING:  # The command line reads the table of back ends for its help, which must stay quick.
+    from app.backends.tools.links import RemoteShell
     from app.capability.datasheet import Speed
     from app.engine.arithmetic import Arithmetic
     from app.graph.ir import Array, Graph
@@ -20,8 +21,36 @@ if TYPE_CHECKING:  # The command line reads the table of back ends for its help,
 # The store keeps this many characters of a product's name and of a driver's version.
 MAX_TEXT_LENGTH = 255
 _MAX_THREADS = 1024
+_MAX_COOL_SECONDS = 3600
 # The spellings of an option that is on or off.
 SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
+
+
+@dataclass(frozen=True)
+class SensorOptions:
+    """Options that every back end takes. Each is spelled with a dash."""
+
+    meter: str = "auto"
+    meter_command: str = field(default="", repr=False)
+    meter_covers: str = ""
+    thermometer: str = "auto"
+    cool_seconds: int = 120
+
+    @classmethod
+    def taken_from(cls, options: dict[str, str]) -> "SensorOptions":
+        keys = {each.name: each.name.replace("_", "-") for each in fields(cls)}
+        given: dict[str, Any] = {name: options.pop(key) for name, key in keys.items() if key in options}
+        if "meter" in given and "meter_command" in given:
+            raise Invalid("Give the option 'meter' or 'meter-command', not both.")
+        if "cool_seconds" in given:
+            given["cool_seconds"] = _whole_number("cool-seconds", given["cool_seconds"], 0, _MAX_COOL_SECONDS)
+        return cls(**given)
+
+
+def _whole_number(key: str, text: str, least: int, most: int) -> int:
+    if not (text.isascii() and text.isdigit() and least <= int(text[:9]) <= most):
+        raise Invalid(f"The option '{key}' must be a whole number from {least} to {most}, not '{text}'.")
+    return int(text)
 
 
 @dataclass(frozen=True)
@@ -32,18 +61,18 @@ class BackendConfig:
     name: str = "numpy"
     threads: int = 1
     memory_limit_bytes: int = 2**32
-    # As in `--option`, without `threads`. A back end refuses those that neither it nor its runtime knows.
+    # As in `--option`, without `threads` and `sensors`. A back end refuses those that neither it nor its runtime knows.
     # They may hold a secret.
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
     time_limit_seconds: float = 300
+    sensors: SensorOptions = SensorOptions()
 
     @classmethod
     def of(cls, settings: "Settings", name: str, options: Mapping[str, str] | None = None) -> "BackendConfig":
         own = dict(options or {})
-        threads = own.pop("threads", str(settings.worker_threads))
-        if not (threads.isascii() and threads.isdigit() and 1 <= int(threads[:5]) <= _MAX_THREADS):
-            raise Invalid(f"The option 'threads' must be a whole number from 1 to {_MAX_THREADS}, not '{threads}'.")
-        return cls(name, int(threads), settings.max_run_bytes, own, settings.max_run_seconds)
+        threads = _whole_number("threads", own.pop("threads", str(settings.worker_threads)), 1, _MAX_THREADS)
+        sensors = SensorOptions.taken_from(own)
+        return cls(name, threads, settings.max_run_bytes, own, settings.max_run_seconds, sensors)
 
     @property
     def family(self) -> str:
@@ -62,6 +91,8 @@ class Hardware:
     driver_version: str
     # A GPU that is a program on the CPU, such as lavapipe. Its times are real, but say nothing of any real GPU.
     is_software: bool = False
+    # Of a card, where the runtime tells.
+    pci_bus_id: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "product", self.product[:MAX_TEXT_LENGTH])
@@ -140,6 +171,8 @@ class BaseBackend:
     takes_graphs = False
     # The machine that the device is in, if that is known. A plan may give that machine's CPU what the device leaves.
     machine: str | None = None
+    # The way to the shell of a device that is on another machine.
+    link: "RemoteShell | None" = None
     # The keys that are "true" in its device's details, by which the server knows the kind.
     marks: tuple[str, ...] = ()
 
@@ -186,10 +219,6 @@ class Backend(BaseBackend):
         """Each operator on offer with its kind of kernel, or None if only trying them can tell."""
         return None
 
-    def joules(self) -> float | None:
-        """A rising count of the energy used, where the hardware has one that can be read."""
-        return None
-
 
 class Tool(BaseBackend):
     """Another program, often on another machine, that times whole files. Opening one may raise DeviceOffline."""
@@ -197,6 +226,8 @@ class Tool(BaseBackend):
     marks = ("tool",)
     # What its outputs' floats are held to, by its name in `FloatFormat`.
     precision: str = "float16"
+    # Whether it keeps to a task's rate. If not, it runs back to back.
+    can_pace = False
 
     def for_computing(self, config: BackendConfig) -> Backend:
         raise Invalid(f"{self.name} only measures whole files. Attach it with `muster agent --backend {self.name}`.")

@@ -13,7 +13,6 @@ from app.backends.cpu_names import name_in
 
 _BOARD_MODEL = Path("/proc/device-tree/model")
 _CPUINFO = Path("/proc/cpuinfo")
-_RAPL_ENERGY = Path("/sys/class/powercap/intel-rapl:0/energy_uj")
 _LOADER = "libvulkan.so.1"
 _VERSION_1_1 = 1 << 22 | 1 << 12
 _SUCCESS = 0
@@ -40,13 +39,6 @@ def _text_of(path: Path) -> str:
         return path.read_text(errors="replace").strip("\0 \n")
     except OSError:
         return ""
-
-
-def cpu_joules() -> float | None:
-    try:
-        return int(_RAPL_ENERGY.read_text()) / 1e6
-    except (OSError, ValueError):
-        return None
 
 
 class AdapterType(IntEnum):

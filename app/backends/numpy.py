@@ -7,7 +7,7 @@ import threadpoolctl
 
 from app import __version__
 from app.backends.interface import STRICT, Backend, BackendConfig, Hardware, LoadedGraph, Numerics
-from app.backends.machine import cpu_joules, cpu_name
+from app.backends.machine import cpu_name
 from app.engine.executable import Executable, kernel_kind
 from app.engine.program import Target
 from app.engine.sharing import SharedConstants
@@ -44,6 +44,3 @@ class NumpyBackend(Backend):
 
     def operators(self) -> Mapping[str, str | None]:
         return kernel_kinds()
-
-    def joules(self) -> float | None:
-        return cpu_joules()

@@ -79,6 +79,7 @@ class CapabilityIndex:
     driver_version: str | None
     transfers_source: Source
     tool_settings: str | None
+    is_compiler: bool
 
     @classmethod
     def of(cls, document: Capabilities) -> "CapabilityIndex":
@@ -108,6 +109,7 @@ class CapabilityIndex:
             driver_version=document.driver_version,
             transfers_source=(document.sources or Sources()).transfers or Source.DECLARED,
             tool_settings=(document.details or {}).get(TOOL_SETTINGS),
+            is_compiler="compiler" in (document.details or {}),
         )
 
     def exec_time(self, row: OperandType | str) -> float | None:

@@ -1,11 +1,12 @@
 """One measurement, in the process that holds the runtime."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from app.backends.compiler import Compiler
-from app.backends.interface import Backend, BaseBackend, Tool
+from app.backends.interface import Backend, BaseBackend, SensorOptions, Tool
 from app.backends.onnx_guard import require_self_contained
 from app.capability.document import Source
 from app.errors import Conflict, DeviceOffline, MusterError, NotRunnable, TooLarge
@@ -15,55 +16,97 @@ from app.measuring.diff.runs import with_diff
 from app.measuring.memory import PeakMemory
 from app.measuring.opening import needs_export, open_model, require_format
 from app.measuring.reference import references_for, with_accuracy
-from app.measuring.timing import warm_latency
+from app.measuring.scenarios import in_process, through_tools
+from app.measuring.sensors.choice import Sensors
+from app.measuring.sensors.instruments import Instruments
 from app.schemas.agents import Assignment, ComparedFile, Progress, Task
-from app.schemas.measurements import ErrorCode, MeasurementStatus, Result
+from app.schemas.measurements import ErrorCode, MeasurementStatus, Result, Scenario
 
 OpenBackend = Callable[[], BaseBackend]
 
 
-def measure(
-    opener: OpenBackend, assignment: Assignment, paths: Mapping[str, Path], given: Mapping[str, Array]
-) -> Iterator[Result | Progress]:
-    """Yields the result as it grows, so that a crash while outputs are compared loses little. `paths` is by digest.
+@dataclass(frozen=True)
+class Job:
+    """All that the measuring process is given."""
+
+    assignment: Assignment
+    # By digest.
+    paths: Mapping[str, Path]
+    # The user's own inputs.
+    given: Mapping[str, Array]
+    sensors: SensorOptions
+    # The lowest temperature at which a measurement has started on this device.
+    coolest_c: float | None
+
+    @property
+    def task(self) -> Task:
+        return self.assignment.task
+
+    @property
+    def path(self) -> Path:
+        return self.paths[self.task.digest]
+
+
+def measure(opener: OpenBackend, job: Job) -> Iterator[Result | Progress]:
+    """Yields the result as it grows, so that a crash while outputs are compared loses little.
 
     Raises Conflict if the back end's driver is no longer the one that the assignment is for, and DeviceOffline if
     its device cannot be reached.
     """
     backend = opener()
-    if backend.hardware.driver_version != assignment.driver_version:
+    if backend.hardware.driver_version != job.assignment.driver_version:
         raise Conflict(
-            f"The driver changed from '{assignment.driver_version}' to '{backend.hardware.driver_version}'. "
+            f"The driver changed from '{job.assignment.driver_version}' to '{backend.hardware.driver_version}'. "
             "Restart the worker or the agent."
         )
     match backend:
         case Backend():
-            yield from _timed(backend, assignment, paths, given)
+            yield from _timed(backend, job)
         case Tool():
-            yield from _benchmarked(backend, assignment.task, paths[assignment.task.digest], given)
+            yield from _benchmarked(backend, job)
+        case Compiler() if job.task.scenario is not Scenario.BURST:
+            yield Result.failure(
+                ErrorCode.NOT_OFFERED, f"A compiler runs nothing, so it has no {job.task.scenario} run."
+            )
         case Compiler():
-            for step in _compiled(backend, assignment.task, paths, given):
+            for step in _compiled(backend, job.task, job.paths, job.given):
                 yield step.model_copy(update={"source": Source.ESTIMATED}) if isinstance(step, Result) else step
 
 
-def _timed(
-    backend: Backend, assignment: Assignment, paths: Mapping[str, Path], given: Mapping[str, Array]
-) -> Iterator[Result | Progress]:
+def _ready_instruments(backend: BaseBackend, job: Job) -> Generator[Progress, None, Instruments]:
+    instruments = Instruments(Sensors(backend, job.sensors))
+    yield from instruments.wait_until_cool(job.coolest_c, job.sensors.cool_seconds)
+    instruments.measure_idle()
+    return instruments
+
+
+def _completed(result: Result, instruments: Instruments, task: Task) -> Result:
+    """A start is timed once, so only a burst, which can be repeated, keeps it."""
+    if result.error:
+        return result
+    if task.scenario is not Scenario.BURST:
+        result = result.model_copy(update={"load_us": None, "first_us": None})
+    return instruments.added_to(result)
+
+
+def _timed(backend: Backend, job: Job) -> Iterator[Result | Progress]:
     try:
-        inputs = assignment.task.inputs_with(given)
-        result, outputs = _run(backend, assignment, paths[assignment.task.digest], inputs)
+        inputs = job.task.inputs_with(job.given)
+        result, outputs = yield from _run(backend, job, inputs)
     except (MusterError, MemoryError) as error:
         yield _failure(error)
         return
-    yield from _with_outputs_compared(result, backend, assignment.task, paths, inputs, outputs)
+    yield from _with_outputs_compared(result, backend, job.task, job.paths, inputs, outputs)
 
 
-def _benchmarked(tool: Tool, task: Task, path: Path, given: Mapping[str, Array]) -> Iterator[Result]:
+def _benchmarked(tool: Tool, job: Job) -> Iterator[Result | Progress]:
+    task, path = job.task, job.path
     try:
         require_format(tool, task.format)
         if task.format == "onnx":
             require_self_contained(path)
-        result = tool.benchmark(path, task)
+        instruments = yield from _ready_instruments(tool, job)
+        result = _completed((yield from through_tools.timed(tool, path, task, instruments)), instruments, task)
     except DeviceOffline:
         raise
     except MusterError as error:
@@ -73,7 +116,7 @@ def _benchmarked(tool: Tool, task: Task, path: Path, given: Mapping[str, Array])
         return
     yield result.with_note("The outputs were not compared: the run that writes them did not finish.")
     try:
-        inputs = task.inputs_with(given)
+        inputs = task.inputs_with(job.given)
         outputs = tool.outputs(path, task, inputs)
     except (MusterError, MemoryError, OSError) as error:  # Even if the device is lost now, its time stands.
         yield result.with_note(f"The outputs were not compared. {error}")
@@ -136,12 +179,13 @@ def _backend_of(other: ComparedFile, backend: Backend, task: Task) -> Backend:
     return references[0]() if references else backend
 
 
-def _run(backend: Backend, assignment: Assignment, path: Path, inputs: Sequence[Array]) -> tuple[Result, list[Array]]:
+def _run(backend: Backend, job: Job, inputs: Sequence[Array]) -> Generator[Progress, None, tuple[Result, list[Array]]]:
     """Returns the figures and the first inference's outputs. Later ones differ for a model that has state."""
-    task = assignment.task
+    task = job.task
+    instruments = yield from _ready_instruments(backend, job)
     memory = PeakMemory()
     start = time.perf_counter()
-    model = open_model(backend, path, task.format)
+    model = open_model(backend, job.path, task.format)
     model.bind(inputs)
     loaded = time.perf_counter()
     model.invoke()
@@ -150,14 +194,16 @@ def _run(backend: Backend, assignment: Assignment, path: Path, inputs: Sequence[
     # The samples of a quick model take megabytes themselves, so the peak is read before they are taken.
     model.invoke()
     peak_bytes = memory.added_bytes()
-    latency = warm_latency(model.invoke, task.seconds, assignment.baseline, least_runs=task.least_runs)
+    timed = yield from in_process.timed(model.invoke, job.assignment, instruments)
 
     details = dict(model.details())
     if backend.hardware.is_software:
         details["software"] = "true"
     result = Result(
         status=MeasurementStatus.SUCCEEDED,
-        latency=latency,
+        latency=timed.latency,
+        metrics=timed.metrics,
+        curve=timed.curve,
         load_us=round((loaded - start) * 1e6, 1),
         first_us=round((first_ended - loaded) * 1e6, 1),
         peak_bytes=peak_bytes,
@@ -167,7 +213,7 @@ def _run(backend: Backend, assignment: Assignment, path: Path, inputs: Sequence[
     )
     if backend.hardware.type != "CPU" and result.accelerated_count == 0:
         raise NotRunnable(f"{backend.name} took none of the model's operations, so any time would be the CPU's.")
-    return result, outputs
+    return _completed(result, instruments, task), outputs
 
 
 def _failure(error: MusterError | MemoryError) -> Result:

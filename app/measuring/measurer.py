@@ -4,25 +4,25 @@ import contextlib
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 import filelock
 
-from app.backends.interface import BackendConfig
+from app.backends.interface import BackendConfig, SensorOptions
 from app.backends.table import open_for_measuring
 from app.base.file_cache import FileCache
 from app.errors import FileDamaged, Malformed
 from app.graph.ir import Array
 from app.measuring.isolation import ChildLost, Limits, run_isolated
-from app.measuring.measure import OpenBackend, measure
+from app.measuring.measure import Job, OpenBackend, measure
 from app.measuring.timing import PATIENCE
 from app.results.metrics import METRICS, metrics_of
 from app.results.standing import Answer, answer_of
 from app.schemas.agents import AgentRegistration, AgentWelcome, Assignment, Progress
-from app.schemas.measurements import ErrorCode, Result
+from app.schemas.measurements import ErrorCode, Result, Scenario
 from app.settings import Settings
 
 _HEARTBEAT_SECONDS = 2
@@ -52,18 +52,19 @@ class WorkSource(Protocol):
         """Also tells the server that the device is alive. Returns True if the server cannot be asked."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Measurer:
     opener: OpenBackend
     cache: FileCache
     limits: Limits
+    sensors: SensorOptions = field(default_factory=SensorOptions)
+    _coolest_c: float | None = None
 
     @classmethod
     def of(cls, settings: Settings, backend: BackendConfig) -> "Measurer":
         cache = FileCache(settings.downloads_dir, settings.download_cache_bytes)
-        return cls(
-            partial(open_for_measuring, backend), cache, Limits(settings.max_run_seconds, settings.max_run_bytes)
-        )
+        limits = Limits(settings.max_run_seconds, settings.max_run_bytes)
+        return cls(partial(open_for_measuring, backend), cache, limits, backend.sensors)
 
     def take(self, assignment: Assignment, source: WorkSource) -> Result | None:
         """Returns None if the measurement was withdrawn meanwhile. Raises as `measure` and the source do."""
@@ -92,12 +93,16 @@ class Measurer:
                 given = source.kept_inputs(assignment) if task.own_inputs else {}
             except (FileDamaged, Malformed, OSError) as error:
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, str(error))
-            limits = Limits(self.limits.seconds + PATIENCE * task.seconds, self.limits.memory_bytes)
+            # The limit is for each step, and a long scenario reports as it goes.
+            step_seconds = PATIENCE * task.seconds if task.scenario is Scenario.BURST else task.seconds / 10
+            limits = Limits(self.limits.seconds + step_seconds, self.limits.memory_bytes)
             with machine_lock(withdrawn):
-                call = partial(measure, self.opener, assignment, paths, given)
+                call = partial(measure, self.opener, Job(assignment, paths, given, self.sensors, self._coolest_c))
                 result = best_attempt(lambda: _last_result(run_isolated(call, limits, withdrawn), watch), assignment)
             if withdrawn.is_set():
                 return None
+            if result and (start_c := result.metrics.get("startC")) is not None:
+                self._coolest_c = min(start_c, self._coolest_c or start_c)
             if any(self.cache.is_damaged(*file) for file in task.formats_by_digest.items()):
                 detail = "The device's copy of the file changed while it was measured. Measuring again replaces it."
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, detail)
@@ -124,7 +129,7 @@ def best_attempt(attempt: Callable[[], Result | None], assignment: Assignment) -
         )
 
     best = attempt()
-    for _ in range(_MAX_ATTEMPTS - 1):
+    for _ in range(_MAX_ATTEMPTS - 1 if assignment.task.scenario is Scenario.BURST else 0):
         if best is None or answer_of(best) is not Answer.RUNS or not count_slow(best):
             break
         again = attempt()

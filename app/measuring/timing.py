@@ -46,7 +46,7 @@ def warm_latency(
     least_runs: int = 1,
 ) -> Latency:
     """The call has been made once already. A slow one goes past `seconds`, as it still gets five runs."""
-    _samples_for(call, _WARM_UP_SECONDS, clock)
+    samples_for(call, _WARM_UP_SECONDS, clock)
     rounds = _Rounds(call, pace, clock)
     while len(rounds.samples_us) < _MIN_RUNS or (rounds.seconds < seconds and not rounds.has_settled()):
         rounds.take_one()
@@ -63,37 +63,45 @@ def warm_latency(
     )
 
 
-class _Rounds:
-    def __init__(self, call: Callable[[], object], pace: Callable[[], object], clock: Clock) -> None:
-        self._call = call
+class Disturbance:
+    """Gathers the signs that other work slowed the machine, from its creation."""
+
+    def __init__(self, pace: Callable[[], object] = pace_call, clock: Clock = time.perf_counter) -> None:
         self._pace = pace
         self._clock = clock
         self._start = clock()
         self._waited_before = _seconds_waited()
-        self._medians_us: list[float] = []
-        self.samples_us = array("d")
-        self.quiet_us = math.inf
-        self.pace_us = math.inf
+        self.pace_us: float | None = None
 
     @property
     def seconds(self) -> float:
         return self._clock() - self._start
 
-    def take_one(self) -> None:
-        samples_us = _samples_for(self._call, _ROUND_SECONDS, self._clock)
-        self.samples_us.extend(samples_us)
-        self._medians_us.append(statistics.median(samples_us))
-        self.quiet_us = min(self.quiet_us, self._medians_us[-1])
-        paces_us = _samples_for(self._pace, _ROUND_SECONDS / 20, self._clock)
-        self.pace_us = min(self.pace_us, statistics.median(paces_us))
+    def take_pace(self) -> None:
+        pace_us = statistics.median(samples_for(self._pace, _ROUND_SECONDS / 20, self._clock))
+        self.pace_us = min(pace_us, self.pace_us or pace_us)
 
     def waiting_share(self) -> float | None:
         waited = _seconds_waited()
-        return (
-            None
-            if waited is None or self._waited_before is None
-            else min((waited - self._waited_before) / self.seconds, 1)
-        )
+        if waited is None or self._waited_before is None:
+            return None
+        return min((waited - self._waited_before) / self.seconds, 1)
+
+
+class _Rounds(Disturbance):
+    def __init__(self, call: Callable[[], object], pace: Callable[[], object], clock: Clock) -> None:
+        super().__init__(pace, clock)
+        self._call = call
+        self._medians_us: list[float] = []
+        self.samples_us = array("d")
+        self.quiet_us = math.inf
+
+    def take_one(self) -> None:
+        samples_us = samples_for(self._call, _ROUND_SECONDS, self._clock)
+        self.samples_us.extend(samples_us)
+        self._medians_us.append(statistics.median(samples_us))
+        self.quiet_us = min(self.quiet_us, self._medians_us[-1])
+        self.take_pace()
 
     def has_settled(self) -> bool:
         return self.seconds >= _MIN_SECONDS and self.halves_agree()
@@ -107,13 +115,13 @@ class _Rounds:
         return abs(early - late) <= _SETTLED_SHARE * min(early, late)
 
     def may_be_disturbed(self, baseline: Latency) -> bool:
-        if baseline.quiet_us is None or baseline.pace_us is None:
+        if baseline.quiet_us is None or baseline.pace_us is None or self.pace_us is None:
             return False
         slowdown = self.quiet_us / baseline.quiet_us
         return _AS_BEFORE < slowdown < _BEYOND_NOISE * max(self.pace_us / baseline.pace_us, 1)
 
 
-def _samples_for(call: Callable[[], object], seconds: float, clock: Clock) -> list[float]:
+def samples_for(call: Callable[[], object], seconds: float, clock: Clock = time.perf_counter) -> list[float]:
     """At least one, in microseconds."""
     samples_us = []
     deadline = clock() + seconds

@@ -1,13 +1,14 @@
 """A measurement in words and figures, for reports and for the dashboard."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from app.base.units import binary_size
 from app.reports.report import Cells
 from app.results.metrics import METRICS, Metric
 from app.schemas.accuracy import FloatFormat
-from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome, Result, Verdict
+from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome, Result, Scenario, Verdict
 
 # For CSV.
 METRIC_HEADINGS = {name: re.sub("([A-Z])", r"_\1", name).lower() for name in METRICS}
@@ -24,6 +25,13 @@ def model_of(measurement: Measurement) -> str:
 
 def shapes_text(shapes: Mapping[str, Sequence[int]] | None) -> str:
     return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in (shapes or {}).items())
+
+
+def scenario_of(measurement: Measurement) -> str | None:
+    """None for a burst, which needs no word."""
+    if measurement.rate:
+        return f"paced at {measurement.rate:g}/s"
+    return None if measurement.scenario == Scenario.BURST else measurement.scenario
 
 
 def time_of(result: Result) -> str:
@@ -91,7 +99,7 @@ def outcome_of(measurement: Measurement) -> str | None:
 def cells_of(measurement: Measurement, verdict: Verdict | None, every_metric: bool = False) -> Cells:
     """The usual figures, and any that the verdict quotes."""
     quoted = verdict.metrics if verdict else ()
-    cells = {}
+    cells = {"Scenario": scenario_of(measurement)}
     for metric in METRICS.values():
         is_shown = metric.is_column or every_metric or metric.name in quoted
         cells[f"{metric.label}>"] = figure_of(measurement, metric) if is_shown else None
@@ -111,9 +119,12 @@ def figures_of(measurement: Measurement, verdict: Verdict | None) -> dict[str, o
         "device": measurement.device,
         "driver": measurement.driver_version,
         "shapes": shapes_text(measurement.shapes),
+        "scenario": measurement.scenario,
+        "rate": measurement.rate,
         "status": measurement.status,
         "source": measurement.source,
         **{heading: measurement.metrics.get(name) for name, heading in METRIC_HEADINGS.items()},
+        "meter": measurement.meter and measurement.meter.label,
         "runs": measurement.latency and measurement.latency.runs,
         "accelerated": measurement.accelerated_count,
         "operations": len(measurement.operations) or None,
@@ -125,11 +136,18 @@ def figures_of(measurement: Measurement, verdict: Verdict | None) -> dict[str, o
 
 
 def legend(measurements: Sequence[Measurement]) -> Iterator[str]:
-    """Explains the marks on their times."""
+    """Explains the marks on their times, and where their energy is from."""
     if any(x.is_compiled and x.accelerator_us and not x.error for x in measurements):
         yield "est. is a compiler's estimate: nothing ran on the NPU."
     if any(map(_is_unsettled, measurements)):
         yield "~ The median was still moving when time ran out. Give more --seconds."
+    devices_by_text: dict[str, dict[str, None]] = defaultdict(dict)
+    for each in measurements:
+        if each.meter:
+            text = f"no energy. {each.meter.problem}" if each.meter.problem else f"energy is by {each.meter.label}."
+            devices_by_text[text][each.device] = None
+    for text, devices in devices_by_text.items():
+        yield f"{', '.join(devices)}: {text}"
 
 
 def remarks(measurement: Measurement, verdict: Verdict | None) -> Iterator[str]:

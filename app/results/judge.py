@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from app.base.units import counted
 from app.results.budgets import Budget
-from app.results.metrics import METRICS, MICROSECONDS, Metric, metrics_of
+from app.results.metrics import METRICS, MICROJOULES, MICROSECONDS, WATTS, Metric, metrics_of
 from app.results.series import BUSY_PACE
 from app.results.standing import Answer, answer_of
 from app.schemas.measurements import Latency, Outcome, Result, Verdict
@@ -19,6 +19,7 @@ _DISTURBED_SHARE = 0.01
 # The factor that this can explain.
 _MOST_DISTURBANCE = 10
 _NOTABLE_PACE = 1.02
+_OTHER_WORK = "Other work took the machine's cores meanwhile. Measure again when it is idle."
 _SPEEDS = ("medianUs", "quietUs", "acceleratorUs")
 # Of several outcomes, the first of these is the verdict's.
 _WORST_FIRST = (Outcome.REGRESSION, Outcome.FAILED, Outcome.UNKNOWN, Outcome.TOO_NOISY, Outcome.PASSED)
@@ -36,11 +37,13 @@ class Baseline:
     is_another_model: bool = False
     # A person chose it, so nothing is asked about the machine at that time.
     is_endorsed: bool = False
+    # The one that counted its energy.
+    meter: str | None = None
 
     @classmethod
     def of(cls, result: Result) -> "Baseline":
         pace_us = result.latency.pace_us if result.latency else None
-        return cls(metrics_of(result), result, pace_us, is_another_model=True)
+        return cls(metrics_of(result), result, pace_us, is_another_model=True, meter=_meter_of(result))
 
     @classmethod
     def of_accuracy(cls, result: Result) -> "Baseline":
@@ -96,6 +99,10 @@ def judge(result: Result, baseline: Baseline | None, terms: Terms) -> Verdict:
     )
 
 
+def _meter_of(result: Result) -> str | None:
+    return result.meter.label if result.meter else None
+
+
 def _has_speed(metrics: Mapping[str, float]) -> bool:
     return not metrics.keys().isdisjoint(_SPEEDS)
 
@@ -146,7 +153,16 @@ def _why_unknown(result: Result, metric: Metric) -> str:
     runs = result.latency.runs if result.latency else None
     if runs and runs < metric.least_runs:
         return f"it needs {metric.least_runs} runs, and there was time for {runs}. Give more --seconds."
-    return f"this measurement gave no {metric.name}."
+    if metric.unit in (MICROJOULES, WATTS):
+        return _why_no_energy(result)
+    hint = f" It needs --scenario {metric.scenario}." if metric.scenario else ""
+    return f"this measurement gave no {metric.name}.{hint}"
+
+
+def _why_no_energy(result: Result) -> str:
+    if result.meter is None:
+        return "the device has no meter. Give its agent the option 'meter'."
+    return f"its meter gave none. {result.meter.problem or ''}".strip()
 
 
 def _against_baseline(
@@ -156,7 +172,8 @@ def _against_baseline(
     speed = list(comparison.speed())
     yield from speed
     yield from comparison.fallbacks()
-    worse = [name for name in METRICS if name not in (*_SPEEDS, "fallbacks") and comparison.is_worse(name)]
+    yield from comparison.energy()
+    worse = [name for name in METRICS if name not in (*_SPEEDS, "fallbacks", "energyUj") and comparison.is_worse(name)]
     # Some figures only follow from others, and would say the same again.
     if any(ground.outcome is not Outcome.PASSED for ground in speed):
         worse = [name for name in worse if name not in ("p90Us", "p99Us")]
@@ -185,6 +202,9 @@ class _Comparison:
         was = metric.write(before, self.baseline.result.is_compiled)
         ratio = f" ({after / before:.2f}x)" if before and not metric.higher_is_better else ""
         return f"{metric.label} went from {was} to {metric.write(after, self.result.is_compiled)}{ratio}."
+
+    def _too_noisy(self, name: str, why: str) -> _Ground:
+        return _Ground(Outcome.TOO_NOISY, f"Too noisy to judge. {self.change(name)} {why}", name)
 
     @property
     def pace(self) -> float:
@@ -218,7 +238,7 @@ class _Comparison:
             noise, why = self._uncertainty, "The runs vary too much to be sure. Measure again with more runs."
         if self.is_worse(deciding, noise):
             return _Ground(Outcome.REGRESSION, self.change(quoted), quoted)
-        return _Ground(Outcome.TOO_NOISY, f"Too noisy to judge. {self.change(quoted)} {why}", quoted)
+        return self._too_noisy(quoted, why)
 
     @property
     def _machine_was_slow(self) -> str:
@@ -240,13 +260,43 @@ class _Comparison:
         """For a metric that lies beyond its room."""
         if METRICS[name].unit is MICROSECONDS:
             if not self.is_worse(name, max(self.pace, 1)):
-                return _Ground(
-                    Outcome.TOO_NOISY, f"Too noisy to judge. {self.change(name)} {self._machine_was_slow}", name
-                )
+                return self._too_noisy(name, self._machine_was_slow)
             if self._was_disturbed and not self.is_worse(name, _MOST_DISTURBANCE):
-                why = "Other work took the machine's cores meanwhile. Measure again when it is idle."
-                return _Ground(Outcome.TOO_NOISY, f"Too noisy to judge. {self.change(name)} {why}", name)
+                return self._too_noisy(name, _OTHER_WORK)
+        elif name == "missedShare" and self._was_disturbed:
+            return self._too_noisy(name, _OTHER_WORK)
         return _Ground(Outcome.REGRESSION, self.change(name), name)
+
+    def energy(self) -> Iterator[_Ground]:
+        name = "energyUj"
+        if name not in self.baseline.metrics:
+            return
+        if name not in self.metrics:
+            # A meter that was taken away is somebody's choice. One that fails may hide a rise.
+            outcome = Outcome.UNKNOWN if self.result.meter else Outcome.PASSED
+            yield _Ground(outcome, f"Energy was not compared: {_why_no_energy(self.result)}")
+        elif _meter_of(self.result) != self.baseline.meter:
+            yield _Ground(Outcome.PASSED, f"Energy was not compared: the baseline's meter was {self.baseline.meter}.")
+        elif self.is_worse(name, max(self.pace, self._passing_slowdown, 1) + self._share_of_added_idle_power):
+            yield _Ground(Outcome.REGRESSION, self.change(name), name)
+        elif self.is_worse(name):
+            why = "The machine was busier, or drew more while idle. Measure again when it is idle."
+            yield self._too_noisy(name, why)
+
+    @property
+    def _passing_slowdown(self) -> float:
+        """The factor by which the median grew beyond the quietest stretch. A meter counts that time too."""
+        if not (self.both_have("medianUs") and self.both_have("quietUs")):
+            return 1
+        before, after = self.baseline.metrics, self.metrics
+        return (after["medianUs"] / after["quietUs"]) / (before["medianUs"] / before["quietUs"])
+
+    @property
+    def _share_of_added_idle_power(self) -> float:
+        """Of the baseline's power, what something else has come to draw."""
+        if not (self.both_have("idleW") and self.baseline.metrics.get("powerW")):
+            return 0
+        return max(self.metrics["idleW"] - self.baseline.metrics["idleW"], 0) / self.baseline.metrics["powerW"]
 
     @property
     def _was_disturbed(self) -> bool:

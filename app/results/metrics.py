@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from app.base.units import binary_size, duration, energy, power, size
-from app.schemas.measurements import OutputAgreement, Result
+from app.schemas.measurements import OutputAgreement, Result, Scenario
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,8 @@ class Metric:
     least_runs: int = 1
     # Reports show it even when no verdict mentions it.
     is_column: bool = False
+    # The scenario that every result with it comes from, and that always gives it.
+    scenario: Scenario | None = None
 
     def is_worse(self, value: float, than: float, threshold: float, noise: float = 1) -> bool:
         """Whether it lies beyond its room. `noise` is a further factor that something else can explain."""
@@ -120,9 +122,9 @@ _ROWS = (
     Metric("minUs", "Min", MICROSECONDS, _latency("min_us")),
     Metric("p90Us", "p90", MICROSECONDS, _latency("p90_us"), Room(0.75, 100), least_runs=10, is_column=True),
     Metric("p99Us", "p99", MICROSECONDS, _latency("p99_us"), Room(1.5, 1000), least_runs=100, is_column=True),
-    Metric("sustainedUs", "Sustained", MICROSECONDS, room=Room(), is_column=True),
+    Metric("sustainedUs", "Sustained", MICROSECONDS, room=Room(), is_column=True, scenario=Scenario.SUSTAINED),
     Metric("throttleSeconds", "Throttled after", SECONDS, higher_is_better=True, is_column=True),
-    Metric("missedShare", "Late frames", SHARE, room=_ONE_POINT, is_column=True),
+    Metric("missedShare", "Late frames", SHARE, room=_ONE_POINT, is_column=True, scenario=Scenario.PACED),
     Metric("loadUs", "Load", MICROSECONDS, lambda result: result.load_us, _TIMED_ONCE, is_column=True),
     Metric("firstUs", "First", MICROSECONDS, lambda result: result.first_us, _TIMED_ONCE, is_column=True),
     Metric("coldUs", "Cold start", MICROSECONDS, _cold_us, _TIMED_ONCE),
@@ -155,3 +157,7 @@ def metrics_of(result: Result) -> dict[str, float]:
         if value is not None and (runs is None or runs >= metric.least_runs):
             found[name] = value
     return found
+
+
+def is_of_scenario(result: Result, scenario: Scenario) -> bool:
+    return all(name in result.metrics for name, metric in METRICS.items() if metric.scenario is scenario)

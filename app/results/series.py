@@ -5,7 +5,7 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from app.results.metrics import METRICS, MICROSECONDS, Metric
+from app.results.metrics import METRICS, MICROJOULES, MICROSECONDS, WATTS, Metric
 from app.schemas.measurements import Outcome
 
 # A gain has lasted once this many results in a row have it.
@@ -33,6 +33,8 @@ class Entry:
     is_compiled: bool = False
     metrics: Mapping[str, float] = field(default_factory=dict)
     pace_us: float | None = None
+    # The one that counted its energy.
+    meter: str | None = None
 
     @property
     def is_endorsed(self) -> bool:
@@ -56,6 +58,7 @@ class Level:
     source: Entry
     metrics: Mapping[str, float]
     pace_us: float | None
+    meter: str | None
     is_pinned: bool = False
     # False once someone has accepted that the model no longer works here.
     works: bool = True
@@ -73,13 +76,16 @@ def level_of(series: Sequence[Entry], version: float = math.inf) -> Level | None
     start = start or next((each for each in entries if each.has_passed), None)
     if start is None:
         return None
-    level = Level(start, start.metrics, start.pace_us, start.is_pinned)
+    level = Level(start, start.metrics, start.pace_us, start.meter, start.is_pinned)
     good = [start]
     for entry in entries[entries.index(start) + 1 :]:
         if entry.is_accepted or entry.has_passed:
             level = replace(level, works=entry.works)
         if level.is_pinned:
             continue
+        if entry.has_passed and entry.meter not in (None, level.meter):
+            level = _with_meter_of(level, entry)
+            good = [replace(each, metrics=_without_energy(each.metrics)) for each in good]
         if _was_busy(level, entry) and not start.is_endorsed:
             level = _lowered_to(level, entry)
         if entry.has_passed:
@@ -90,6 +96,15 @@ def level_of(series: Sequence[Entry], version: float = math.inf) -> Level | None
     return level
 
 
+def _with_meter_of(level: Level, entry: Entry) -> Level:
+    """Another meter covers other parts, so the level of energy starts anew."""
+    return replace(level, metrics={**entry.metrics, **_without_energy(level.metrics)}, meter=entry.meter)
+
+
+def _without_energy(metrics: Mapping[str, float]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if METRICS[name].unit not in (MICROJOULES, WATTS)}
+
+
 def _was_busy(level: Level, later: Entry) -> bool:
     """Whether a later result shows that the machine was busy when the level was taken."""
     if not (later.has_passed or later.outcome is Outcome.TOO_NOISY) or not level.pace_us or not later.pace_us:
@@ -98,8 +113,9 @@ def _was_busy(level: Level, later: Entry) -> bool:
 
 
 def _lowered_to(level: Level, entry: Entry) -> Level:
-    times = {name: us for name, us in entry.metrics.items() if METRICS[name].unit is MICROSECONDS}
-    lowered = {name: min(us, level.metrics.get(name, us)) for name, us in times.items()}
+    units = (MICROSECONDS, MICROJOULES) if entry.meter == level.meter else (MICROSECONDS,)
+    slowed = {name: value for name, value in entry.metrics.items() if METRICS[name].unit in units}
+    lowered = {name: min(value, level.metrics.get(name, value)) for name, value in slowed.items()}
     return replace(level, source=entry, metrics={**level.metrics, **lowered}, pace_us=entry.pace_us)
 
 

@@ -104,7 +104,7 @@ class Latency(ResponseModel):
     def of(cls, samples_us: Sequence[float], **more: Any) -> "Latency":
         names = "min_us", "p10_us", "median_us", "p90_us", "p99_us", "max_us"
         quantiles = dict(zip(names, np.quantile(samples_us, [0, 0.1, 0.5, 0.9, 0.99, 1]).tolist(), strict=True))
-        return cls(**quantiles, std_us=float(np.std(samples_us)), runs=len(samples_us), **more)
+        return cls(**quantiles, **{"runs": len(samples_us)} | more, std_us=float(np.std(samples_us)))
 
 
 class CurvePoint(ResponseModel):
@@ -120,6 +120,11 @@ class MeterInfo(ResponseModel):
     name: Line
     covers: Line = Field(description="What it counts the energy of, such as a card or a whole board")
     problem: Line | None = Field(None, description="Why it gave no energy")
+
+    @property
+    def label(self) -> str:
+        """Energies are compared only if this is the same."""
+        return f"{self.name}, which covers {self.covers}"
 
 
 class OperationResult(ResponseModel):

@@ -193,7 +193,7 @@ measurements = Table(
     Column("p90_us", sa.Double),
     Column("sustained_us", sa.Double),
     Column("energy_uj", sa.Double),
-    # The name of the meter that counted that energy.
+    # The meter that counted that energy.
     Column("meter", sa.Text),
     # What the reference CPU would take, and what that revision of the device's document estimated.
     Column("reference_us", sa.Double),

@@ -223,3 +223,38 @@ def test_a_report_leads_with_models_and_cuts_operators_short(sqlite_server, name
     lines = sqlite_server.cli("upload", name, "-", stdin=json.dumps(capabilities(ops="Add"))).stdout.splitlines()
     assert "FAILED  Model" in lines[1]
     assert any("FAILED  And 4 more regressions, which --json lists." in line for line in lines)
+
+
+def test_each_scenario_is_a_series_of_its_own(measure):
+    def sustained(us, seconds):
+        return measure(timed(us, metrics={"sustainedUs": us}), scenario="sustained", seconds=seconds)
+
+    def at_rate(share, rate):
+        return measure(timed(100, metrics={"missedShare": share}), scenario="paced", rate=rate)
+
+    found = [measure(timed(100)), sustained(200, 20), sustained(300, 300), at_rate(0, 30), at_rate(0.5, 60)]
+    assert [each.outcome for each in found] == ["NO_BASELINE"] * 5
+    assert [(each.scenario, each.rate) for each in found[2:4]] == [("sustained", None), ("paced", 30)]
+    assert [sustained(300, 20).outcome, at_rate(0.2, 30).outcome] == ["REGRESSION"] * 2
+    assert measure(timed(100)).outcome == "PASSED"
+
+
+def test_an_older_agents_burst_is_not_taken_for_a_sustained_run(measure):
+    found = measure(timed(100), scenario="sustained")
+    assert (found.error.code, found.latency, found.verdict) == ("NOT_OFFERED", None, None)
+
+
+@pytest.mark.parametrize(
+    "request_", [{"scenario": "paced"}, {"rate": 30}, {"seconds": 601}, {"scenario": "paced", "rate": 0.01}]
+)
+def test_a_scenario_that_does_not_add_up_is_refused(measure, request_):
+    with pytest.raises(Invalid, match=r"rate|sustained"):
+        measure(timed(100), **request_)
+
+
+def test_another_meter_starts_the_level_of_energy_anew(measure):
+    def metered(uj, meter):
+        return measure(timed(100, metrics={"energyUj": uj}, meter={"name": meter, "covers": "it"})).outcome
+
+    outcomes = [metered(10, "chip"), metered(50, "plug"), metered(52, "plug"), metered(70, "plug")]
+    assert outcomes == ["NO_BASELINE", "PASSED", "PASSED", "REGRESSION"]

@@ -9,7 +9,7 @@ from app.reports.measurements import cells_of
 from app.results.budgets import parse_budget
 from app.results.judge import Baseline, Terms, judge
 from app.results.metrics import METRICS, metrics_of
-from app.schemas.measurements import Latency, Measurement, OperationResult, Result
+from app.schemas.measurements import Latency, Measurement, MeterInfo, OperationResult, Result
 
 
 def ran(us=1000, quiet_us=None, pace_us=100, p90_us=None, p99_us=None, waiting_share=0, runs=500, **more):
@@ -133,3 +133,39 @@ def test_a_budget_that_is_barely_missed_or_lacks_runs_says_so():
     missed, unknown = judge(ran(100.2, runs=30), None, terms).reasons
     assert "100.2 against 100" in missed
     assert "needs 100 runs" in unknown
+
+
+PLUG = MeterInfo(name="command", covers="the plug")
+
+
+def metered(uj, idle_w=2, meter=PLUG, **more):
+    return ran(metrics={"energyUj": uj, "powerW": uj / 1000, "idleW": idle_w}, meter=meter, **more)
+
+
+@pytest.mark.parametrize(
+    ("result", "outcome", "words"),
+    [
+        (metered(11_000), "PASSED", ""),
+        (metered(12_000), "REGRESSION", "Energy went from 10 mJ to 12 mJ"),
+        (metered(12_000, idle_w=4), "TOO_NOISY", "drew more while idle"),
+        (metered(20_000, idle_w=4), "REGRESSION", "to 20 mJ"),
+        (metered(13_000, us=1300, quiet_us=1000), "TOO_NOISY", "busier"),
+        (metered(90_000, meter=MeterInfo(name="hwmon", covers="the board")), "PASSED", "baseline's meter was command"),
+        (ran(meter=PLUG.model_copy(update={"problem": "It is stuck."})), "UNKNOWN", "It is stuck."),
+        (ran(), "PASSED", "has no meter"),
+    ],
+)
+def test_energy_is_held_to_what_the_same_meter_counted(result, outcome, words):
+    before = metered(10_000)
+    verdict = judge(result, Baseline(metrics_of(before), before, 100, meter=PLUG.label), Terms(0.15))
+    assert verdict.outcome == outcome
+    assert words in " ".join(verdict.reasons)
+
+
+@pytest.mark.parametrize(
+    ("budget", "words"), [("energyUj<=1mJ", "option 'meter'"), ("missedShare<=1%", "--scenario paced")]
+)
+def test_a_budget_on_what_was_not_measured_says_how_to_measure_it(budget, words):
+    verdict = judge(ran(), None, Terms(0.15, [parse_budget(budget)]))
+    assert verdict.outcome == "UNKNOWN"
+    assert words in verdict.reasons[0]

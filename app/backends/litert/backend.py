@@ -14,7 +14,7 @@ from app.backends.litert.interpreted import InterpretedModel
 from app.backends.litert.log import LoggedAdapter
 from app.backends.litert.options import Options, Variant
 from app.backends.litert.outline import Outline
-from app.backends.machine import cpu_joules, cpu_name, vulkan_adapters
+from app.backends.machine import cpu_name, vulkan_adapters
 from app.backends.native import captured
 from app.errors import Invalid, NotRunnable, RunFailed
 from app.formats.tflite_writer import Table, TfliteWriter
@@ -51,9 +51,6 @@ class LiteRtBackend(Backend):
 
     def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
         raise NotRunnable("LiteRT runs only whole TFLite files.")
-
-    def joules(self) -> float | None:
-        return cpu_joules() if self._options.variant is Variant.CPU else None
 
 
 def _hardware_of(options: Options) -> Hardware:

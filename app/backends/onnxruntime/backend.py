@@ -94,8 +94,8 @@ def _hardware_of(provider: Provider, settings: Mapping[str, str]) -> Hardware:
         chip = f" of SoC model {settings['soc_model']}" if "soc_model" in settings else ""
         return Hardware("ACCELERATOR", f"Qualcomm Hexagon{chip}", ", ".join(versions + options))
     if provider.name in nvidia.PROVIDERS and not provider.is_plugin:
-        card = nvidia.card_name(settings.get("device_id", "0"))
-        return Hardware("GPU", card, ", ".join([*versions, nvidia.driver_version(), *options]))
+        card, bus_id = nvidia.card_name_and_bus_id(settings.get("device_id", "0"))
+        return Hardware("GPU", card, ", ".join([*versions, nvidia.driver_version(), *options]), pci_bus_id=bus_id)
     if provider.name == intel.OPENVINO and not provider.is_plugin:
         return Hardware(*_openvino_device(intel.target_of(provider, settings)), ", ".join(versions + options))
     candidates = {_type_and_product(x.device) for x in provider.devices}

@@ -31,7 +31,7 @@ def behind_tensorrt(options: Mapping[str, str]) -> tuple[str, dict[str, str]]:
     return CUDA, {"device_id": options.get("device_id", "0")}
 
 
-def card_name(device_id: str) -> str:
+def card_name_and_bus_id(device_id: str) -> tuple[str, str]:
     """CUDA numbers the cards as the provider does, also under CUDA_VISIBLE_DEVICES."""
     if not (device_id.isascii() and device_id.isdigit() and len(device_id) < 5):
         raise Invalid(f"The option 'device_id' is a GPU's number, such as 0, not '{device_id}'.")
@@ -39,14 +39,16 @@ def card_name(device_id: str) -> str:
         driver = ctypes.CDLL(_DRIVER)
     except OSError:
         raise NotRunnable(f"NVIDIA's driver is not installed: there is no {_DRIVER}.") from None
-    card, name = ctypes.c_int(), ctypes.create_string_buffer(_TEXT_LENGTH)
+    card = ctypes.c_int()
+    name, bus_id = ctypes.create_string_buffer(_TEXT_LENGTH), ctypes.create_string_buffer(_TEXT_LENGTH)
     if error := (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.byref(card), int(device_id))
         or driver.cuDeviceGetName(name, _TEXT_LENGTH, card)
+        or driver.cuDeviceGetPCIBusId(bus_id, _TEXT_LENGTH, card)
     ):
         raise NotRunnable(f"NVIDIA's driver finds no GPU {device_id} (CUDA error {error}). See what nvidia-smi lists.")
-    return name.value.decode(errors="replace")
+    return name.value.decode(errors="replace"), bus_id.value.decode()
 
 
 def driver_version() -> str:

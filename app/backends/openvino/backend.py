@@ -9,7 +9,6 @@ import openvino
 
 from app.backends.exported import ExportedGraph
 from app.backends.interface import STRICT, SWITCH, Backend, BackendConfig, Hardware, LoadedGraph, Numerics, OpenModel
-from app.backends.machine import cpu_joules
 from app.backends.openvino.core import CPU, DeviceCompiler
 from app.backends.openvino.model import OpenVinoExport, OpenVinoModel
 from app.errors import Invalid
@@ -51,9 +50,6 @@ class OpenVinoBackend(Backend):
         numerics.refuse_imitation("OpenVINO")
         in_float16 = numerics.relaxed and self.relaxes
         return ExportedGraph(graph, partial(OpenVinoExport, self._compiler, in_float16=in_float16))
-
-    def joules(self) -> float | None:
-        return cpu_joules() if self._compiler.device == CPU else None
 
 
 def _hardware_of(compiler: DeviceCompiler, settings: Mapping[str, str]) -> Hardware:

@@ -1,7 +1,6 @@
 """The back end `command`: any program that measures a model. Its arguments may be secret, so no text quotes them."""
 
 import re
-import shutil
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,7 @@ from app.schemas.measurements import Result
 
 _OPTIONS = ("run", "ready", "driver", "type", "product", "format")
 _FORMATS = ("tflite", "onnx")
-_PLACEHOLDER = re.compile(r"\{(model|inputs|shapes|threads|seconds)\}")
+_PLACEHOLDER = re.compile(r"\{(model|inputs|shapes|threads|seconds|rate)\}")
 _READY_SECONDS = 30
 # EX_TEMPFAIL, which Python lacks on Windows.
 _TRY_AGAIN_STATUS = 75
@@ -44,12 +43,13 @@ class CommandTool(Tool):
         options.refuse_unknown(config, _OPTIONS)
         options.required(config, "run", "./measure.sh {model}")
         self._config = config
-        self._run = _command(config, "run")
-        self._ready = _command(config, "ready")
+        self._run = options.program_in("run", config.options["run"])
+        self._ready = options.program_in("ready", config.options.get("ready", ""))
         self._censor = partial(_without_arguments, [*self._run, *self._ready])
         if not self._mentions("{model}"):
             raise Invalid("The option 'run' must hold {model}, which stands for the path of the file to measure.")
         self.formats = _formats(config)
+        self.can_pace = self._mentions("{rate}")
         self.hardware = Hardware(
             options.chosen_type(config, DeviceType.OTHER),
             config.options.get("product") or "Measured by a command",
@@ -79,6 +79,7 @@ class CommandTool(Tool):
             "shapes": tflite_shapes(task),
             "threads": str(self._config.threads),
             "seconds": f"{task.seconds:g}",
+            "rate": f"{task.rate or 0:g}",
         }
         return [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self._run]
 
@@ -95,16 +96,6 @@ class CommandTool(Tool):
             return process.run(arguments, seconds)
         except OSError as error:
             raise RunFailed(f"The command cannot be started: {error.strerror}.") from None
-
-
-def _command(config: BackendConfig, key: str) -> list[str]:
-    arguments = options.words(config, key)
-    if arguments and not shutil.which(arguments[0]):
-        raise Invalid(
-            f"The first word of the option '{key}' is no program that can be run here. "
-            "Give its full path, and make it executable. No shell reads the option."
-        )
-    return arguments
 
 
 def _formats(config: BackendConfig) -> tuple[str, ...]:

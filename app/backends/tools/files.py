@@ -27,12 +27,18 @@ class RemoteFiles:
         folder = PurePosixPath(parent, "muster-models")
         self._folder = str(folder) if folder.is_absolute() else f"./{folder}"
         self._seconds = seconds
+        self._provided: set[str] = set()
 
     def path_of(self, task: Task) -> str:
         return f"{self._folder}/{task.digest}.{task.format}"
 
     def provide(self, local: Path, task: Task) -> None:
         """Copies the file unless the device holds it intact. Raises Malformed if the device does not take it."""
+        if task.digest not in self._provided:
+            self._copy_unless_there(local, task)
+            self._provided.add(task.digest)
+
+    def _copy_unless_there(self, local: Path, task: Task) -> None:
         path = shlex.quote(self.path_of(task))
         if task.digest in self._shell(f"test -f {path} && touch {path} && sha256sum < {path}"):
             return

@@ -1,12 +1,14 @@
 """Ways to a device's shell."""
 
+import contextlib
 import re
 import shlex
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import IO, Any, ClassVar
 
 from app.backends.interface import BackendConfig
 from app.backends.tools import options, process
@@ -53,8 +55,7 @@ class RemoteShell(ABC):
 
     def shell(self, script: str, seconds: float) -> process.Ended:
         """Runs the script in the device's `sh`. Raises DeviceOffline unless it ended there or reached a limit."""
-        command = "exec sh -c " + shlex.quote(_SUPERVISED.format(script=script))
-        ended = process.run(self._shell_arguments(command), seconds, stdin=subprocess.PIPE)
+        ended = process.run(self._supervised(script), seconds, stdin=subprocess.PIPE)
         # What comes before is a login's banner, or the client's own words.
         _, began, output = ended.output.partition("muster-began\n")
         if statuses := list(_STATUS.finditer(output)):
@@ -63,6 +64,20 @@ class RemoteShell(ABC):
             return process.Ended(None, output, ended.timed_out)
         cause = "The connection was lost." if began else self._cause_of(ended)
         raise DeviceOffline(f"{self.client} cannot reach {self.target}. {cause}")
+
+    @contextlib.contextmanager
+    def streaming(self, script: str) -> Iterator[IO[str]]:
+        """Yields the output of a script that goes on until the block is left."""
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(self._supervised(script), **pipes, text=True, errors="replace") as client:
+            try:
+                assert client.stdout
+                yield client.stdout
+            finally:
+                client.kill()
+
+    def _supervised(self, script: str) -> list[str]:
+        return self._shell_arguments("exec sh -c " + shlex.quote(_SUPERVISED.format(script=script)))
 
     def require_device(self) -> None:
         """Raises DeviceOffline if the device is gone. Call it after a failure that a lost connection could explain."""

@@ -1,6 +1,7 @@
 """What the options of `command`, `ssh` and `adb` share."""
 
 import shlex
+import shutil
 from collections.abc import Sequence
 
 from app.backends.interface import BackendConfig
@@ -23,12 +24,22 @@ def required(config: BackendConfig, key: str, example: str) -> str:
     return config.options[key]
 
 
-def words(config: BackendConfig, key: str) -> list[str]:
-    """Splits the option as a shell would, but expands nothing."""
+def words(key: str, text: str) -> list[str]:
+    """Splits an option as a shell would, but expands nothing."""
     try:
-        return shlex.split(config.options.get(key, ""))
+        return shlex.split(text)
     except ValueError as error:
         raise Invalid(f"The option '{key}' cannot be split into arguments. {error}.") from None
+
+
+def program_in(key: str, text: str) -> list[str]:
+    arguments = words(key, text)
+    if arguments and not shutil.which(arguments[0]):
+        raise Invalid(
+            f"The first word of the option '{key}' is no program that can be run here. "
+            "Give its full path, and make it executable. No shell reads the option."
+        )
+    return arguments
 
 
 def chosen_type(config: BackendConfig, default: str) -> str:

@@ -142,6 +142,8 @@ class ToolOutput:
             return f"It ran a batch of {run.batch}, not {wanted}."
         if self.task.is_resized and "--input_layer_shape" in run.ignored_flags:
             return "This build takes no shapes, and ran the file's own. Use TFLite's benchmark_model."
+        if self.task.rate and "--run_frequency" in run.ignored_flags:
+            return "This build cannot keep to a rate. Use a newer benchmark_model."
         if run.signature and (signature := first_signature(self.path, self.task)) not in (None, run.signature):
             return f"It ran the signature '{run.signature}', not '{signature}'."
         return None

@@ -9,6 +9,7 @@ from app.backends.tools.outputs import BENCHMARK_MODEL, TRTEXEC, OutputFormat, t
 from app.backends.tools.process import first_signature, require_usual_shapes
 from app.errors import Invalid, RunFailed
 from app.schemas.agents import Task
+from app.schemas.measurements import Scenario
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class BenchmarkProgram:
     # They come last, as some programs want the model's path there.
     arguments: Callable[[Invocation], list[str]]
     environment: tuple[str, ...] = ()
+    # Sets how many inferences start in a second.
+    rate_flag: str | None = None
     # None if it cannot write its outputs.
     outputs: OutputFormat | None = None
     # Given the user's flags and a way to get the program's help, those to add which older builds would refuse.
@@ -61,6 +64,8 @@ def _benchmark_model(invocation: Invocation) -> list[str]:
         f"--graph={invocation.remote_path}",
         f"--num_threads={invocation.threads}",
         f"--min_secs={task.seconds:g}",
+        # Its default of 50 runs could take minutes at a low rate.
+        *([] if task.scenario is Scenario.BURST else ["--num_runs=1"]),
         *(shapes if task.is_resized else []),
         *_signature("--signature_to_run_for", invocation),
     ]
@@ -167,11 +172,25 @@ _OPENVINO_DEVICES = {
 }
 
 PROGRAMS = (
-    BenchmarkProgram("benchmark_model", ("tflite",), _TFLITE_DELEGATES, _benchmark_model, outputs=BENCHMARK_MODEL),
+    BenchmarkProgram(
+        "benchmark_model",
+        ("tflite",),
+        _TFLITE_DELEGATES,
+        _benchmark_model,
+        rate_flag="--run_frequency",
+        outputs=BENCHMARK_MODEL,
+    ),
     BenchmarkProgram("litert-benchmark", ("tflite",), _LITERT_ACCELERATORS, _litert_benchmark),
     BenchmarkProgram("onnxruntime_perf_test", ("onnx",), _PROVIDERS, _perf_test),
     # OpenVINO sends no telemetry from what it takes for a CI job.
-    BenchmarkProgram("benchmark_app", ("onnx", "tflite"), _OPENVINO_DEVICES, _benchmark_app, environment=("CI=true",)),
+    BenchmarkProgram(
+        "benchmark_app",
+        ("onnx", "tflite"),
+        _OPENVINO_DEVICES,
+        _benchmark_app,
+        environment=("CI=true",),
+        rate_flag="-max_irate",
+    ),
     BenchmarkProgram(
         "trtexec", ("onnx",), {"gpu": Delegate("GPU")}, _trtexec, outputs=TRTEXEC, newer_flags=_with_copies
     ),

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from app.backends.cpu_names import name_in
@@ -42,6 +43,8 @@ echo package=$(echo "$records" | sed 's|.*/\\(.*\\)[.]dist-info/RECORD|\\1|')
 
 
 class RemoteTool(Tool):
+    link: RemoteShell
+
     def __init__(self, config: BackendConfig) -> None:
         link_class = _LINKS[config.family]
         options.refuse_unknown(config, (*_OPTIONS, *link_class.own_options))
@@ -50,13 +53,13 @@ class RemoteTool(Tool):
         self._program = program_at(self._tool)
         delegate_name = config.options.get("delegate", next(iter(self._program.delegates))).lower()
         self._delegate = self._program.delegate(delegate_name)
-        self._flags = options.words(config, "flags")
+        self._flags = options.words("flags", config.options.get("flags", ""))
         device_type = options.chosen_type(config, self._delegate.device_type)
 
-        self._link = link_class(config)
+        self.link = link_class(config)
         folder = _from_home(config.options.get("folder") or link_class.default_folder)
-        self._files = RemoteFiles(self._link, folder, config.time_limit_seconds)
-        system = describe(self._link, self._tool)
+        self._files = RemoteFiles(self.link, folder, config.time_limit_seconds)
+        system = describe(self.link, self._tool)
         parts = [
             system.build,
             f"{self._program.name} {system.tool_digest[:8]}",
@@ -67,8 +70,9 @@ class RemoteTool(Tool):
         ]
         self.name = config.family
         self.formats = self._program.formats
-        self.machine = self._link.target.rpartition("@")[2]
+        self.machine = self.link.target.rpartition("@")[2]
         self.hardware = Hardware(device_type, system.product, _shortened(", ".join(parts)))
+        self.can_pace = self._program.rate_flag is not None
         self.precision = _precision(device_type, self._flags)
 
     def benchmark(self, path: Path, task: Task) -> Result:
@@ -77,10 +81,10 @@ class RemoteTool(Tool):
             self._files.provide(path, task)
         except Malformed as error:
             return Result.failure(ErrorCode.NOT_DOWNLOADED, error.detail)
-        newer = self._program.newer_flags(self._flags, lambda: self._run(["--help"]).output)
-        ended = self._run([*newer, *arguments])
+        pacing = [f"{self._program.rate_flag}={task.rate:g}"] if task.rate and self.can_pace else []
+        ended = self._run([*self._newer_flags, *pacing, *arguments])
         if ended.timed_out:
-            self._link.require_device()
+            self.link.require_device()
         is_untyped = self.hardware.type == DeviceType.OTHER and self._delegate.device_type != DeviceType.CPU
         return ToolOutput(ended, path, task).result(self._delegate.device_type if is_untyped else self.hardware.type)
 
@@ -110,13 +114,17 @@ class RemoteTool(Tool):
             raise RunFailed(f"This build of {self._program.name} wrote none. A newer one may.")
         return output_format.read(content, layouts)
 
+    @cached_property
+    def _newer_flags(self) -> list[str]:
+        return self._program.newer_flags(self._flags, lambda: self._run(["--help"]).output)
+
     def _timing_arguments(self, path: Path, task: Task) -> list[str]:
         invocation = Invocation(task, path, self._files.path_of(task), self._config.threads)
         return [*self._flags, *self._delegate.arguments, *self._program.arguments(invocation)]
 
     def _run(self, arguments: Sequence[str]) -> Ended:
         command = " ".join([*self._program.environment, shlex.join([self._tool, *arguments])])
-        return self._link.shell(command, self._config.time_limit_seconds)
+        return self.link.shell(command, self._config.time_limit_seconds)
 
 
 def _flag_name(argument: str) -> str:

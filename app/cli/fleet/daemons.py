@@ -15,7 +15,7 @@ from app.cli.common.output import AsJson, connect, print_list, say
 from app.cli.fleet.probe import DEFAULT_SECONDS, Backend, Host, Options, Url, backend_config, device_name, measure
 
 if TYPE_CHECKING:
-    from app.schemas.agents import Assignment
+    from app.schemas.agents import AgentRegistration, Assignment
     from app.schemas.measurements import Result
 
 
@@ -50,9 +50,15 @@ def agent(
             host=host,
             labels=parse_pairs(label, "--label", "lab=east"),
             once=once,
-            on_registered=lambda device: say(f"{name} is ready: {device.product}, {device.driver_version}"),
+            on_registered=partial(_say_ready, name),
             on_result=_say_result,
         ).run()
+
+
+def _say_ready(name: str, device: "AgentRegistration") -> None:
+    say(f"{name} is ready: {device.product}, {device.driver_version}")
+    if device.meter:
+        say(f"Its meter is {device.meter.label}.")
 
 
 def _say_result(assignment: "Assignment", result: "Result") -> None:

@@ -71,7 +71,7 @@ def _probe_for(backend: BackendConfig) -> Callable[..., "Capabilities"]:
         return partial(probe_opencl, opener)
     from app.measuring.probe.full import probe
 
-    return partial(probe, partial(open_backend, backend))
+    return partial(probe, partial(open_backend, backend), sensors=backend.sensors)
 
 
 def _summary(document: "Capabilities") -> str:

@@ -11,7 +11,7 @@ from app.base.units import parse_size
 from app.cli.common.arguments import Devices, Selector, Shapes, Signature, names_a_file, parse_cases
 from app.cli.common.files import upload_draft
 from app.cli.common.output import AsJson, connect
-from app.cli.gates.common import ReportPaths, Seconds, Threshold, Wait, clear_reports, conclude, follow
+from app.cli.gates.common import Rate, ReportPaths, Scenario, Seconds, Threshold, Wait, clear_reports, conclude, follow
 from app.cli.gates.data_sets import DataSetFiles, Labels, State, data_set_keys
 from app.errors import Invalid
 
@@ -41,6 +41,8 @@ def check(
     ] = None,
     shapes: Shapes = None,
     signature: Signature = None,
+    scenario: Scenario = None,
+    rate: Rate = None,
     seconds: Seconds = None,
     wait: Wait = None,
     report: ReportPaths = None,
@@ -74,6 +76,8 @@ def check(
             **data_set_keys(client, inputs, draft, labels, state),
             min_agreement=min_agreement,
             shapes=cases,
+            scenario=scenario,
+            rate=rate,
             seconds=seconds,
             wait_seconds=wait,
         )

@@ -31,7 +31,11 @@ FailOnFlag = Annotated[
 Threshold = Annotated[float | None, typer.Option(min=0, help="Allowed slowdown, as in 0.15.")]
 PinFlag = Annotated[bool, typer.Option("--pin", help="Pin a good result as the baseline, unless one is pinned.")]
 ReportPaths = Annotated[list[Path] | None, typer.Option(help="Also write a .json, .csv, .md or JUnit .xml file.")]
-Seconds = Annotated[float | None, typer.Option(help="The longest to repeat one model for. [default: 3]")]
+Seconds = Annotated[
+    float | None, typer.Option(help="The longest to repeat one model for. [default: 3; sustained 300; paced 30]")
+]
+Scenario = Annotated[str | None, typer.Option(help="burst, sustained, or paced with --rate. [default: burst]")]
+Rate = Annotated[float | None, typer.Option(help="Frames a second, for --scenario paced.")]
 Wait = Annotated[int | None, typer.Option(min=0, help="Seconds to wait for an offline device. [default: 300]")]
 
 

@@ -20,14 +20,16 @@ Device = Annotated[str | None, typer.Option("--device", "-d", help="Only on this
 @default_command(cli, "list")
 def list_measurements(model: Model = None, device: Device = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """List measurements, newest first."""
-    from app.reports.measurements import model_of, outcome_of, time_of
+    from app.reports.measurements import model_of, outcome_of, scenario_of, time_of
 
     with connect() as client:
         found = newest(client.measurements(model=model, device=device), limit)
     rows = []
     for x in found:
         made = f"{x.created_at:%Y-%m-%d %H:%M}"
-        rows.append((x.id, made, model_of(x), x.device, time_of(x), outcome_of(x), x.kind, x.driver_version))
+        rows.append(
+            (x.id, made, model_of(x), x.device, time_of(x), outcome_of(x), scenario_of(x) or x.kind, x.driver_version)
+        )
     headers = ("Id", "Made (UTC)", "Model", "Device", "Median>", "Gate", "From", "Driver")
     print_list(as_json, found, headers, rows, "No measurements. Try: muster bench MODEL")
 

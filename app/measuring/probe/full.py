@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from app.backends.interface import Backend
+from app.backends.interface import Backend, SensorOptions
 from app.capability.document import Capabilities, PerformanceInfo, Source, Sources, Timing, Transfer
 from app.capability.rules import Rule
 from app.errors import MusterError, RunFailed
@@ -32,6 +32,8 @@ from app.measuring.probe.performance import (
     typical_timer,
 )
 from app.measuring.probe.sandbox import Sandbox
+from app.measuring.sensors.choice import Sensors
+from app.measuring.sensors.instruments import Instruments
 
 # Told what is being measured, and the share of the whole that is done.
 Progress = Callable[[str, float], None]
@@ -42,6 +44,8 @@ MAX_ROUNDS = 25
 _MAX_FILE_ROUNDS = 8
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
 _COPIES = 8
+_METER_SECONDS = 120
+_AUTOMATIC = SensorOptions()
 # Between two steps a worker waits, and other code fills the caches. A step is then slower than in a tight loop, so
 # the probe does the same.
 _PAUSE_SECONDS = 0.005
@@ -105,18 +109,24 @@ def _paused_run_us(timer: GraphTimer) -> float:
     return timer.run_us()
 
 
-def _watts(backend: Backend) -> float | None:
-    """Measures the power under steady float32 work. The counter covers the whole package or card."""
-    before = backend.joules()
-    start = time.perf_counter()
-    while before is not None and time.perf_counter() - start < 1:
-        _time_type(backend, OperandType.TENSOR_FLOAT32)
-    after = backend.joules()
-    return (after - before) / (time.perf_counter() - start) if after and before and after > before else None
+def _watts(backend: Backend, sensors: SensorOptions) -> float | None:
+    """Measures the power under steady float32 work."""
+    instruments = Instruments(Sensors(backend, sensors))
+    instruments.measure_idle()
+    return instruments.measure_loop(typical_timer(backend, OperandType.TENSOR_FLOAT32).run_us)
+
+
+def _metered_watts(sandbox: Sandbox, sensors: SensorOptions) -> float | None:
+    with contextlib.suppress(MusterError):
+        return sandbox.call_within(_METER_SECONDS, _watts, sensors)
+    return None
 
 
 def probe(
-    open_backend: Callable[[], Backend], seconds: float = 45, progress: Progress = lambda *_: None
+    open_backend: Callable[[], Backend],
+    seconds: float = 45,
+    progress: Progress = lambda *_: None,
+    sensors: SensorOptions = _AUTOMATIC,
 ) -> Capabilities:
     """`open_backend` must pickle. A slow machine takes longer than `seconds`, as it still gets three rounds."""
     start = time.monotonic()
@@ -128,7 +138,7 @@ def probe(
 
     with Sandbox(open_backend) as sandbox:
         if not sandbox.call(attrgetter("takes_graphs")):
-            return _probe_with_files(sandbox, report_stage)
+            return _probe_with_files(sandbox, report_stage, sensors)
         rules = _operators(sandbox, report_stage)
         tasks: list[_Task] = [(_time_type, kind) for kind in MEASURED_TYPES]
         tasks += [(_time_operations, number) for number in range(len(NETWORKS))]
@@ -137,7 +147,7 @@ def probe(
         samples = _samples(sandbox, tasks, MAX_ROUNDS, report_stage)
         if not any(task is _time_type for task, _ in samples):
             raise RunFailed("The back end ran none of the probe's graphs.")
-        watts = sandbox.call(_watts)
+        watts = _metered_watts(sandbox, sensors)
         report_stage("Floating-point behaviour")
         document = sandbox.call(document_of, _performance(samples, watts))
     sources = dict.fromkeys(Sources.model_fields, Source.MEASURED) | ({} if watts else {"energy": Source.ESTIMATED})
@@ -145,14 +155,17 @@ def probe(
     return document.model_copy(update=measured | _launch_and_transfers(samples))
 
 
-def _probe_with_files(sandbox: Sandbox, report_stage: Callable[[str], float]) -> Capabilities:
+def _probe_with_files(sandbox: Sandbox, report_stage: Callable[[str], float], sensors: SensorOptions) -> Capabilities:
     """Probes a runtime that takes only files. It runs no graph, so operators and timings are left out.
 
     An accelerator may take none of the probe's files, and yet take those that were compiled for it.
     """
     samples = _samples(sandbox, [(_time_type, kind) for kind in FILE_TYPES], _MAX_FILE_ROUNDS, report_stage)
+    watts = _metered_watts(sandbox, sensors)
     report_stage("Floating-point behaviour")
-    return sandbox.call(document_of, _performance(samples, watts=None))
+    document = sandbox.call(document_of, _performance(samples, watts))
+    sources = (document.sources or Sources()).model_copy(update={"energy": Source.MEASURED})
+    return document.model_copy(update={"sources": sources}) if watts else document
 
 
 def _operators(sandbox: Sandbox, report_stage: Callable[[str], float]) -> dict[str, Rule]:

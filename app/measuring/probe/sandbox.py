@@ -31,10 +31,13 @@ class Sandbox(AbstractContextManager["Sandbox"]):
             self._child = None
 
     def call(self, function: Callable[Concatenate[Backend, P], T], *arguments: P.args, **_: P.kwargs) -> T:
+        return self.call_within(self._seconds, function, *arguments)
+
+    def call_within(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
         if self._child is None:
             # A trivial call, so that opening the back end does not count against the first test's time.
             self._call(bool, (), _START_SECONDS)
-        return self._call(function, arguments, self._seconds)
+        return self._call(function, arguments, seconds)
 
     def _call(self, function: Callable[..., T], arguments: tuple[Any, ...], seconds: float) -> T:
         self._child = self._child or Child()

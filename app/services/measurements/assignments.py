@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from app.errors import Conflict, NotFound, Unavailable
 from app.graph.ir import Array
 from app.results.judge import Baseline
+from app.results.metrics import is_of_scenario
 from app.schemas.agents import Assignment
 from app.schemas.measurements import ErrorCode, MeasurementKind, Result
 from app.schemas.tokens import TokenInfo
@@ -92,6 +93,10 @@ class Assignments:
 
     def report(self, device: str, measurement_id: str, result: Result, instance: str | None = None) -> None:
         pending = self.taken_up(device, measurement_id)
+        scenario = pending.wanted.task.scenario
+        if not result.error and not is_of_scenario(result, scenario):
+            detail = f"The agent knows no {scenario} run, and took a burst. Install the server's version there."
+            result = Result.failure(ErrorCode.NOT_OFFERED, detail)
         if pending.wanted.task.data_set and pending.wanted.task.data_set.has_labels:
             result = result.model_copy(update={"labelled": True})
         is_learnt_from = result.latency is not None and pending.wanted.kind is MeasurementKind.BENCHMARK

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from app.errors import FaultCode, Invalid, NoDevice, NotFound, TooLarge, pointer, suggestion
+from app.fleet.device import Device
 from app.schemas.checks import Draft
 from app.schemas.common import Page
 from app.schemas.measurements import (
@@ -15,6 +16,7 @@ from app.schemas.measurements import (
     Measurement,
     MeasuringRequest,
     Result,
+    Scenario,
 )
 from app.schemas.models import ModelInfo, ModelSummary
 from app.schemas.tokens import TokenInfo
@@ -97,6 +99,8 @@ class Benchmarks:
         if request.devices is None:
             with self._database.read() as connection:
                 names = sorted(agents.online_by_device(connection).keys() | devices.with_workers(connection))
+            if request.scenario is not Scenario.BURST:
+                names = [name for name in names if not _is_compiler(fleet.find(name))]
         else:
             names = list(dict.fromkeys(fleet.get(name).name for name in request.devices))
         matches = fleet.matching(request.selector)
@@ -145,6 +149,10 @@ def measure_again(connection: Connection, device: str, driver: str) -> None:
             wanted.append(replace(earlier, subject=replace(subject, model_version=model.version)))
     if wanted:
         benchmarks.add(connection, device, _DEFAULT_WAIT_SECONDS, wanted)
+
+
+def _is_compiler(device: Device | None) -> bool:
+    return bool(device and device.capabilities and device.capabilities.is_compiler)
 
 
 def _found(connection: Connection, benchmark_id: str) -> BenchmarkInfo:

@@ -68,7 +68,9 @@ def _baseline_at(connection: Connection, level: Level | None) -> Baseline | None
     source = measurements.find(connection, level.source.id) if level else None
     if level is None or source is None:
         return None
-    return Baseline(level.metrics, source, level.pace_us, level.works, is_endorsed=level.source.is_endorsed)
+    return Baseline(
+        level.metrics, source, level.pace_us, level.works, is_endorsed=level.source.is_endorsed, meter=level.meter
+    )
 
 
 def _about(source: Measurement, subject: Subject) -> str:

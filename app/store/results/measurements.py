@@ -111,7 +111,7 @@ def _result_columns(result: Result, subject: Subject | None) -> dict[str, Any]:
         "p90_us": (latency.p90_us or latency.median_us) if latency else None,
         "sustained_us": result.metrics.get("sustainedUs"),
         "energy_uj": result.metrics.get("energyUj"),
-        "meter": result.meter.name if result.meter and "energyUj" in result.metrics else None,
+        "meter": result.meter.label if result.meter and "energyUj" in result.metrics else None,
         "error": result.error.detail if result.error else None,
         "result": result.model_dump(mode="json", include=_RESULT_FIELDS),
     }

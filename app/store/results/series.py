@@ -17,7 +17,7 @@ from app.store.tables import devices, measurements
 
 _ENTRIES = sa.select(
     *measurements.c["id", "device", "case_key", "model_version", "outcome", "verdict", "answer", "source"],
-    *measurements.c["accepted_by", "pinned", "metrics", "pace_us"],
+    *measurements.c["accepted_by", "pinned", "metrics", "pace_us", "meter"],
 ).where(measurements.c.outcome.is_not(None))
 
 
@@ -41,6 +41,7 @@ def _entry(row: sa.Row[*tuple[Any, ...]]) -> Entry:
         is_compiled=row.source == Source.ESTIMATED,
         metrics=row.metrics,
         pace_us=row.pace_us,
+        meter=row.meter,
     )
 
 

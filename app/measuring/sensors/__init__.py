@@ -1,0 +1,1 @@
+"""Meters and thermometers. To add a meter, write a file that makes a `Meter`, and let `choice.py` offer it."""
