@@ -17,6 +17,7 @@ from app.base.units import parse_shape
 from app.dashboard.viewers import Viewer, check_csrf_token
 from app.errors import Invalid, Malformed
 from app.graph.ir import Graph, Shape
+from app.schemas.measurements import Scenario
 from app.schemas.plan_options import Preference
 from app.services.access.rights import Right, require
 
@@ -97,6 +98,19 @@ class SizeField(NamedTuple):
 
 def plan_options_in(form: Fields) -> dict[str, Any]:
     return {"preference": form.get("preference", Preference.FAST_SINGLE_ANSWER), "relaxed": "relaxed" in form}
+
+
+def scenario_in(form: Fields) -> dict[str, Any]:
+    """The form has every scenario's fields, as in `paced_rate`. Only those of the chosen one count."""
+    scenario = form.get("scenario", Scenario.BURST)
+    asked: dict[str, Any] = {"scenario": scenario}
+    for key in ("seconds", "rate"):
+        if text := form.get(f"{scenario}_{key}"):
+            try:
+                asked[key] = float(text)
+            except ValueError:
+                raise Invalid(f"'{key}' takes a number, as in 30 or 0.5; not '{text[:40]}'.") from None
+    return asked
 
 
 def shapes_in(form: Fields) -> dict[str, list[int]]:

@@ -9,18 +9,20 @@ from urllib.parse import urlencode
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
-from app.api.requests import PathName, QueryName, ServicesDep
+from app.api.requests import PathName, ServicesDep
 from app.dashboard.device_filter import DeviceFilter, Filter
-from app.dashboard.forms import Fields, Form, once, shapes_in
+from app.dashboard.forms import Fields, Form, once, scenario_in, shapes_in
 from app.dashboard.pages import Start, Stretch, csv_download, previous_page, redirect, render
+from app.dashboard.progress import Followed
 from app.dashboard.viewers import Viewer
 from app.errors import Invalid, NoDevice, NotFound, TooLarge
 from app.fleet.device import Device
 from app.reports.measurements import METRIC_HEADINGS, figures_of, shapes_text
+from app.results.metrics import METRICS
 from app.schemas.measurements import BenchmarkRequest, MeasuringRequest
 from app.schemas.models import ModelInfo
 from app.services.container import Services
-from app.services.placements.matrix import Cell, ModelRow
+from app.services.placements.matrix import ENERGY, MEMORY, SUSTAINED, TIME, Cell, ModelRow
 
 router = APIRouter()
 
@@ -29,7 +31,9 @@ _DEVICES_ACROSS = 8
 _DEVICES_DOWN = 50
 _MAX_CSV_ROWS = 100_000
 _DEVICES_PER_QUERY = 1000
-_MEASURED_FIELDS = ("shapes", "accelerated", "operations", "outputs_agree", *METRIC_HEADINGS.values())
+# The metrics that the table switches between, each with its name on the switch.
+_VIEWS = {TIME.name: "Time", ENERGY.name: "Energy", MEMORY.name: "Memory", SUSTAINED.name: "Sustained time"}
+_MEASURED_FIELDS = ("shapes", "accelerated", "operations", "outputs_agree")
 _CSV_HEADERS = (
     "model",
     "version",
@@ -39,13 +43,18 @@ _CSV_HEADERS = (
     "time_us",
     "evidence",
     *_MEASURED_FIELDS,
+    *METRIC_HEADINGS.values(),
     "measurement",
     "reason",
+    "scenario",
+    "energy_evidence",
+    "meter",
+    "meter_covers",
 )
 
 Search = Annotated[str, Query(max_length=200)]
 # What a form may say of the table that is to show its benchmark.
-_TABLE_KEYS = ("model", "q", "selector", "models", "devices", "a", "b")
+_TABLE_KEYS = ("model", "q", "selector", "models", "devices", "metric", "a", "b")
 
 
 def _device_slots(services: Services, chosen: DeviceFilter) -> list[int]:
@@ -67,11 +76,14 @@ def matrix_page(
     request: Request,
     services: ServicesDep,
     chosen: Filter,
+    followed: Followed,
     model: Search = "",
+    metric: Search = TIME.name,
     models: Start = 0,
     devices: Start = 0,
-    benchmark: QueryName = None,
 ) -> Response:
+    if metric not in _VIEWS:
+        raise Invalid(f"The table does not show '{metric}'. Give one of these as 'metric': {', '.join(_VIEWS)}.")
     shown_models = Stretch.of(_model_names(services, model), models, _MODELS_SHOWN)
     shown_devices = Stretch.of(_device_slots(services, chosen), devices, _DEVICES_ACROSS)
     columns = [chosen.fleet[slot] for slot in shown_devices.items]
@@ -87,8 +99,9 @@ def matrix_page(
         columns=columns,
         rows=rows,
         is_filling=any(cell.pending for row in rows for cell in row.cells),
-        benchmark=services.benchmarks.get(benchmark, with_measurements=False) if benchmark else None,
-        without_result=services.benchmarks.count_without_result(benchmark) if benchmark else 0,
+        metric=METRICS[metric],
+        views=_VIEWS,
+        followed=followed,
         regressions=services.revisions.open_regression_counts(),
     )
 
@@ -126,13 +139,26 @@ def _csv_fields(row: ModelRow, cell: Cell) -> dict[str, object]:
     if found := cell.measurement:
         exact = figures_of(found, found.verdict)
         fields |= {key: exact[key] for key in _MEASURED_FIELDS}
-        fields |= {"measurement": found.id, "reason": exact["error"] or fields["reason"]}
+        fields |= {"measurement": found.id, "scenario": found.scenario, "reason": exact["error"] or fields["reason"]}
+    for name, heading in METRIC_HEADINGS.items():
+        if speaking := cell.measurement_of(METRICS[name]):
+            fields[heading] = speaking.metrics.get(name)
+    if energy := cell.figure(ENERGY):
+        fields |= {METRIC_HEADINGS[ENERGY.name]: energy.value, "energy_evidence": energy.evidence}
+    if meter := cell.with_energy and cell.with_energy.meter:
+        fields |= {"meter": meter.name, "meter_covers": meter.covers}
     return fields
 
 
 @router.get("/compare/models")
 def compare_models(
-    request: Request, services: ServicesDep, chosen: Filter, a: Search = "", b: Search = "", devices: Start = 0
+    request: Request,
+    services: ServicesDep,
+    chosen: Filter,
+    followed: Followed,
+    a: Search = "",
+    b: Search = "",
+    devices: Start = 0,
 ) -> Response:
     """Each of `a` and `b` is NAME or NAME@VERSION."""
     shown = Stretch.of(_device_slots(services, chosen), devices, _DEVICES_DOWN)
@@ -155,6 +181,8 @@ def compare_models(
         problem=problem,
         devices=shown,
         listed=listed,
+        metric=TIME,
+        followed=followed,
         rows=rows,
     )
 
@@ -178,7 +206,7 @@ def _benchmark_request(services: Services, form: Fields) -> BenchmarkRequest:
     asked: dict[str, Any] = {"models": models, "devices": form.getlist("ticked_device") or _able(services, form)}
     if "shape_name" in form:
         asked["shapes"] = shapes_in(form)
-    return BenchmarkRequest.parse(asked)
+    return BenchmarkRequest.parse(asked | scenario_in(form))
 
 
 def _able(services: Services, form: Fields) -> list[str]:

@@ -7,11 +7,14 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.requests import Cursor, PathName, QueryName, ServicesDep
 from app.dashboard.charts import histories
+from app.dashboard.charts.curves import curve_plots
 from app.dashboard.charts.layers import layer_chart
 from app.dashboard.forms import Form
 from app.dashboard.pages import Start, Stretch, previous_page, redirect, render
+from app.dashboard.progress import Followed, follow
 from app.dashboard.viewers import Viewer
 from app.reports import diffs
+from app.results.metrics import METRICS
 from app.schemas.common import Page
 from app.schemas.measurements import Measurement, MeasurementKind
 from app.services.container import Services
@@ -21,28 +24,39 @@ router = APIRouter()
 _ROWS = 40
 _OPERATIONS_SHOWN = 300
 _CHARTED = 60
+# A history shows these together, and any other metric on request.
+_MAIN_METRICS = ("medianUs", "acceleratorUs", "sustainedUs", "missedShare", "energyUj", "powerW", "idleW")
 
 
 @router.get("/measurements")
 def measurements_page(
     request: Request,
     services: ServicesDep,
+    followed: Followed,
     model: QueryName = None,
     device: QueryName = None,
     benchmark: QueryName = None,
     cursor: Cursor = None,
 ) -> Response:
     found = services.measurements.list(_ROWS, cursor, model=model, device=device, benchmark_id=benchmark)
-    return render(request, "measurements.html", measurements=found, model=model, device=device, benchmark=benchmark)
+    return render(request, "measurements.html", measurements=found, model=model, device=device, followed=followed)
 
 
 @router.get("/measurements/{id}")
 def measurement_page(
-    request: Request, services: ServicesDep, id: PathName, operations: Start = 0, layers: Start = 0
+    request: Request,
+    services: ServicesDep,
+    id: PathName,
+    operations: Start = 0,
+    layers: Start = 0,
+    metric: QueryName = None,
 ) -> Response:
     measurement = services.measurements.get(id)
     fallen_back = (x for x in measurement.operations if x.accelerated is False)
     history = _history(services, measurement)
+    labels = {name: x.label for name, x in METRICS.items() if any(name in each.metrics for each in history.items)}
+    metric = metric if metric in labels else None
+    charted = [METRICS[name] for name in ([metric] if metric else _MAIN_METRICS) if name in labels]
     return render(
         request,
         "measurement.html",
@@ -54,7 +68,11 @@ def measurement_page(
         layers=Stretch.of(measurement.diff.layers if measurement.diff else [], layers, _OPERATIONS_SHOWN),
         layer_chart=measurement.diff and layer_chart(measurement.diff),
         diff_words=diffs,
-        chart=histories.medians(history.items[::-1], id),
+        curve_plots=curve_plots(measurement),
+        history_plots=histories.series_plots(history.items[::-1], charted, id),
+        metric=metric,
+        views={None: "Time and energy", **labels},
+        followed=None if measurement.finished_at else follow(services, measurement.benchmark),
     )
 
 

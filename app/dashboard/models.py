@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.problems import status_of
 from app.api.requests import Cursor, Number, PathName, ServicesDep
+from app.dashboard.charts.trade_offs import trade_off_plot
 from app.dashboard.forms import Fields, Form, SizeField, once, plan_options_in, shapes_in, size_fields, typed_shapes
 from app.dashboard.pages import Start, Stretch, redirect, render
 from app.dashboard.placements import CANDIDATES_LISTED
@@ -22,6 +23,7 @@ from app.services.paging import number_in
 router = APIRouter()
 
 _HOSTS_SHOWN = 15
+_OTHERS_SHOWN = 250
 _VERSIONS_SHOWN = 10
 _RECENT = 8
 _CHOICES = ("version", "preference", "relaxed", "shape_")
@@ -34,6 +36,7 @@ def model_page(
     name: PathName,
     version: Number = None,
     hosts: Start = 0,
+    others: Start = 0,
     versions: Cursor = None,
 ) -> Response:
     model = services.models.get(name, version)
@@ -45,8 +48,13 @@ def model_page(
         found["sizes"] = _as_typed(size_fields(services.models.graph(model), shapes), choices)
         asked = {"model": name, "version": model.version, "limit": _HOSTS_SHOWN, **plan_options_in(choices)}
         asked["shapes"] = shapes_in(choices) if "shape_name" in choices else known_shapes(shapes) or {}
-        ranking = services.planner.rank(PlanRequest.parse(asked), str(hosts))
+        plan_request = PlanRequest.parse(asked)
+        ranking = services.planner.rank(plan_request, str(hosts))
         found["ranking"] = Stretch(ranking.items, hosts, _HOSTS_SHOWN, ranking.total)
+        trade_offs = services.matrix.trade_offs(model, plan_request)
+        found["plot"] = trade_off_plot(trade_offs)
+        found["unbeaten"] = [each for each in trade_offs if each.is_unbeaten]
+        found["others"] = Stretch.of([each for each in trade_offs if not each.is_unbeaten], others, _OTHERS_SHOWN)
     except (FileDamaged, Invalid, TooLarge) as error:
         found["problem"] = error.detail
         status = status_of(error)

@@ -18,6 +18,7 @@ from app.dashboard.viewers import csrf_token
 from app.graph.ir import describe_shape
 from app.reports import measurements
 from app.reports.formats import csv_text
+from app.schemas.measurements import MeasuringRequest
 from app.services.access.rights import Right, may
 
 _HEADERS = {
@@ -34,6 +35,15 @@ Start = Annotated[int, Query(ge=0, le=10**9)]
 def _heat(ratio: float) -> int:
     """From 0, sixteen times faster than the reference CPU, to 6, four times slower."""
     return min(max(round(math.log2(ratio)) + 4, 0), 6)
+
+
+def _shade(value: float, best: float) -> int:
+    """As `_heat`: from 2 for the best to 6 for sixteen times that."""
+    return 2 if value <= best else 6 if value >= 16 * best else _heat(value / best / 4)
+
+
+def _usual_seconds(**scenario: Any) -> float:
+    return MeasuringRequest.parse(scenario).seconds
 
 
 def _moment(time: datetime | None) -> str:
@@ -56,8 +66,10 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters.update(duration=units.duration, size=units.size, counted=units.counted, percent=units.percent)
-_templates.filters.update(shape=describe_shape, heat=_heat, moment=_moment, ago=_ago)
-_templates.globals.update(version=__version__, Right=Right, words=measurements, zip=zip)
+_templates.filters.update(
+    shape=describe_shape, energy=units.energy, power=units.power, heat=_heat, shade=_shade, moment=_moment, ago=_ago
+)
+_templates.globals.update(version=__version__, Right=Right, words=measurements, usual_seconds=_usual_seconds, zip=zip)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:

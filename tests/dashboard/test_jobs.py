@@ -1,15 +1,18 @@
 """Each job can be finished in a browser."""
 
 import io
+import itertools
 import json
 import re
 
 import numpy as np
 from playwright.sync_api import expect
 
-from app.schemas.measurements import OperationResult
+from app.schemas.agents import Progress
+from app.schemas.measurements import CurvePoint, OperationResult
 from tests.support.agents import ManualAgent, relu_graph, timed
 from tests.support.documents import capabilities, graph
+from tests.support.metered import measure, metered
 from tests.support.processes import free_port
 from tests.support.reports import REPORTS
 
@@ -17,6 +20,11 @@ FELL_BACK = [
     OperationResult(index=0, name="a", op="CONV_2D", accelerated=True),
     OperationResult(index=1, name="b", op="SOFTMAX", accelerated=False, reason="Beta is not 1"),
 ]
+# Without the halo around the letters.
+LETTERS_BOXES = """texts => texts.map(text => {
+    const {x, y, width, height} = text.getBBox();
+    return {x: x + text.getScreenCTM().e, y, width, height};
+})"""
 
 
 def file(name, content):
@@ -75,11 +83,57 @@ def test_a_benchmark_fills_the_table_and_a_cell_opens_its_history(page, lab, nam
     ManualAgent(lab, name, driver="<i>2</i>").answer(timed(9000, operations=FELL_BACK))
     page.get_by_role("link", name="9 ms").click()
     expect(page.locator("#operations")).to_contain_text("Beta is not 1")
-    expect(page.get_by_role("img", name="The median")).to_contain_text("driver <i>2</i>")
+    expect(page.get_by_role("img", name="Median")).to_contain_text("driver <i>2</i>")
     page.get_by_role("link", name="Regressions").click()
     press(page.locator("tr", has_text=name), "Accept")
     main(page).not_to_contain_text(name)
     assert next(lab.client.measurements(model=name)).accepted_by == "admin"
+
+
+def test_a_sustained_run_is_asked_for_followed_and_cancelled(page, lab, name):
+    agent = ManualAgent(lab, name)
+    lab.client.add_model(name, relu_graph(label=name))
+    page.goto(f"/models?model={name}")
+    page.get_by_role("link", name="Energy").click()
+    page.get_by_label("Search").fill(name)
+    press(page, "Filter")
+    expect(page.get_by_label("Seconds sustained")).to_be_hidden()
+    page.get_by_label("Scenario").select_option("sustained")
+    expect(page.get_by_label("Frames a second")).to_be_hidden()
+    page.get_by_label("Seconds sustained").fill("120")
+    press(page, "Measure")
+    cell = page.locator(f"#row-{name} td")
+    expect(cell).to_contain_text("queued")
+    assignment = agent.take()
+    assert (assignment.task.scenario, assignment.task.seconds) == ("sustained", 120)
+    agent.source.still_wanted(assignment, Progress(30, 120))
+    expect(page.locator("#progress")).to_contain_text("25%")
+    agent.source.report(assignment, metered(2000, 3))
+    expect(cell).to_contain_text("6 mJ")
+
+    page.get_by_label("Scenario").select_option("paced")
+    press(page, "Measure")
+    cell.get_by_role("link", name="queued").click()
+    page.locator("tr", has_text="paced at 30").get_by_role("link").click()
+    assignment = agent.take()
+    press(page, "Cancel the benchmark")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("cancelled")
+    assert not agent.source.still_wanted(assignment, None)
+
+
+def test_a_plots_labels_can_be_read_at_any_width(page, lab, name):
+    lab.client.add_model(name, relu_graph(label=name))
+    rng = np.random.default_rng(0)
+    for number, us in enumerate((10 ** rng.uniform(2, 5, 20)).tolist()):
+        measure(lab, name, ManualAgent(lab, f"b{number}-{name[:6]}"), metered(us, rng.uniform(1, 3) * 1e5 / us**1.5))
+    page.goto(f"/models/{name}")
+    for width in (360, 1000, 2560):
+        page.set_viewport_size({"width": width, "height": 700})
+        boxes = page.locator(".plot .chart > text:visible").evaluate_all(LETTERS_BOXES)
+        assert page.locator(".plot .named:visible").count() >= 3
+        assert all(box["height"] >= 10 and 0 <= box["x"] <= width - box["width"] for box in boxes)
+        for one, other in itertools.combinations(sorted(boxes, key=lambda box: box["x"]), 2):
+            assert one["x"] + one["width"] <= other["x"] or abs(one["y"] - other["y"]) > 0.8 * one["height"]
 
 
 def test_a_model_with_open_sizes_is_placed_and_run_on_an_uploaded_input(page, lab, name):
@@ -172,13 +226,15 @@ def test_no_page_scrolls_sideways_on_a_phone(page, lab, name):
     long = name + "x" * 110
     agent = ManualAgent(lab, long, driver="9" * 150)
     lab.client.add_model(long, relu_graph(label=long))
-    lab.client.start_benchmark([long], devices=[long])
-    measurement = agent.answer(timed(5, operations=FELL_BACK))
+    result = metered(5, 2, operations=FELL_BACK, curve=[CurvePoint(seconds=9, median_us=5, power_w=2)])
+    for _ in range(2):
+        measurement = measure(lab, long, agent, result, scenario="sustained")
     placement = lab.client.run({"x": [1, 2, 3, 4]}, model=long, devices=["local-0"], profile=True, verify=True)
     paths = ["/", "/fleet", "/runs", "/agents", "/coverage", "/regressions", "/measurements", "/tokens", "/webhooks"]
     paths += [f"/devices/{long}", "/devices/local-0", f"/models/{long}", f"/measurements/{measurement.id}", "/docs"]
     paths += [f"/placements/{placement.id}", f"/runs/{placement.run.id}", f"/compare?d={long}&d=local-0"]
     paths += [f"/compare/models?a={long}&b={long}", "/coverage/flag?key=half", "/import"]
+    paths += ["/models?metric=energyUj", "/models?metric=sustainedUs"]
     for width in (360, 1024, 1280):
         page.set_viewport_size({"width": width, "height": 700})
         for path in paths:

@@ -1,18 +1,23 @@
 """Figures over time: a device's by revision, and a model's by measurement."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from app.base.units import duration
 from app.dashboard.charts.drawing import Box, Chart, Label
+from app.dashboard.charts.plots import Axis, Dot, Plot, Point, Spot
 from app.graph.types import OperandType
+from app.results.metrics import COUNT, MICROSECONDS, Metric
 from app.schemas.devices import RevisionInfo
 from app.schemas.measurements import Measurement, Outcome
+from app.services.placements.matrix import OF_THE_METER
 
-_LEFT = 70
-_RIGHT = 980
-_PIXELS_PER_LETTER = 7
+# What may explain a step in a series, by its CSS class.
+_CAUSES: dict[str, Callable[[Measurement], object]] = {
+    "driver": lambda each: each.driver_version or "unknown",
+    "version": lambda each: each.model_version,
+    "meter": lambda each: each.meter and each.meter.name,
+}
+_LINE_HEIGHT = 1.2
 
 
 class _LogAxis:
@@ -79,58 +84,65 @@ def _draw_series(
     chart.height = max(chart.height, label_y + 8)
 
 
-def medians(history: Sequence[Measurement], shown_id: str) -> Chart | None:
-    """Oldest first, on a scale from zero. A measurement without a time is a cross on the axis."""
-    times_us = [each.latency.median_us for each in history if each.latency]
-    if len(history) < 2 or not times_us:
-        return None
-    top_us = max(times_us) * 1.1
-    chart = Chart(250)
+def series_plots(history: Sequence[Measurement], metrics: Sequence[Metric], shown_id: str) -> list[Plot]:
+    """One for each metric, oldest first, on a scale from zero. The first names the drivers and the versions."""
+    if len(history) < 2:
+        return []
+    plots = []
+    unnamed = set(_CAUSES)
+    for metric in metrics:
+        causes = [cause for cause in _CAUSES if cause != "meter" or metric.name in OF_THE_METER]
+        named = [cause for cause in causes if cause in unnamed]
+        unnamed -= set(named)
+        values = [each.metrics[metric.name] for each in history if metric.name in each.metrics]
+        # A count's ticks must be whole.
+        axis = Axis.from_zero([*values, 4] if metric.unit is COUNT else values)
+        is_estimated = metric.unit is MICROSECONDS and any(each.is_compiled for each in history)
+        title = f"{metric.label}, estimated" if is_estimated else metric.label
+        plot = Plot(title, axis, metric.write, top=0.8 + _LINE_HEIGHT * len(named))
+        for cause in causes:
+            _mark_changes(plot, history, cause, named.index(cause) if cause in named else None)
+        _draw_values(plot, history, metric, shown_id)
+        plots.append(plot)
+    return plots
 
-    def y_of(us: float) -> float:
-        return 220 - us / top_us * 180
 
-    for share in (0, 0.25, 0.5, 0.75, 1):
-        chart.paths.append((f"M{_LEFT} {y_of(share * top_us):.0f}H{_RIGHT}", "grid"))
-        chart.labels.append(Label(_LEFT - 8, y_of(share * top_us) + 4, duration(share * top_us), "end"))
-    spacing = (_RIGHT - _LEFT) / len(history)
-    line = []
+def _mark_changes(plot: Plot, history: Sequence[Measurement], cause: str, label_line: int | None) -> None:
+    """Where each driver, version or meter starts."""
+    before = None
+    for at, value in enumerate(map(_CAUSES[cause], history)):
+        if value is not None and value != before:
+            before = value
+            x = at / len(history)
+            if at:
+                plot.upright(x, cause)
+            if label_line is not None:
+                plot.label(Point(x, 0.7 + _LINE_HEIGHT * label_line), f"{cause} {value}", [Spot(), Spot(anchor="end")])
+
+
+def _draw_values(plot: Plot, history: Sequence[Measurement], metric: Metric, shown_id: str) -> None:
+    """A measurement without this metric leaves a gap, and one that failed is a cross on the axis."""
+    points: list[Point | None] = []
     for at, each in enumerate(history):
-        x = _LEFT + (at + 0.5) * spacing
+        x = (at + 0.5) / len(history)
         if at % (len(history) // 8 + 1) == 0:
-            chart.labels.append(Label(x, 242, f"{each.created_at:%m-%d %H:%M}", "middle"))
-        if each.latency is None:
-            chart.labels.append(Label(x, 224, "✕", "middle", "named worse"))
+            plot.label_below(x, f"{each.created_at:%m-%d %H:%M}")
+        value = each.metrics.get(metric.name)
+        if value is None:
+            points.append(None)
+            if each.error:
+                plot.label(Point(x, plot.bottom), "✕", [Spot(anchor="middle")], "named worse")
             continue
-        y = y_of(each.latency.median_us)
-        line.append(f"{x:.0f} {y:.1f}")
-        side = 14 if each.id == shown_id else 7
-        style = "worse" if each.outcome is Outcome.REGRESSION else "d0"
-        title = f"{duration(each.latency.median_us)}, version {each.model_version}, driver {each.driver_version}"
-        chart.boxes.append(Box(x - side / 2, y - side / 2, side, side, style, "", title))
-    chart.paths.append(("M" + "L".join(line), "line d0"))
-    _mark_changes(chart, history, spacing)
-    return chart
+        point = Point(x, plot.y_of(value))
+        points.append(point)
+        title = f"{metric.write(value, each.is_compiled)}, version {each.model_version}, driver {each.driver_version}"
+        style = "worse" if _has_regressed(each, metric) else "d0"
+        radius = 0.55 if each.id == shown_id else 0.3
+        plot.dots.append(Dot(point, style, title, radius, link=f"/measurements/{each.id}"))
+    plot.line(points, "line d0")
 
 
-def _mark_changes(chart: Chart, history: Sequence[Measurement], spacing: float) -> None:
-    next_free_x = {"driver": 0.0, "version": 0.0}
-    for at, what, value in _changes(history):
-        x = _LEFT + at * spacing
-        y = 12 if what == "driver" else 28
-        chart.paths.append((f"M{x:.0f} {y + 4}V220", what))
-        text = f"{what} {value}"[:40]
-        if x >= next_free_x[what]:
-            fits = x + _PIXELS_PER_LETTER * len(text) < _RIGHT
-            chart.labels.append(Label(x, y, text, "start" if fits else "end"))
-            next_free_x[what] = x + _PIXELS_PER_LETTER * (len(text) + 1)
-
-
-def _changes(history: Sequence[Measurement]) -> Iterator[tuple[int, str, object]]:
-    """Where each driver and each version of the model starts."""
-    for at, (before, after) in enumerate(itertools.pairwise([None, *history])):
-        assert after is not None
-        if before is None or before.driver_version != after.driver_version:
-            yield at, "driver", after.driver_version or "unknown"
-        if before is None or before.model_version != after.model_version:
-            yield at, "version", after.model_version
+def _has_regressed(measurement: Measurement, metric: Metric) -> bool:
+    quoted = measurement.verdict.metrics if measurement.verdict else ()
+    is_blamed = metric.name in quoted or (metric.name == "medianUs" and "quietUs" in quoted)
+    return is_blamed and measurement.outcome is Outcome.REGRESSION
