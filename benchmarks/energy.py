@@ -1,5 +1,7 @@
 """On an NVIDIA GPU: an agent's energy against NVML's counter around a plain loop, and a sustained run at the cap."""
 
+import contextlib
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -67,22 +69,34 @@ def compare(server, folder, models):
     table(("Model", "ms", "Idle W", "W", "Muster mJ", "Plain loop mJ", "Ratio"), rows)
 
 
+@contextlib.contextmanager
+def agent(server, folder):
+    flags = ("--name", "gpu", "--backend", "cupy")
+    with (
+        tempfile.TemporaryDirectory(dir=folder) as own,
+        Process(own, "agent", *flags, url=server.url, token=TOKEN, max_run_bytes=2**35) as process,
+    ):
+        eventually(lambda: "is ready" in process.log, 120)
+        yield
+
+
 def main():
-    networks = [(name, content := classic(name, real_weights=True), inputs_for(content)) for name in ("resnet50",)]
-    models = [*networks, *own_models(__doc__)]
+    resnet = classic("resnet50", real_weights=True)
+    models = [("resnet50", resnet, inputs_for(resnet)), *own_models(__doc__)]
     pynvml.nvmlInit()
     card = pynvml.nvmlDeviceGetHandleByIndex(0)
     print(f"{pynvml.nvmlDeviceGetName(card)}, capped at {pynvml.nvmlDeviceGetEnforcedPowerLimit(card) / 1e3:.0f} W\n")
     with tempfile.TemporaryDirectory() as name, Server(folder := Path(name), workers=0) as server:
-        flags = ("--name", "gpu", "--backend", "cupy")
-        with Process(folder / "agent", "agent", *flags, url=server.url, token=TOKEN, max_run_bytes=2**35):
-            eventually(lambda: list(server.client.agents()), 120)
-            hot = measured(server, "products", *products(), scenario="sustained", seconds=SUSTAINED_SECONDS)
-            shown = [*hot.curve[:8], *hot.curve[8::10]]
-            table(("s", "ms", "W", "°C"), ((x.seconds, x.median_us / 1e3, x.power_w, x.temperature_c) for x in shown))
-            print(hot.metrics, hot.notes, "\n")
+        with agent(server, folder):
             print(measured(server, *models[0], scenario="paced", rate=30, seconds=10).metrics, "\n")
             compare(server, folder, models)
+        # Only the tensor cores take the card to its cap, and this lets cuBLAS use them for float32.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "1"
+        with agent(server, folder):
+            hot = measured(server, "products", *products(), scenario="sustained", seconds=SUSTAINED_SECONDS)
+    shown = [*hot.curve[:10], *hot.curve[10::10]]
+    table(("s", "ms", "W", "°C"), ((x.seconds, x.median_us / 1e3, x.power_w, x.temperature_c) for x in shown))
+    print(hot.metrics)
 
 
 if __name__ == "__main__":

@@ -52,7 +52,12 @@ def test_everything_is_listed(page, names):
     ("page", "start", "pattern", "names"),
     [
         ("api", "## Errors", "[A-Z_]{4,}", {*error_classes(), *FaultCode}),
-        ("results", "## Metrics", "[a-z]+(Us|Uj|Bytes|W|Db)|fallbacks|agreement|top[0-9]|p[0-9]+Us", set(METRICS)),
+        (
+            "results",
+            "## Metrics",
+            "[a-z]+(Us|Uj|Bytes|W|Db|C|Seconds|Share)|fallbacks|agreement|top[0-9]|p[0-9]+Us",
+            set(METRICS),
+        ),
         ("results", "## Verdicts", "[A-Z_]{4,}", set(Outcome)),
         ("placement", "## Reasons", "[A-Z_]{4,}", set(ReasonCode)),
         ("cli", "## Settings", "MUSTER_.*", {f"MUSTER_{name.upper()}" for name in Settings.model_fields}),

@@ -68,7 +68,7 @@ def _probe_for(backend: BackendConfig) -> Callable[..., "Capabilities"]:
         opener = partial(implementation_of(backend), backend)  # This names a missing extra, so it comes first.
         from app.measuring.probe.opencl.full import probe as probe_opencl
 
-        return partial(probe_opencl, opener)
+        return partial(probe_opencl, opener, sensors=backend.sensors)
     from app.measuring.probe.full import probe
 
     return partial(probe, partial(open_backend, backend), sensors=backend.sensors)

@@ -18,8 +18,9 @@ from app.capability.rules import Rule
 from app.errors import MusterError, RunFailed
 from app.graph.ir import Graph
 from app.graph.types import OperandType
-from app.graph.work import REFERENCE_WATTS, Work, work_of
+from app.graph.work import Work, work_of
 from app.measuring.probe import support
+from app.measuring.probe.energy import AUTOMATIC, energy_per_time
 from app.measuring.probe.files import FILE_TYPES, FileTimer
 from app.measuring.probe.graphs import is_timed
 from app.measuring.probe.networks import NETWORKS, SMALL_NETWORKS, passthrough
@@ -32,8 +33,6 @@ from app.measuring.probe.performance import (
     typical_timer,
 )
 from app.measuring.probe.sandbox import Sandbox
-from app.measuring.sensors.choice import Sensors
-from app.measuring.sensors.instruments import Instruments
 
 # Told what is being measured, and the share of the whole that is done.
 Progress = Callable[[str, float], None]
@@ -44,8 +43,6 @@ MAX_ROUNDS = 25
 _MAX_FILE_ROUNDS = 8
 _TRANSFER_ELEMENTS = (1, 2**10, 2**14, 2**17, 2**20)
 _COPIES = 8
-_METER_SECONDS = 120
-_AUTOMATIC = SensorOptions()
 # Between two steps a worker waits, and other code fills the caches. A step is then slower than in a tight loop, so
 # the probe does the same.
 _PAUSE_SECONDS = 0.005
@@ -109,24 +106,15 @@ def _paused_run_us(timer: GraphTimer) -> float:
     return timer.run_us()
 
 
-def _watts(backend: Backend, sensors: SensorOptions) -> float | None:
-    """Measures the power under steady float32 work."""
-    instruments = Instruments(Sensors(backend, sensors))
-    instruments.measure_idle()
-    return instruments.measure_loop(typical_timer(backend, OperandType.TENSOR_FLOAT32).run_us)
-
-
-def _metered_watts(sandbox: Sandbox, sensors: SensorOptions) -> float | None:
-    with contextlib.suppress(MusterError):
-        return sandbox.call_within(_METER_SECONDS, _watts, sensors)
-    return None
+def _float32_work(backend: Backend) -> Callable[[], object]:
+    return typical_timer(backend, OperandType.TENSOR_FLOAT32).run_us
 
 
 def probe(
     open_backend: Callable[[], Backend],
     seconds: float = 45,
     progress: Progress = lambda *_: None,
-    sensors: SensorOptions = _AUTOMATIC,
+    sensors: SensorOptions = AUTOMATIC,
 ) -> Capabilities:
     """`open_backend` must pickle. A slow machine takes longer than `seconds`, as it still gets three rounds."""
     start = time.monotonic()
@@ -147,10 +135,10 @@ def probe(
         samples = _samples(sandbox, tasks, MAX_ROUNDS, report_stage)
         if not any(task is _time_type for task, _ in samples):
             raise RunFailed("The back end ran none of the probe's graphs.")
-        watts = _metered_watts(sandbox, sensors)
+        power, power_source = energy_per_time(sandbox, sensors, _float32_work)
         report_stage("Floating-point behaviour")
-        document = sandbox.call(document_of, _performance(samples, watts))
-    sources = dict.fromkeys(Sources.model_fields, Source.MEASURED) | ({} if watts else {"energy": Source.ESTIMATED})
+        document = sandbox.call(document_of, _performance(samples, power))
+    sources = dict.fromkeys(Sources.model_fields, Source.MEASURED) | {"energy": power_source}
     measured = {"operations": rules, "timings": _timings(samples), "sources": Sources(**sources)}
     return document.model_copy(update=measured | _launch_and_transfers(samples))
 
@@ -161,11 +149,11 @@ def _probe_with_files(sandbox: Sandbox, report_stage: Callable[[str], float], se
     An accelerator may take none of the probe's files, and yet take those that were compiled for it.
     """
     samples = _samples(sandbox, [(_time_type, kind) for kind in FILE_TYPES], _MAX_FILE_ROUNDS, report_stage)
-    watts = _metered_watts(sandbox, sensors)
+    power, power_source = energy_per_time(sandbox, sensors, _float32_work)
     report_stage("Floating-point behaviour")
-    document = sandbox.call(document_of, _performance(samples, watts))
-    sources = (document.sources or Sources()).model_copy(update={"energy": Source.MEASURED})
-    return document.model_copy(update={"sources": sources}) if watts else document
+    document = sandbox.call(document_of, _performance(samples, power))
+    sources = document.sources and document.sources.model_copy(update={"energy": power_source})
+    return document.model_copy(update={"sources": sources})
 
 
 def _operators(sandbox: Sandbox, report_stage: Callable[[str], float]) -> dict[str, Rule]:
@@ -195,12 +183,11 @@ def _samples(sandbox: Sandbox, tasks: list[_Task], rounds: int, report_stage: Ca
     return samples
 
 
-def _performance(samples: _Samples, watts: float | None) -> dict[OperandType, PerformanceInfo]:
-    energy_per_time = (watts or REFERENCE_WATTS) / REFERENCE_WATTS
+def _performance(samples: _Samples, power: float) -> dict[OperandType, PerformanceInfo]:
     rows = {}
     for kind in MEASURED_TYPES:
         if times_us := samples.get((_time_type, kind)):
-            rows[kind] = performance_of(kind, times_us, energy_per_time)
+            rows[kind] = performance_of(kind, times_us, power)
     return rows
 
 

@@ -4,9 +4,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from app.backends.interface import MAX_TEXT_LENGTH
+from app.backends.interface import MAX_TEXT_LENGTH, SensorOptions
 from app.backends.opencl.backend import OpenClBackend
 from app.capability.document import Capabilities, FloatingPoint, OperandPerformance, Source, Sources, Transfer
 from app.capability.merge import merged
@@ -14,6 +15,7 @@ from app.errors import MusterError, RunFailed, WorkerLost
 from app.graph.types import OperandType, Precision
 from app.importers import clinfo
 from app.measuring.probe.description import description_of
+from app.measuring.probe.energy import AUTOMATIC, energy_per_time
 from app.measuring.probe.full import MAX_ROUNDS, MIN_ROUNDS, Progress
 from app.measuring.probe.opencl import timing
 from app.measuring.probe.opencl.experiments import Driver, FloatFindings, float_findings
@@ -41,6 +43,7 @@ def probe(
     progress: Progress = lambda *_: None,
     kinds: Sequence[OperandType] = MEASURED_TYPES,
     call_seconds: float = _CALL_SECONDS,
+    sensors: SensorOptions = AUTOMATIC,
 ) -> Capabilities:
     """`open_backend` must pickle. A slow device takes longer than `seconds`, as it still gets three rounds."""
     start = time.monotonic()
@@ -59,10 +62,16 @@ def probe(
             if rounds_done >= MIN_ROUNDS and share_done() >= 1:
                 break
             _time_one_round(driver, works, samples)
+        steady = max(samples.work_us, key=lambda work: work == TypicalWork(OperandType.TENSOR_FLOAT32))
+        power = energy_per_time(sandbox, sensors, partial(_repeatable, steady))
     details = {**(declared.details or {}), **_findings_in_words(floats, samples.failures)}
     return declared.model_copy(
-        update={"floating_point": _floating_point(floats), "details": details, **_speeds(works, samples)}
+        update={"floating_point": _floating_point(floats), "details": details, **_speeds(works, samples, *power)}
     )
+
+
+def _repeatable(work: TypicalWork, backend: OpenClBackend) -> Callable[[], object]:
+    return partial(timing.work_us, backend, work)
 
 
 def _declared(backend: OpenClBackend) -> Capabilities:
@@ -105,9 +114,9 @@ def _time_one_round(driver: Driver, works: Sequence[TypicalWork], samples: _Samp
         samples.transfer_us[nbytes].append(driver.call("Timing transfers", timing.transfer_us, nbytes))
 
 
-def _speeds(works: Sequence[TypicalWork], samples: _Samples) -> dict[str, Any]:
+def _speeds(works: Sequence[TypicalWork], samples: _Samples, power: float, power_source: Source) -> dict[str, Any]:
     timed = [work for work in works if work not in samples.failures]
-    infos = {work: performance_of(work.kind, samples.work_us[work]) for work in timed}
+    infos = {work: performance_of(work.kind, samples.work_us[work], power) for work in timed}
     strict = {work.kind: info for work, info in infos.items() if not work.relaxed_math}
     relaxed = {work.kind: info for work, info in infos.items() if work.relaxed_math}
     launch_us, launch_spread = median_and_spread(samples.launch_us)
@@ -122,7 +131,7 @@ def _speeds(works: Sequence[TypicalWork], samples: _Samples) -> dict[str, Any]:
         "launch_us": launch_us,
         "launch_spread": launch_spread,
         "transfers": transfers,
-        "sources": Sources(performance=Source.MEASURED, transfers=Source.MEASURED, energy=Source.ESTIMATED),
+        "sources": Sources(performance=Source.MEASURED, transfers=Source.MEASURED, energy=power_source),
     }
 
 
