@@ -18,7 +18,7 @@ from tests.support.documents import onnx_model
 from tests.support.processes import TOKEN, Process, Server, eventually
 
 LOOP_SECONDS = 5
-SUSTAINED_SECONDS = 60
+SUSTAINED_SECONDS = 40
 
 
 def measured(server, name, content, inputs, **request):
