@@ -1,12 +1,15 @@
 """The interface of back ends."""
 
+import contextlib
+import re
 import socket
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from app.backends.cores import ALL_CORES, cores_in, offered_cores, offered_threads, pinned_to, usable_cores
 from app.errors import Invalid, NotRunnable
 
 if TYPE_CHECKING:  # The command line reads the table of back ends for its help, which must stay quick.
@@ -22,6 +25,30 @@ if TYPE_CHECKING:  # The command line reads the table of back ends for its help,
 MAX_TEXT_LENGTH = 255
 _MAX_THREADS = 1024
 _MAX_COOL_SECONDS = 3600
+_MAX_VALUES = 64
+# The server is told every value of a setting, and these may hold a command, a path or a secret.
+_NEVER_VARIED = [
+    "run",
+    "ready",
+    "target",
+    "port",
+    "identity",
+    "config",
+    "tool",
+    "folder",
+    "library",
+    "device",
+    "device-id",
+    "type",
+    "product",
+    "driver",
+    "format",
+    "meter",
+    "meter-command",
+    "meter-covers",
+    "thermometer",
+    "cool-seconds",
+]
 # The spellings of an option that is on or off.
 SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
 
@@ -53,33 +80,83 @@ def _whole_number(key: str, text: str, least: int, most: int) -> int:
     return int(text)
 
 
+def option_key(key: str) -> str:
+    """Runtimes differ in how they spell their options, and the back ends take any spelling."""
+    return key.lower().replace("_", "-")
+
+
+def _require_variable(key: str, values: Sequence[str], fixed: frozenset[str]) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w.-]{0,99}", key, re.ASCII):
+        raise Invalid(f"'{key}' cannot be a setting's name. Use letters, digits, '.', '-' and '_'.")
+    if option_key(key) in fixed:
+        raise Invalid(
+            f"'{key}' is in both --option and --vary. Keep it in --vary, with the default as its first value."
+        )
+    if option_key(key) in _NEVER_VARIED:
+        raise Invalid(f"'{key}' says which device this is, so it cannot vary. Start another agent for that.")
+    if len(set(values)) != len(values) or not all(values) or not 0 < len(values) <= _MAX_VALUES:
+        raise Invalid(f"--vary takes up to {_MAX_VALUES} different values, as in --vary {key}=a,b,c.")
+
+
 @dataclass(frozen=True)
 class BackendConfig:
     """A back end as the user chose it."""
 
-    # As in `--backend`: a family, and after a colon its variant, such as "onnxruntime:CUDA".
+    # As in `--backend`: a family, and after a colon its suffix, such as "onnxruntime:CUDA".
     name: str = "numpy"
     threads: int = 1
     memory_limit_bytes: int = 2**32
-    # As in `--option`, without `threads` and `sensors`. A back end refuses those that neither it nor its runtime knows.
+    # As in `--option`, without `threads`, `cores` and `sensors`. A back end refuses those that neither it nor its runtime knows.
     # They may hold a secret.
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
     time_limit_seconds: float = 300
     sensors: SensorOptions = SensorOptions()
+    # The option `cores`, as in "4-7". None for all.
+    cores: str | None = None
+    # The keys of the options that the user gave, which no variant changes, and the values of those in `--vary`.
+    fixed: frozenset[str] = frozenset()
+    varied: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The settings in which this differs from what the user chose.
+    changes: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, settings: "Settings", name: str, options: Mapping[str, str] | None = None) -> "BackendConfig":
-        own = dict(options or {})
-        threads = _whole_number("threads", own.pop("threads", str(settings.worker_threads)), 1, _MAX_THREADS)
+    def of(
+        cls,
+        settings: "Settings",
+        name: str,
+        options: Mapping[str, str] | None = None,
+        varied: Mapping[str, Sequence[str]] | None = None,
+    ) -> "BackendConfig":
+        own, varied = dict(options or {}), varied or {}
         sensors = SensorOptions.taken_from(own)
-        return cls(name, threads, settings.max_run_bytes, own, settings.max_run_seconds, sensors)
+        fixed = frozenset(map(option_key, own))
+        for key, values in varied.items():
+            _require_variable(key, values, fixed)
+        plain = cls(name, settings.worker_threads, settings.max_run_bytes, {}, settings.max_run_seconds, sensors)
+        config = replace(plain, fixed=fixed, varied=varied).with_options(own | {key: x[0] for key, x in varied.items()})
+        for key, values in varied.items():
+            for value in values:
+                config.with_options({key: value})  # It refuses a wrong number now, and not in the middle of a tuning.
+        return config
+
+    def with_changes(self, changes: Mapping[str, str]) -> "BackendConfig":
+        """For a variant's settings that are not at their defaults."""
+        return replace(self.with_options(changes), changes=changes) if changes else self
+
+    def with_options(self, options: Mapping[str, str]) -> "BackendConfig":
+        own = {**self.options, **options}
+        threads = _whole_number("threads", own.pop("threads", str(self.threads)), 1, _MAX_THREADS)
+        cores = own.pop("cores", self.cores or ALL_CORES)
+        if cores != ALL_CORES:
+            cores_in(cores)
+        return replace(self, threads=threads, cores=None if cores == ALL_CORES else cores, options=own)
 
     @property
     def family(self) -> str:
         return self.name.partition(":")[0].lower()
 
     @property
-    def variant(self) -> str:
+    def suffix(self) -> str:
         return self.name.partition(":")[2]
 
 
@@ -183,6 +260,18 @@ class BaseBackend:
         """The figures for a rough estimate of files that were never measured."""
         return None
 
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        """Those of its options that are worth tuning, each with its values. The first is what it does unasked."""
+        return {}
+
+    def recipe(self, config: BackendConfig) -> list[str]:
+        """The lines that give an application the same settings, for a config that has `changes`."""
+        return []
+
+    def in_effect(self, config: BackendConfig) -> contextlib.AbstractContextManager[object]:
+        """Some settings belong to a thread or a process. Load and run a model within this."""
+        return contextlib.nullcontext()
+
     @abstractmethod
     def for_computing(self, config: BackendConfig) -> "Backend":
         """Returns itself for a worker or a probe, or raises Invalid and says how to attach it instead."""
@@ -203,6 +292,14 @@ class Backend(BaseBackend):
 
     def for_computing(self, config: BackendConfig) -> "Backend":
         return self
+
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        if self.hardware.type != "CPU":
+            return {}
+        return {"threads": offered_threads(config.threads, usable_cores(config.cores)), "cores": offered_cores()}
+
+    def in_effect(self, config: BackendConfig) -> contextlib.AbstractContextManager[object]:
+        return pinned_to(config.cores)
 
     @abstractmethod
     def load(self, graph: "Graph", numerics: Numerics = STRICT) -> LoadedGraph: ...

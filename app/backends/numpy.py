@@ -1,6 +1,7 @@
 """Muster's own engine on the CPU."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import threadpoolctl
@@ -33,7 +34,10 @@ class NumpyBackend(Backend):
     name = "numpy"
 
     def __init__(self, config: BackendConfig) -> None:
-        threadpoolctl.threadpool_limits(config.threads)
+        self._thread_pools = threadpoolctl.ThreadpoolController()
+        # The limit is the whole process's, so a variant sets it only while it is in effect.
+        if not config.changes:
+            self._thread_pools.limit(limits=config.threads)
         self._target = Target(np, config.memory_limit_bytes, shared_constants=SharedConstants())
         parts = [f"muster {__version__}", f"numpy {np.__version__}", _blas_version(), f"threads {config.threads}"]
         self.hardware = Hardware("CPU", cpu_name(), ", ".join(filter(None, parts)))
@@ -41,6 +45,18 @@ class NumpyBackend(Backend):
     def load(self, graph: Graph, numerics: Numerics = STRICT) -> LoadedGraph:
         """A relaxed graph stays in float32, because numpy is slower in float16."""
         return Executable(graph, self._target, numerics.imitated)
+
+    @contextlib.contextmanager
+    def in_effect(self, config: BackendConfig) -> Iterator[None]:
+        with super().in_effect(config), self._thread_pools.limit(limits=config.threads):
+            yield
+
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        """The BLAS starts its threads as numpy is imported, so a variant cannot choose their cores."""
+        return {"threads": super().settings(config)["threads"]}
+
+    def recipe(self, config: BackendConfig) -> list[str]:
+        return [f"threadpoolctl.threadpool_limits({config.threads})"]
 
     def operators(self) -> Mapping[str, str | None]:
         return kernel_kinds()

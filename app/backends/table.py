@@ -1,14 +1,15 @@
 """Every back end. To add one, write its class and give it a row."""
 
 import pkgutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
-from app.backends.interface import Backend, BackendConfig, BaseBackend
+from app.backends.interface import Backend, BackendConfig, BaseBackend, option_key
 from app.base.extras import require
 from app.errors import Invalid
+from app.results.variants import changes_in, require_offered
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,16 @@ class Family:
     extra: str | None = None
     modules: tuple[str, ...] = ()
     # What may follow the colon in `--backend`.
-    variant: str | None = None
+    suffix: str | None = None
     # Whether it has options beside `threads`.
     has_options: bool = False
     # Whether it only measures hardware, and runs no model.
     is_probe_only: bool = False
-    # The variants that need another extra, by how their names start in lower case.
-    variant_extras: Mapping[str, str] = field(default_factory=dict)
+    # The suffixes that need another extra, by how their names start in lower case.
+    suffix_extras: Mapping[str, str] = field(default_factory=dict)
 
-    def extra_for(self, variant: str) -> str | None:
-        return next((x for start, x in self.variant_extras.items() if variant.lower().startswith(start)), self.extra)
+    def extra_for(self, suffix: str) -> str | None:
+        return next((x for start, x in self.suffix_extras.items() if suffix.lower().startswith(start)), self.extra)
 
     @property
     def is_installed(self) -> bool:
@@ -47,7 +48,7 @@ BACKENDS = {
         ("onnxruntime",),
         "PROVIDER",
         has_options=True,
-        variant_extras={"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"},
+        suffix_extras={"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"},
     ),
     "openvino": Family(
         "app.backends.openvino.backend:OpenVinoBackend", "openvino", ("openvino",), "DEVICE", has_options=True
@@ -63,7 +64,7 @@ BACKENDS = {
 
 
 def usage() -> str:
-    return ", ".join(f"{name}:{family.variant}" if family.variant else name for name, family in BACKENDS.items())
+    return ", ".join(f"{name}:{family.suffix}" if family.suffix else name for name, family in BACKENDS.items())
 
 
 def open_backend(config: BackendConfig) -> Backend:
@@ -77,7 +78,24 @@ def open_for_measuring(config: BackendConfig) -> BaseBackend:
             f"The back end {config.family} runs no models, so it is only for `muster probe --backend {config.family}`. "
             "To measure models on a GPU, use litert:gpu, onnxruntime:PROVIDER, openvino:GPU or cupy."
         )
-    return implementation_of(config)(config)
+    backend: BaseBackend = implementation_of(config)(config)
+    if config.cores:
+        driver_version = f"{backend.hardware.driver_version}, cores={config.cores}"
+        backend.hardware = replace(backend.hardware, driver_version=driver_version)
+    return backend
+
+
+def offer_of(backend: BaseBackend, config: BackendConfig) -> dict[str, list[str]]:
+    """The back end's own settings, without those that the user fixed, and with those that the user varies."""
+    decided = {*config.fixed, *map(option_key, config.varied)}
+    own = {key: values for key, values in backend.settings(config).items() if option_key(key) not in decided}
+    return {key: list(values) for key, values in {**own, **config.varied}.items() if len(values) > 1}
+
+
+def config_for(variant: Mapping[str, str], offer: Mapping[str, Sequence[str]], config: BackendConfig) -> BackendConfig:
+    """Raises Invalid for what was not offered, so that a server cannot set any other option."""
+    require_offered(variant, offer, "The device")
+    return config.with_changes(changes_in(variant, offer))
 
 
 def is_probe_only(config: BackendConfig) -> bool:
@@ -87,12 +105,12 @@ def is_probe_only(config: BackendConfig) -> bool:
 def implementation_of(config: BackendConfig) -> Callable[[BackendConfig], Any]:
     """Checks the name, the options and the install, and then imports the back end's class."""
     family = BACKENDS.get(config.family)
-    if family is None or (config.variant and not family.variant):
+    if family is None or (config.suffix and not family.suffix):
         raise Invalid(f"There is no back end '{config.name}'. Use one of: {usage()}.")
     if config.options and not family.has_options:
         raise Invalid(
-            f"The back end {config.family} has only the option 'threads', not '{next(iter(config.options))}'."
+            f"The back end {config.family} takes only 'threads' and 'cores', not '{next(iter(config.options))}'."
         )
-    if extra := family.extra_for(config.variant):
+    if extra := family.extra_for(config.suffix):
         require(extra, *family.modules)
     return pkgutil.resolve_name(family.implementation)

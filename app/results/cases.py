@@ -24,6 +24,10 @@ def case_key(
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
+def case_key_with_variant(default_case_key: str, variant_key: str) -> str:
+    return hashlib.sha256(f"{default_case_key} {variant_key}".encode()).hexdigest() if variant_key else default_case_key
+
+
 def default_shape(operand: Operand) -> Shape | None:
     """An input's shape when nobody gives one: the file's own, with an open batch as 1. Other sizes stay open."""
     shape = operand.usual_shape or operand.shape

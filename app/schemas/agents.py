@@ -17,6 +17,7 @@ from app.graph.samples import random_tensor
 from app.schemas.measurements import Latency, MeasurementStatus, MeterInfo, Result, Scenario
 from app.schemas.models import TensorInfo
 from app.schemas.placements import TensorJson
+from app.schemas.variants import Offer, Variant
 
 # How long a request for work is held open. Proxies commonly cut a silent connection at 60 s.
 LONGEST_WAIT_SECONDS = 50
@@ -39,6 +40,7 @@ class AgentRegistration(Document):
     machine: Text | None = Field(
         None, description="It becomes the host of a device that has none. Without it, the device is its own host"
     )
+    variants: Offer = Field({}, description="The settings that a task may choose among")
     meter: MeterInfo | None = None
     host: Text | None = None
     labels: Labels = Field({}, max_length=MAX_LABELS, description="Added to those that the device has")
@@ -114,6 +116,8 @@ class Task(ResponseModel):
     own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")
     reduced_precision: bool = Field(description="The model computes in 16 bits or fewer")
     quantized: bool = Field(False, description="It rounds its inner results to integers")
+    variant: Variant = {}
+    screens_for: list[str] | None = Field(None, description="Set for a quick look, which needs only these metrics")
     scenario: Scenario = Scenario.BURST
     rate: float | None = Field(None, description="Frames a second, for `paced`")
     seconds: float

@@ -14,6 +14,7 @@ from app.graph.ir import Origin
 from app.schemas.accuracy import ReferenceComparison
 from app.schemas.diffs import LayerDiff
 from app.schemas.placements import Shapes
+from app.schemas.variants import Variant
 
 ModelReference = Annotated[str, Field(pattern=NAME_PATTERN.removesuffix("$") + r"(@[0-9]{1,9})?$")]
 # These come from agents too, so each has a bound.
@@ -47,6 +48,8 @@ class MeasurementKind(Choice):
     RUNS = "runs"
     # For the model gate. It is never a baseline, and placement ignores it.
     CHECK = "check"
+    # A step of a tuning's search. The same holds.
+    TUNING = "tuning"
 
 
 class Scenario(Choice):
@@ -198,6 +201,8 @@ class Result(ResponseModel):
     diff: LayerDiff | None = Field(None, description="Against another file, layer by layer")
     labelled: bool = Field(False, description="It was asked for its accuracy against labels")
     details: dict[Line, Line] = Field({}, max_length=100, description="Such as the precision that was really used")
+    recipe: list[Line] = Field([], max_length=100, description="The lines that apply its variant in an application")
+    screening: bool = Field(False, description="It was only a quick look, to rule out clear losers")
     notes: list[Line] = Field([], max_length=100)
     error: MeasurementError | None = None
 
@@ -274,6 +279,7 @@ class Measurement(Result):
     device: str
     driver_version: str | None = Field(description="null until the device takes it up")
     case: str = Field("", description="Measurements with the same case and device form a series")
+    variant: dict[str, str] = Field({}, description="Setting to value. Empty for the device's defaults")
     scenario: Scenario = Scenario.BURST
     rate: float | None = Field(None, description="Of a paced run, in frames a second")
     shapes: dict[str, list[int]] | None = Field(description="Of the inputs; null if that was not recorded")
@@ -375,6 +381,8 @@ class BenchmarkRequest(MeasuringRequest):
     inputs: dict[str, dict[str, Any]] = Field(
         {}, description="For an item of `models` or `drafts`: tensors by input name, instead of those kept with it"
     )
+
+    variant: Variant | None = Field(None, description="Instead of each model's own choice. Empty for the defaults")
 
     @model_validator(mode="after")
     def _names_its_models(self) -> Self:

@@ -27,6 +27,7 @@ class Estimated(ResponseModel):
     evidence: Evidence | None = Field(None, description="null in a placement that an earlier release stored")
     energy_uj: float | None = Field(None, description="Of one inference")
     energy_evidence: Evidence | None = Field(None, description="`measured` only if a meter counted it for this model")
+    variant: dict[str, str] = Field({}, description="The settings that the model is run with there")
     checked: bool | None = Field(
         None,
         description="The model was measured there, or each operation met a rule that its device lists. "

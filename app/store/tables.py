@@ -73,6 +73,8 @@ devices = Table(
     Column("worker_token", _DIGEST),
     # By a label's key, whether its agent or a person last set or removed it.
     Column("label_owners", _JSON),
+    # What its agent or worker last offered.
+    Column("variants", _JSON),
     Column("quarantine", sa.Text),
     Column("revision", sa.Integer),
     Column("baseline", sa.Integer),
@@ -169,6 +171,11 @@ measurements = Table(
     # Placement finds a measurement by its conditions, which name the file. The gate goes by its case, which does not.
     _required("conditions", _DIGEST),
     Column("case_key", _DIGEST),
+    # As it was asked for. Its key leaves out the settings that were at their defaults.
+    Column("variant", _JSON),
+    _required("variant_key", sa.Text, server_default=""),
+    # Of the same case with the defaults, if that is another.
+    Column("default_case_key", _DIGEST),
     _required("scenario", _WORD, server_default="burst"),
     Column("rate", sa.Double),
     Column("shapes", _JSON),
@@ -235,6 +242,31 @@ checks = Table(
     # Each device with the ids of its measurements, so that removing either cannot turn a failure into a pass.
     _required("pairs", _JSON),
     Column("data_digest", _DIGEST),
+)
+
+# A tuning's search of one device for one model. Its measurements are those of the benchmark.
+searches = Table(
+    "searches",
+    metadata,
+    Column("benchmark_id", ForeignKey("benchmarks.id"), primary_key=True),
+    Column("device", _NAME, primary_key=True),
+    Column("model", _NAME, primary_key=True),
+    _required("terms", _JSON),
+    Column("conclusion", _JSON),
+)
+
+variant_choices = Table(
+    "variant_choices",
+    metadata,
+    Column("model", _NAME, primary_key=True),
+    Column("device", _NAME, primary_key=True),
+    _required("variant", _JSON),
+    _required("chosen_at", Moment),
+    _required("chosen_by", _NAME),
+    Column("tuning", _ID),
+    Column("metric", _NAME),
+    Column("speed_up", sa.Double),
+    Column("driver_version", _TEXT),
 )
 
 wrong_results = Table(

@@ -12,7 +12,7 @@ from app.backends.interface import STRICT, Backend, BackendConfig, Hardware, Loa
 from app.backends.litert.compiled import CompiledModel
 from app.backends.litert.interpreted import InterpretedModel
 from app.backends.litert.log import LoggedAdapter
-from app.backends.litert.options import Options, Variant
+from app.backends.litert.options import Options, Processor
 from app.backends.litert.outline import Outline
 from app.backends.machine import cpu_name, vulkan_adapters
 from app.backends.native import captured
@@ -32,17 +32,17 @@ class LiteRtBackend(Backend):
 
     def __init__(self, config: BackendConfig) -> None:
         self._options = Options.of(config)
-        self.name = "litert" if self._options.variant is Variant.CPU else f"litert:{self._options.variant}"
+        self.name = "litert" if self._options.processor is Processor.CPU else f"litert:{self._options.processor}"
         self.hardware = _hardware_of(self._options)
         # On a CPU, float16 is slower on some hardware that offers it, so only the option `precision` turns it on.
-        self.relaxes = self._options.variant is Variant.GPU and self._options.precision == "float32"
+        self.relaxes = self._options.processor is Processor.GPU and self._options.precision == "float32"
 
     def open(self, path: Path, numerics: Numerics = STRICT) -> OpenModel:
         if numerics.imitated:
             raise NotRunnable("LiteRT cannot imitate another device's arithmetic.")
         if numerics.relaxed and self.relaxes:
             return CompiledModel(Outline(path), replace(self._options, precision="float16"))
-        if self._options.variant is Variant.GPU or self._options.precision == "float16":
+        if self._options.processor is Processor.GPU or self._options.precision == "float16":
             return CompiledModel(Outline(path), self._options)
         return InterpretedModel(Outline(path), self._options)
 
@@ -54,10 +54,10 @@ class LiteRtBackend(Backend):
 
 
 def _hardware_of(options: Options) -> Hardware:
-    """Describes the hardware behind a variant. For the GPU and for float16 that takes a trial run."""
-    if options.variant is Variant.EXTERNAL:
+    """Describes the hardware behind a processor. For the GPU and for float16 that takes a trial run."""
+    if options.processor is Processor.EXTERNAL:
         return _delegate(options)
-    if options.variant is Variant.GPU:
+    if options.processor is Processor.GPU:
         hardware = _gpu(options)
     else:
         hardware = Hardware("CPU", cpu_name(), ", ".join([_RUNTIME_VERSION, *options.stated()]))
@@ -79,7 +79,7 @@ def _gpu(options: Options) -> Hardware:
 def _adapter() -> LoggedAdapter:
     """LiteRT names the adapter once in a process, as it compiles the first model."""
     try:
-        log, _ = _trial(Options(Variant.GPU))
+        log, _ = _trial(Options(Processor.GPU))
     except (NotRunnable, RunFailed) as error:
         raise NotRunnable(
             f"There is no GPU for LiteRT. Install libvulkan1, libegl1 and a Vulkan driver. {error}"

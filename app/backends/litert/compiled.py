@@ -14,7 +14,7 @@ from ai_edge_litert import compiled_model as litert
 
 from app.backends.litert.interpreted import InterpretedModel
 from app.backends.litert.log import Delegation, failing_as, own_words
-from app.backends.litert.options import Options, Variant
+from app.backends.litert.options import Options, Processor
 from app.backends.litert.outline import Outline
 from app.backends.native import captured
 from app.errors import NotRunnable, RunFailed
@@ -73,7 +73,7 @@ class CompiledModel:
 
     def _check_delegation(self, log: str) -> None:
         """LiteRT falls back to the CPU without a word, and then even calls the model fully accelerated."""
-        if self._options.variant is not Variant.GPU:
+        if self._options.processor is not Processor.GPU:
             return
         self._delegation = Delegation.of(log, self._outline.operation_count)
         if not self._delegation.partitions:
@@ -158,7 +158,7 @@ def _require_distinct_names(outline: Outline) -> None:
 
 def _litert_options(options: Options) -> Any:
     cpu = litert.CpuOptions(options.threads, kernel_mode=None if options.xnnpack else litert.CpuKernelMode.BUILTIN)
-    if options.variant is Variant.CPU:
+    if options.processor is Processor.CPU:
         return litert.Options(litert.HardwareAccelerator.CPU, replace(cpu, xnnpack_flags=_XNNPACK_FLOAT16))
     # Without the benchmark mode, a run returns as soon as its work is queued.
     gpu = litert.GpuOptions(enforce_f32=options.precision == "float32", benchmark_mode=True, **options.gpu_switches)

@@ -10,7 +10,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
 from app.backends.litert.log import failing_as, own_words
-from app.backends.litert.options import Options, Variant
+from app.backends.litert.options import Options, Processor
 from app.backends.litert.outline import Outline
 from app.errors import NotRunnable, RunFailed
 from app.graph.ir import Array
@@ -35,7 +35,7 @@ class InterpretedModel:
         self._start()
 
     def _start(self) -> None:
-        is_external = self._options.variant is Variant.EXTERNAL
+        is_external = self._options.processor is Processor.EXTERNAL
         with failing_as(NotRunnable):
             self._interpreter = _interpreter(self._outline.source, self._options)
             # XNNPACK is applied only as tensors are allocated, so the partitions so far are the external delegate's.
@@ -97,7 +97,7 @@ class InterpretedModel:
 
     def _times(self, taken: set[int]) -> dict[int, float]:
         """Alone on an accelerator, an operation would mostly show the cost of getting there and back."""
-        if self._bound is None or self._options.variant is not Variant.CPU:
+        if self._bound is None or self._options.processor is not Processor.CPU:
             return {}
         from app.backends.litert.timing import operation_times  # It imports LiteRT's schema, which is large.
 
@@ -120,7 +120,7 @@ def _interpreter(source: Path | bytes, options: Options) -> Any:
     resolver = OpResolverType.AUTO if options.xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     return Interpreter(
         **{"model_content" if isinstance(source, bytes) else "model_path": source},
-        experimental_delegates=[_start_delegate(options)] if options.variant is Variant.EXTERNAL else None,
+        experimental_delegates=[_start_delegate(options)] if options.processor is Processor.EXTERNAL else None,
         num_threads=options.threads,
         experimental_op_resolver_type=resolver,
     )

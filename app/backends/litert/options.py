@@ -1,4 +1,4 @@
-"""The variants of the back end, and the options of each."""
+"""The processors that the back end can use, and the options of each."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from app.errors import Invalid, suggestion
 T = TypeVar("T")
 
 
-class Variant(StrEnum):
+class Processor(StrEnum):
     CPU = "cpu"
     GPU = "gpu"
     EXTERNAL = "external"
@@ -24,15 +24,15 @@ _PRECISIONS = {
 # The fields of LiteRT's GpuOptions that a user may set.
 _GPU_SWITCHES = ("constant_tensor_sharing", "infinite_float_capping", "allow_src_quantized_fc_conv_ops")
 _OWN_OPTIONS = {
-    Variant.CPU: ("threads", "xnnpack", "precision"),
-    Variant.GPU: ("threads", "xnnpack", "precision", *_GPU_SWITCHES),
-    Variant.EXTERNAL: ("threads", "xnnpack", "library"),
+    Processor.CPU: ("threads", "xnnpack", "precision"),
+    Processor.GPU: ("threads", "xnnpack", "precision", *_GPU_SWITCHES),
+    Processor.EXTERNAL: ("threads", "xnnpack", "library"),
 }
 
 
 @dataclass(frozen=True)
 class Options:
-    variant: Variant = Variant.CPU
+    processor: Processor = Processor.CPU
     threads: int = 1
     # On a GPU or an external delegate, this is about the operations that fall back to the CPU.
     xnnpack: bool = True
@@ -44,13 +44,13 @@ class Options:
 
     @classmethod
     def of(cls, config: BackendConfig) -> "Options":
-        variant = _choice("What follows 'litert:'", config.variant or "cpu", {x.value: x for x in Variant})
-        own = {key: value for key, value in config.options.items() if key in _OWN_OPTIONS[variant]}
+        processor = _choice("What follows 'litert:'", config.suffix or "cpu", {x.value: x for x in Processor})
+        own = {key: value for key, value in config.options.items() if key in _OWN_OPTIONS[processor]}
         others = {key: value for key, value in config.options.items() if key not in own}
-        if others and variant is not Variant.EXTERNAL:
-            raise _unknown_option(config.name, next(iter(others)), _OWN_OPTIONS[variant])
+        if others and processor is not Processor.EXTERNAL:
+            raise _unknown_option(config.name, next(iter(others)), _OWN_OPTIONS[processor])
         options = cls(
-            variant,
+            processor,
             config.threads,
             xnnpack=_choice("The option 'xnnpack'", own.get("xnnpack", "true"), SWITCH),
             precision=_choice("The option 'precision'", own.get("precision", "float32"), _PRECISIONS),
@@ -58,10 +58,10 @@ class Options:
             library=own.get("library", ""),
             delegate_options=others,
         )
-        if variant is Variant.EXTERNAL and not options.library:
+        if processor is Processor.EXTERNAL and not options.library:
             hint = "".join(f" '{key}' is not it." for key in others if suggestion(key, ["library"]))
             raise Invalid(f"litert:external needs the option 'library', as in library=/usr/lib/libdelegate.so.{hint}")
-        if variant is Variant.CPU and options.precision == "float16" and not options.xnnpack:
+        if processor is Processor.CPU and options.precision == "float16" and not options.xnnpack:
             raise Invalid("On the CPU only XNNPACK computes in float16. Leave out xnnpack=false or precision=float16.")
         return options
 
@@ -70,7 +70,7 @@ class Options:
         stated = [f"threads={self.threads}"]
         if not self.xnnpack:
             stated.append("xnnpack=false")
-        if self.variant is Variant.GPU or self.precision != "float32":
+        if self.processor is Processor.GPU or self.precision != "float32":
             stated.append(f"precision={self.precision}")
         stated += sorted(f"{key}=true" for key, is_on in self.gpu_switches.items() if is_on)
         return stated + sorted(f"{key}={value}" for key, value in self.delegate_options.items())

@@ -30,7 +30,7 @@ class OnnxRuntimeBackend(Backend):
 
     def __init__(self, config: BackendConfig) -> None:
         options = dict(config.options)
-        provider = find_provider(config.variant or "CPU", options.pop("library", None), options.pop("device", None))
+        provider = find_provider(config.suffix or "CPU", options.pop("library", None), options.pop("device", None))
         if provider.name == QNN:
             options = qnn.with_hexagon(options)
         if provider.name in nvidia.PROVIDERS:

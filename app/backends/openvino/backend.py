@@ -27,7 +27,7 @@ class OpenVinoBackend(Backend):
         options = dict(sorted((key.upper(), value) for key, value in config.options.items()))
         properties = {key: value for key, value in options.items() if key != _STATIC_SHAPES}
         self._config = config
-        self._compiler = DeviceCompiler(config.variant.upper().replace(" ", "") or CPU, config.threads, properties)
+        self._compiler = DeviceCompiler(config.suffix.upper().replace(" ", "") or CPU, config.threads, properties)
         self.name = f"openvino:{self._compiler.target}"
         self.hardware = _hardware_of(self._compiler, {"threads": str(config.threads), **options})
         # An NPU compiles only models whose sizes are all known.

@@ -36,7 +36,7 @@ class Board:
 
     @classmethod
     def of(cls, config: BackendConfig) -> Self:
-        accelerator = config.variant.lower()
+        accelerator = config.suffix.lower()
         family, _, macs = accelerator.rpartition("-")
         if family not in _DEFAULTS or not macs.isdecimal():
             raise Invalid(

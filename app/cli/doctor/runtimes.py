@@ -36,7 +36,7 @@ def examine_installed(settings: Settings) -> Iterator[Diagnosis]:
 
 
 def examine_backend(config: BackendConfig) -> Diagnosis:
-    if fault := _fault_of_install(config.family, config.variant):
+    if fault := _fault_of_install(config.family, config.suffix):
         return fault
     limits = Limits(_SECONDS_EACH, config.memory_limit_bytes)
     try:
@@ -46,14 +46,14 @@ def examine_backend(config: BackendConfig) -> Diagnosis:
     return Diagnosis(config.name, "ok", hardware)
 
 
-def _fault_of_install(family: str, variant: str = "") -> Diagnosis | None:
-    return onnxruntime_builds.fault(variant) if family == onnxruntime_builds.PLAIN else None
+def _fault_of_install(family: str, suffix: str = "") -> Diagnosis | None:
+    return onnxruntime_builds.fault(suffix) if family == onnxruntime_builds.PLAIN else None
 
 
 def _remedy(config: BackendConfig) -> str:
     advice = "Check its name and its device's driver, or install it again"
     if config.family == onnxruntime_builds.PLAIN:
-        return f"{advice}: {onnxruntime_builds.reinstall(config.variant)}"
+        return f"{advice}: {onnxruntime_builds.reinstall(config.suffix)}"
     family = BACKENDS.get(config.family)
     wanted = f"'.[{family.extra}]'" if family and family.extra else "."
     return f"{advice}: pip install --force-reinstall {wanted}"

@@ -12,7 +12,7 @@ import typer
 from app.base.extras import require_worker
 from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, connect, print_list, say
-from app.cli.fleet.probe import DEFAULT_SECONDS, Backend, Host, Options, Url, backend_config, device_name, measure
+from app.cli.fleet.probe import DEFAULT_SECONDS, Backend, Host, Options, Url, Vary, backend_config, device_name, measure
 
 if TYPE_CHECKING:
     from app.schemas.agents import AgentRegistration, Assignment
@@ -23,6 +23,7 @@ def agent(
     name: Annotated[str | None, typer.Option(help="Of its device. [default: HOST-BACKEND]")] = None,
     backend: Backend = "numpy",
     option: Options = None,
+    vary: Vary = None,
     host: Host = None,
     label: Annotated[list[str] | None, typer.Option(help="KEY=VALUE for the device. May be repeated.")] = None,
     once: Annotated[bool, typer.Option("--once", help="Exit when nothing is left to measure.")] = False,
@@ -40,7 +41,7 @@ def agent(
     settings = Settings.load()
     logs.configure(settings.log_level)
     name = device_name(name, host, backend)
-    measurer = Measurer.of(settings, backend_config(backend, option))
+    measurer = Measurer.of(settings, backend_config(backend, option, vary))
     # A stop by systemd then unwinds as Ctrl-C does, which ends the measurement's process.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Client(url, token) as client, contextlib.suppress(KeyboardInterrupt):
@@ -94,6 +95,7 @@ def worker(
     name: Annotated[str | None, typer.Option(help="Of the worker and its device. [default: HOST-BACKEND]")] = None,
     backend: Backend = "numpy",
     option: Options = None,
+    vary: Vary = None,
     host: Host = None,
     listen: Annotated[str | None, typer.Option(help="The address at which the server can reach this machine.")] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port that the server calls; 0 for any.")] = 0,
@@ -115,7 +117,7 @@ def worker(
     settings = Settings.load()
     logs.configure(settings.log_level)
     name = device_name(name, host, backend)
-    config = WorkerConfig.of(settings, name, backend_config(backend, option), shared, host)
+    config = WorkerConfig.of(settings, name, backend_config(backend, option, vary), shared, host)
     hardware = open_backend(config.backend).hardware
     probe = None if quick else partial(measure, config.backend, DEFAULT_SECONDS)
     with Client(url, token) as client:

@@ -1,5 +1,6 @@
 """`muster probe`."""
 
+import csv
 import json
 import re
 import socket
@@ -24,6 +25,12 @@ Backend = Annotated[str, typer.Option(help=f"One of: {usage()}. opencl is only f
 Options = Annotated[
     list[str] | None, typer.Option(help="KEY=VALUE for the back end, as in threads=4. May be repeated.")
 ]
+Vary = Annotated[
+    list[str] | None,
+    typer.Option(
+        help="Offers variants to `muster tune`, as in threads=1,2,4. The first is the default. May be repeated."
+    ),
+]
 Host = Annotated[
     str | None,
     typer.Option(help="The machine that the device is in. [default: its current host, or this machine's name]"),
@@ -41,17 +48,24 @@ def device_name(given: str | None, host: str | None, backend: str) -> str:
     return given or (name if machine.isascii() else marked(name, machine))
 
 
-def backend_config(backend: str, options: list[str] | None) -> BackendConfig:
+def backend_config(backend: str, options: list[str] | None, vary: list[str] | None = None) -> BackendConfig:
     from app.settings import Settings
 
+    listed = _pairs(vary, "--vary threads=1,2,4")
+    # A value with a comma of its own is quoted, as in CSV.
+    varied = {key: [x.strip() for x in next(csv.reader([text]))] for key, text in listed.items()}
+    return BackendConfig.of(Settings.load(), backend, _pairs(options, "--option threads=4"), varied)
+
+
+def _pairs(arguments: list[str] | None, example: str) -> dict[str, str]:
     found = {}
-    for option in options or ():
+    for argument in arguments or ():
         # A value may hold signs of its own, as a command line does.
-        key, sign, value = option.partition("=")
+        key, sign, value = argument.partition("=")
         if not sign or not key.strip():
-            raise Invalid(f"--option takes KEY=VALUE, as in --option threads=4; not '{option}'.")
+            raise Invalid(f"{example.split()[0]} takes KEY=VALUE, as in {example}; not '{argument}'.")
         found[key.strip()] = value.strip()
-    return BackendConfig.of(Settings.load(), backend, found)
+    return found
 
 
 def measure(backend: BackendConfig, seconds: float) -> "Capabilities":

@@ -177,6 +177,7 @@ def _columns(name: str, agent: AgentRegistration, known: Device | None) -> dict[
         # The machine's own name never replaces a host that the user set.
         "host": agent.host or (known.host if known else None) or agent.machine or name,
         "status": DeviceStatus.AVAILABLE,
+        "variants": agent.variants or None,
     }
 
 

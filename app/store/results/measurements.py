@@ -3,13 +3,15 @@
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import sqlalchemy as sa
 
+from app.results.cases import case_key_with_variant
 from app.results.metrics import metrics_of
 from app.results.standing import answer_of
+from app.results.variants import Variant
 from app.schemas.agents import Task
 from app.schemas.measurements import (
     UNFINISHED,
@@ -23,6 +25,7 @@ from app.schemas.measurements import (
 )
 from app.store.database import Connection, new_id, newest_first, now
 from app.store.results.series import MeasurementSeries
+from app.store.results.variants import KeyedVariant
 from app.store.tables import benchmarks, devices, measurements
 
 _IS_UNFINISHED = measurements.c.status.in_(UNFINISHED)
@@ -55,6 +58,20 @@ class Subject:
     draft: str | None
     # Those that are known before anything is measured, such as the file's size.
     metrics: Mapping[str, float]
+    variant: Variant | None = None
+    variant_key: str = ""
+    # Of the same case with the defaults, if that is another.
+    default_case_key: str | None = None
+
+    def with_variant(self, variant: KeyedVariant) -> "Subject":
+        default_case_key = self.default_case_key or self.case_key
+        return replace(
+            self,
+            case_key=case_key_with_variant(default_case_key, variant.key),
+            variant=dict(variant.settings) or None,
+            variant_key=variant.key,
+            default_case_key=default_case_key if variant.key else None,
+        )
 
     @property
     def series(self) -> MeasurementSeries | None:
@@ -72,6 +89,10 @@ class Wanted:
     # The file with the user's inputs.
     inputs_digest: str | None
     kind: MeasurementKind = MeasurementKind.BENCHMARK
+
+    def with_variant(self, variant: KeyedVariant) -> "Wanted":
+        task = self.task.model_copy(update={"variant": dict(variant.settings)})
+        return replace(self, subject=self.subject.with_variant(variant), task=task)
 
 
 @dataclass(frozen=True)
@@ -159,6 +180,7 @@ def add_runs(connection: Connection, subject: Subject, driver: str | None, sampl
         measurements.c.graph_digest == subject.graph_digest,
         measurements.c.device == subject.device,
         measurements.c.conditions == subject.conditions,
+        measurements.c.variant_key == subject.variant_key,
         measurements.c.kind == MeasurementKind.RUNS,
         measurements.c.driver_version.is_not_distinct_from(driver),
     )
@@ -187,6 +209,7 @@ def _measurement(row: sa.Row[*tuple[Any, ...]], result: Mapping[str, Any]) -> Me
         model_version=row.model_version,
         draft=row.draft,
         case=row.case_key,
+        variant=row.variant or {},
         scenario=row.scenario,
         rate=row.rate,
         metrics=row.metrics,
