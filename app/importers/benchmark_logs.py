@@ -1,14 +1,11 @@
-"""The logs of benchmark tools that time whole models. TFLite's, LiteRT's and TensorRT's have their own modules."""
+"""The logs of ONNX Runtime's and OpenVINO's tools that time whole models. Other tools have their own modules."""
 
 import re
-import statistics
 from itertools import pairwise
 
-from app.errors import Invalid
 from app.fleet.device import DeviceType
 from app.importers.figures import (
     MEAN_NOTE,
-    NUMBER,
     count,
     duration_us,
     logs_starting_at,
@@ -26,11 +23,6 @@ _PERF_TEST_MEAN = "Average inference time cost(?: total)?:"
 _PERF_TEST_PLACED = re.compile(r"placed on \[(\w+?)ExecutionProvider\]\. Number of nodes: (\d{1,9})")
 # As in "x (node: x) : f32 / [N,C] / [1,3]". An open size does not match.
 _OPENVINO_SHAPE = re.compile(r" / \[([\d,]*)\][ \t]*$", re.MULTILINE)
-_MLPERF_RATE = rf"[ \t]*({NUMBER})[ \t]*inf\./sec"
-_MLPERF_MEDIAN = re.compile(f"Median throughput is{_MLPERF_RATE}", re.IGNORECASE)
-_MLPERF_WINDOW = re.compile(rf"Throughput[ \t]*:{_MLPERF_RATE}", re.IGNORECASE)
-_MLPERF_INFERENCES = re.compile(r"# Inferences[ \t]*:[ \t]*(\d{1,9})", re.IGNORECASE)
-_MLPERF_OTHER_MODES = re.compile(r"Median energy cost is|ulp-mlperf: *(?:Top.1|AUC)", re.IGNORECASE)
 
 
 def read_perf_test(text: str) -> ToolReport | None:
@@ -53,6 +45,7 @@ def _perf_test_device(before: str, log: str, mean_us: float) -> ReportedDevice:
         median_us=median_us or mean_us,
         min_us=duration_us("Min Latency(?::| is)", log),
         p90_us=duration_us("P90 Latency(?::| is)", log),
+        max_us=duration_us("Max Latency(?::| is)", log),
         runs=count("Total inference requests:", log),
     )
     notes = ["The peak is of the tool's whole process."]
@@ -100,9 +93,15 @@ def _openvino_device(log: str) -> ReportedDevice | None:
     if requests > 1:
         notes.append(f"{requests} requests ran at once, which slows each. For one at a time, pass -hint latency.")
     steps_us = [duration_us(f"{step} (?:model|network) took", log) for step in ("Read", "(?:Compile|Load|Import)")]
+    latency = Latency(
+        median_us=typical_us,
+        min_us=duration_us("Min:", summary),
+        max_us=duration_us("Max:", summary),
+        runs=count("Count:", summary),
+    )
     run = timed_run(
         shapes=_openvino_input_shapes(log),
-        latency=Latency(median_us=typical_us, min_us=duration_us("Min:", summary), runs=count("Count:", summary)),
+        latency=latency,
         load_us=sum(filter(None, steps_us)) or None,
         first_us=duration_us("First inference took", log),
         notes=notes,
@@ -137,27 +136,3 @@ def _openvino_input_shapes(log: str) -> list[list[int]] | None:
     listing = rest.partition("Model outputs:")[0]
     shapes = [sizes(shape) for shape in _OPENVINO_SHAPE.findall(listing)]
     return shapes if heading and shapes and len(shapes) == listing.count("(node:") else None
-
-
-def read_mlperf_tiny(text: str) -> ToolReport | None:
-    """Reads the `results.txt` of MLPerf Tiny's performance run. It gives inferences a second, for each window."""
-    # Each run's windows, then its median, and at the end what follows the last median.
-    *finished, rest = _MLPERF_MEDIAN.split(text)
-    report = ToolReport("mlperf-tiny")
-    for windows, median in zip(finished[::2], finished[1::2], strict=True):
-        report.devices.append(_mlperf_tiny_device(windows, float(median)))
-    if not finished and "ulp-ml" in rest and (rates := _MLPERF_WINDOW.findall(rest)):
-        report.devices.append(_mlperf_tiny_device(rest, statistics.median(map(float, rates))))
-        report.warnings.append("The file has no median, so the run was cut off or invalid. Its windows were read.")
-    if not report.devices and _MLPERF_OTHER_MODES.search(text):
-        raise Invalid("This is MLPerf Tiny's energy or accuracy result. Give the results.txt of its performance run.")
-    return report if report.devices else None
-
-
-def _mlperf_tiny_device(windows: str, per_second: float) -> ReportedDevice:
-    if per_second == 0:
-        raise Invalid("The throughput is 0 inferences a second, which gives no time.")
-    latency = Latency(median_us=1e6 / per_second, runs=sum(map(int, _MLPERF_INFERENCES.findall(windows))) or None)
-    run = timed_run(latency=latency, notes=["The time is the median of the runner's windows, each of them a mean."])
-    run.keeps_file_shapes = True
-    return ReportedDevice("MLPerf Tiny board", run=run, is_vague=True)

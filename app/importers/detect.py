@@ -13,6 +13,7 @@ from app.importers import (
     documents,
     litert_benchmark,
     masks,
+    mlperf_tiny,
     offload,
     one_exec_time,
     onnxruntime_profile,
@@ -58,7 +59,7 @@ FORMATS = (
     ReportFormat("onnxruntime_perf_test", "text", benchmark_logs.read_perf_test),
     ReportFormat("benchmark_app", "text", benchmark_logs.read_openvino),
     ReportFormat("trtexec", "text", trtexec.read),
-    ReportFormat("MLPerf Tiny results", "text", benchmark_logs.read_mlperf_tiny),
+    ReportFormat("MLPerf Tiny results", "text", mlperf_tiny.read),
     ReportFormat("clinfo", "text", clinfo.read),
 )
 

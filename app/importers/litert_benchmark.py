@@ -89,6 +89,7 @@ def _latency(typical_us: float, figures: str) -> Latency:
     return Latency(
         median_us=typical_us,
         min_us=duration_us(r"Inference \(min\):", figures),
+        max_us=duration_us(r"Inference \(max\):", figures),
         std_us=duration_us(r"Inference \(std\):", figures),
         runs=count(r"Inference \(avg\):[^(\n]{0,40}\(", figures),
     )

@@ -163,9 +163,12 @@ def _run_with_profile(head: str, profiling: str, delegate: Delegate) -> ModelRun
 
 
 def _latency(statistics: str, mean_us: float) -> Latency:
+    # Where every run took the same time, as a single one does, the tool gives only that.
+    only_us = None if "min=" in statistics else number(r"count=\d+ curr=", statistics)
     return Latency(
         median_us=number("median=", statistics) or mean_us,
-        min_us=number(r"\bmin=", statistics),
+        min_us=number(r"\bmin=", statistics) or only_us,
+        max_us=number(r"\bmax=", statistics) or only_us,
         std_us=number(r"\bstd=", statistics),
         runs=count("count=", statistics),
     )

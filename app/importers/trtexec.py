@@ -40,6 +40,7 @@ def _device(log: str) -> ReportedDevice | None:
         median_us=median_us,
         min_us=duration_us("min =", figures),
         p90_us=duration_us(r"percentile\(90%\) =", figures),
+        max_us=duration_us("max =", figures),
         runs=count("Timing trace has", log),
     )
     load_us = duration_us("Engine (?:deserialized|loaded) in", log)

@@ -27,6 +27,7 @@ def test_each_tool_gives_its_figures(kind, product, device_type, model, min_load
     result = device.run.result
     assert (report.format, device.product, device.type, device.run.model) == (kind, product, device_type, model)
     assert (result.latency.median_us, result.latency.runs) == (2500, 50)
+    assert result.latency.max_us == (None if kind == "mlperf-tiny" else 4000)
     assert (result.latency.min_us, result.load_us, result.first_us, result.peak_bytes) == min_load_first_peak
 
 
@@ -54,6 +55,16 @@ def test_a_mean_says_that_it_is_one():
     assert "mean" in device.run.result.notes[0]
 
 
-def test_an_energy_result_is_told_which_file_to_give():
-    with pytest.raises(Invalid, match="performance run"):
-        devices_in("0102.030405 ulp-ml: Median energy cost is 31.5 uJ/inf.")
+@pytest.mark.parametrize(
+    ("line", "runs", "max_us"),
+    [
+        ("count=50 first=2600 curr=2400 min=2000 max=4000 avg=2500 std=9", 50, 4000),
+        ("count=1 curr=2500", 1, 2500),
+        ("count=3 curr=2500(all same)", 3, 2500),
+    ],
+)
+def test_benchmark_model_gives_the_slowest_of_its_timed_runs(line, runs, max_us):
+    warm_up = "count=2 first=9000 curr=3000 min=3000 max=9000 avg=6000 std=3000"
+    summary = "Inference timings in us: Init: 900, First inference: 9000, Warmup (avg): 6000, Inference (avg): 2500"
+    (device,) = devices_in(f"STARTING!\n{warm_up}\n{line}\n{summary}")
+    assert (device.run.result.latency.runs, device.run.result.latency.max_us) == (runs, max_us)

@@ -11,6 +11,7 @@ Model initialization:  40.00 ms
 Warmup (first):        9.00 ms
 Inference (avg):       2.70 ms (50 runs)
 Inference (min):       2.00 ms
+Inference (max):       4.00 ms
 Inference (median):    2.50 ms
 Fully accelerated:     True
 """,
@@ -21,6 +22,7 @@ Total inference requests: 50
 Average inference time cost total: 2.700000 ms
 Peak working set size: 7000000 bytes
 Min Latency: 0.002 s
+Max Latency: 0.004 s
 P50 Latency: 2.5e-03 s
 P90 Latency: 0.003 s
 """,
@@ -39,6 +41,7 @@ P90 Latency: 0.003 s
 [ INFO ]    Median:        2500.00 us
 [ INFO ]    Average:       2700.00 us
 [ INFO ]    Min:           2000.00 us
+[ INFO ]    Max:           4000.00 us
 """,
     "trtexec": """&&&& RUNNING TensorRT.trtexec [TensorRT v8602] # trtexec --onnx=/models/tiny.onnx --fp16
 [01/02/2026-03:04:05] [I] Precision: FP32+FP16
@@ -57,3 +60,22 @@ P90 Latency: 0.003 s
 0102.030405 ulp-mlperf: Median throughput is    400.000 inf./sec.
 """,
 }
+
+
+def energy_log(uj, us):
+    """MLPerf Tiny's energy result. Its three windows lie around these figures, and the first is not their median."""
+    factors = dict(zip((2, 4, 6), (1.1, 1, 0.98), strict=True))
+    lines = []
+    for window, factor in factors.items():
+        lines += [
+            f"Energy data for window {window} at time 2.00 for {us / 1e4:.2f} sec.:",
+            f"  Energy       : {100 * uj * factor:12.3f} uJ",
+            f"  Power        : {1e6 * uj * factor / us:12.3f} uW",
+            f"  Energy/Inf.  : {uj * factor:12.3f} uJ/inf.",
+        ]
+    lines.append(f"Median energy cost is {uj:.3f} uJ/inf.")
+    for window in factors:
+        lines += [f"Performance results for window {window}:", "  # Inferences : 100"]
+        lines.append(f"  Throughput   : {1e6 / us:12.3f} inf./sec.")
+    lines.append(f"Median throughput is {1e6 / us:.3f} inf./sec.")
+    return "".join(f"00012.345 ulp-ml: {line}\n" for line in lines)
