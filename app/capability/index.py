@@ -66,6 +66,8 @@ class CapabilityIndex:
     support: Support
     # [row, TIME or ENERGY]. What the document leaves out is FLT_MAX, as in NNAPI.
     performance: Array
+    # Its energy only repeats its times, for want of a meter. That is a default, and no figure.
+    assumes_power: bool
     timings: Timings | None
     # By destination; None is host memory.
     transfers: Mapping[str | None, Curve]
@@ -93,9 +95,13 @@ class CapabilityIndex:
         links = defaultdict(list)
         for transfer in document.transfers or ():
             links[transfer.to].append((transfer.bytes, transfer.us))
+        performance = _performance_table(document)
+        sources = document.sources or Sources()
+        repeats_times = np.array_equal(performance[:, ENERGY], performance[:, TIME])
         return cls(
             support=Support.of(document, rules, timings.grid.markers if timings else Markers()),
-            performance=_performance_table(document),
+            performance=performance,
+            assumes_power=repeats_times and sources.energy is Source.ESTIMATED,
             timings=timings,
             transfers={to: Curve(points) for to, points in links.items()},
             launch_us=document.launch_us or 0.0,
@@ -106,7 +112,7 @@ class CapabilityIndex:
             updatable=bool(document.updatable),
             memory=MemoryLimits.of(document.memory),
             driver_version=document.driver_version,
-            transfers_source=(document.sources or Sources()).transfers or Source.DECLARED,
+            transfers_source=sources.transfers or Source.DECLARED,
             tool_settings=(document.details or {}).get(TOOL_SETTINGS),
         )
 

@@ -82,7 +82,7 @@ def remeasured(current: Capabilities | None, fresh: Capabilities) -> Capabilitie
         old = _without_performance(old)
     else:
         new = _without_performance(new)
-        sources["performance"] = source_of_kept("performance")
+        sources |= {key: source_of_kept(key) for key in ("performance", "energy")}
     for key in _SERIES_KEYS:
         if kept := _other_series(old, new, key):
             new[key] = kept + new.get(key, [])

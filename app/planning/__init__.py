@@ -6,6 +6,7 @@ Words used throughout:
 - kind: operations that look the same to every support rule and price, and so are evaluated once.
 - alone: the whole graph on one device. A split is any other plan.
 - assignment: a device for each operation. Grouping it into steps makes it a plan.
+- energy: counted in microseconds of the reference CPU's power, so that it adds up with the times of overheads.
 - objective: the figure that the request's preference minimises.
 - floor: a lower bound on the objective, used to skip what cannot win.
 """

@@ -1,6 +1,8 @@
 """The devices that one request may use, how each would do alone, and why the others are out."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -13,13 +15,15 @@ from app.fleet.device import Device, DeviceStatus
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.graph.names import canonical_operator
+from app.graph.work import REFERENCE_WATTS
 from app.planning.compiled import CompiledGraph
 from app.planning.cost.fleet_costs import price_fleet
-from app.planning.cost.model import CostModel, WholeCost, capabilities_of
-from app.planning.cost.workload import LAST_RESORT, Workload
+from app.planning.cost.model import CostModel, WholeCost, capabilities_of, energies_at, energies_in_proportion
+from app.planning.cost.workload import LAST_RESORT, MOST_KNOWN, Workload
 from app.planning.evidence import FleetEvidence, WholeTime
 from app.results.cases import default_shape
 from app.schemas.plan_options import PlanOptions, Preference
+from app.schemas.plans import Evidence
 
 _REASONS_SHOWN = 50
 _NAMES_SEARCHED_FOR_HINT = 2000
@@ -36,7 +40,7 @@ class EligibleDevices:
         self.workload = workload
         self.fleet = fleet
         self.options = options
-        self.evidence = evidence
+        self.evidence = replace(evidence, is_hot=True) if options.preference is Preference.SUSTAINED_SPEED else evidence
         self.fleet_costs = price_fleet(workload, fleet, options.relaxed)
         # The column of `alone` that devices are compared by.
         self.metric = ENERGY if options.preference is Preference.LOW_POWER else TIME
@@ -60,15 +64,90 @@ class EligibleDevices:
     @cached_property
     def whole_times(self) -> dict[str, WholeTime]:
         """By device name: the times that replace a document's estimate."""
-        return {**self.evidence.fitted_times(self.workload, self.fleet, self._by_rules[:, TIME]), **self.tried}
+        return self._burst_times | self._sustained_times() if self.evidence.is_hot else self._burst_times
 
     @cached_property
     def whole_costs(self) -> dict[str, WholeCost]:
-        estimates = self.fleet_costs.alone[self.slots_of(self.whole_times)].tolist()
-        return {
-            name: WholeCost.of(time.us, estimate[TIME], estimate[ENERGY])
-            for (name, time), estimate in zip(self.whole_times.items(), estimates, strict=True)
-        }
+        slots = self.slots_of(self.whole_times)
+        costs = self._whole_graph[slots]
+        excess_us = np.maximum(costs[:, TIME] - self.fleet_costs.alone[slots, TIME], 0)
+        return dict(zip(self.whole_times, map(WholeCost, *costs.T.tolist(), excess_us.tolist()), strict=True))
+
+    @cached_property
+    def _burst_times(self) -> dict[str, WholeTime]:
+        return {**self.evidence.fitted_times(self.workload, self.fleet, self._by_rules[:, TIME]), **self.tried}
+
+    @cached_property
+    def _burst_us(self) -> Array:
+        return self._with_times(self._burst_times)
+
+    def _with_times(self, times: Mapping[str, WholeTime]) -> Array:
+        """By slot: these times, and the documents' for the other devices."""
+        us = self._by_rules[:, TIME].copy()
+        us[self.slots_of(times)] = [time.us for time in times.values()]
+        return us
+
+    def _sustained_times(self) -> dict[str, WholeTime]:
+        """For the devices of which that is known, from this model or from others."""
+        times = {}
+        for name, (slowdown, error) in self.evidence.fitted_slowdowns(self.fleet, self._burst_us).items():
+            # Unless it was measured, a time for open sizes is none.
+            if name in self._burst_times or not (self.workload.dynamic_inputs or self.workload.is_stand_in):
+                burst = self._burst_times.get(name) or self._time_by_document(name)
+                times[name] = burst.once_hot(slowdown, Evidence.FITTED, error)
+        for name, us in self.evidence.sustained_us.items():
+            if measured := self.tried.get(name):
+                times[name] = measured.once_hot(us / measured.us, Evidence.MEASURED)
+        return times
+
+    def _time_by_document(self, name: str) -> WholeTime:
+        us = float(self._by_rules[self.fleet.slots[name], TIME])
+        evidence = evidence_of_document(self.fleet.get(name))
+        return WholeTime(us, *self.evidence.errors[evidence].around(us), evidence)
+
+    @cached_property
+    def _metered(self) -> dict[str, float]:
+        """By device name: the energy that a meter counted for this model."""
+        return {name: uj / REFERENCE_WATTS for name, uj in self.evidence.energies_uj.items() if name in self.tried}
+
+    @cached_property
+    def _powers(self) -> Array:
+        """By slot: what meters have shown for this model or others, as a ratio to the reference CPU's. Else NaN."""
+        powers = self.evidence.fitted_watts(self.fleet, self._burst_us) / REFERENCE_WATTS
+        slots = self.slots_of(self._metered)
+        powers[slots] = list(self._metered.values()) / self._burst_us[slots]
+        return powers
+
+    @cached_property
+    def _assumes_power(self) -> Array:
+        """By slot: whether its energy is only the reference CPU's power for its time."""
+        column = self.fleet.column("assumes power", lambda x: bool(x.capabilities and x.capabilities.assumes_power))
+        return column & np.isnan(self._powers)
+
+    @cached_property
+    def has_energy(self) -> Array:
+        """By slot: whether the whole graph's energy there is known."""
+        return (self.alone[:, ENERGY] < MOST_KNOWN) & ~self._assumes_power
+
+    def energy_evidence(self, name: str) -> Evidence:
+        """What the device's energy rests on, if it has any."""
+        slot = self.fleet.slots[name]
+        if name in self._metered:
+            return Evidence.MEASURED
+        if not np.isnan(self._powers[slot]):
+            return Evidence.FITTED
+        return Evidence.NONE if self._assumes_power[slot] else Evidence.RATIOS
+
+    @cached_property
+    def _whole_graph(self) -> Array:
+        """As `alone`, before the request rules any device out. Energy is that of a burst, whatever the preference."""
+        energies = self._by_rules[:, ENERGY].copy()
+        timed = self.slots_of(self._burst_times)
+        energies[timed] = energies_in_proportion(self._burst_us[timed], *self.fleet_costs.alone[timed].T)
+        metered = ~np.isnan(self._powers)
+        energies[metered] = energies_at(self._burst_us[metered], self._powers[metered])
+        us = self._with_times(self.whole_times) if self.evidence.is_hot else self._burst_us
+        return np.stack([us, energies], 1)
 
     @cached_property
     def compiled(self) -> dict[str, CompiledGraph]:
@@ -90,9 +169,7 @@ class EligibleDevices:
     @cached_property
     def alone(self) -> Array:
         """[slot, TIME or ENERGY] for the whole graph on that device. Infinite if it cannot or may not run it all."""
-        costs = self._by_rules.copy()
-        for name, whole in self.whole_costs.items():
-            costs[self.fleet.slots[name], [TIME, ENERGY]] = whole.us, whole.energy
+        costs = self._whole_graph
         allowed = self.usable
         for pinned in self.pinned_slots:
             allowed = allowed[allowed == pinned]
@@ -139,7 +216,33 @@ class EligibleDevices:
     def candidates(self) -> Array:
         """Best first."""
         able = self.usable[np.isfinite(self.alone[self.usable, TIME])]
-        return able[np.lexsort((self.alone[able, TIME], self.alone[able, self.metric]))]
+        keys = [self.alone[able, TIME], self.alone[able, self.metric]]
+        return able[np.lexsort([*keys, ~self.has_energy[able]] if self.metric == ENERGY else keys)]
+
+    @cached_property
+    def with_energy_figures(self) -> "EligibleDevices | None":
+        """Under LOW_POWER, the same without the devices whose power is only assumed. None if that narrows nothing.
+
+        A plan on these whose energy is known beats every other, so they are searched first.
+        """
+        if self.metric != ENERGY:
+            return None
+        usable = self.usable[~self._assumes_power[self.usable]]
+        if len(usable) in (0, len(self.usable)):
+            return None
+        candidates = self.candidates[~self._assumes_power[self.candidates]]
+        narrowed = copy.copy(self)
+        narrowed.usable, narrowed.candidates = usable, candidates
+        return narrowed
+
+    @cached_property
+    def floors(self) -> Array:
+        """As `FleetCosts.floors`, for the request's metric, and with what meters have shown."""
+        floors: Array = self.fleet_costs.floors[self.metric]
+        if self.metric == ENERGY and len(metered := np.flatnonzero(~np.isnan(self._powers))):
+            floors = floors.copy()
+            floors[metered] = energies_at(self.fleet_costs.floors[TIME][metered], self._powers[metered, None])
+        return floors
 
     @cached_property
     def rejected(self) -> Array:
@@ -166,6 +269,7 @@ class EligibleDevices:
             known_times_us=known_times_us,
             left_to_runtime=[device.name for device in devices if self.left_to_runtime[self.fleet.slots[device.name]]],
             surcharge=self._surcharge,
+            powers=self._powers[slots],
         )
 
     def reasons(self, device: Device) -> list[Reason]:
@@ -282,6 +386,10 @@ class EligibleDevices:
 
 def _memory_limit(at: int, device: Device) -> float:
     return device.capabilities.memory[at] if device.capabilities else np.inf
+
+
+def evidence_of_document(device: Device) -> Evidence:
+    return Evidence.TIMINGS if capabilities_of(device).timings else Evidence.RATIOS
 
 
 def _unavailable(device: Device) -> Iterator[Reason]:

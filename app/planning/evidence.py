@@ -16,6 +16,9 @@ from app.planning.learning.history import USUAL_ERRORS, ErrorRange, History
 from app.schemas.measurements import Result
 from app.schemas.plans import Evidence
 
+# The slot of a device that is not in the fleet. It indexes an entry that is put after the last.
+_ABSENT = -1
+
 
 class WholeTime(NamedTuple):
     """The time of a whole graph on one device, and where the real one is likely to fall."""
@@ -24,6 +27,11 @@ class WholeTime(NamedTuple):
     low_us: float
     high_us: float
     evidence: Evidence = Evidence.MEASURED
+    is_sustained: bool = False
+
+    def once_hot(self, slowdown: float, evidence: Evidence, error: float = 1) -> "WholeTime":
+        low_us, high_us = self.low_us * slowdown / error, self.high_us * slowdown * error
+        return WholeTime(self.us * slowdown, low_us, high_us, evidence, is_sustained=True)
 
 
 class KnownWrong(NamedTuple):
@@ -40,13 +48,18 @@ class FleetEvidence:
     # The devices with a live worker, and how many unfinished runs each has.
     live: Mapping[str, int] = field(default_factory=dict)
     measured: Mapping[str, WholeTime] = field(default_factory=dict)
+    # Of some of those that were measured: what a meter counted for one inference, and the time once they are hot.
+    energies_uj: Mapping[str, float] = field(default_factory=dict)
+    sustained_us: Mapping[str, float] = field(default_factory=dict)
     compiled: Mapping[str, Result] = field(default_factory=dict)
     wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
     # Where the model's file was refused, failed or gave wrong outputs.
     ruled_out: Mapping[str, Reason] = field(default_factory=dict)
-    # All that the fleet has measured, and this graph's case in it. Without a case, nothing is fitted.
+    # All that the fleet has measured, and this graph's case in it. Without a case, no time is fitted.
     history: History | None = None
     case: str | None = None
+    # Sustained times replace those of bursts. It is set for a request, and holds for whatever that plans again.
+    is_hot: bool = False
 
     @property
     def errors(self) -> Mapping[Evidence, ErrorRange]:
@@ -90,8 +103,8 @@ class FleetEvidence:
         if self.history is None or self.case is None or workload.dynamic_inputs or workload.is_stand_in:
             return {}
         names = self.history.devices
-        by_rules_us = np.array([by_rules_us[fleet.slots[name]] if name in fleet.slots else np.inf for name in names])
-        estimated_us = np.where((by_rules_us > 0) & (by_rules_us < LAST_RESORT), by_rules_us, np.nan)
+        by_rules_us = _by_row(by_rules_us, _slots(names, fleet))
+        estimated_us = _known_or_nan(by_rules_us)
         reference_us = workload.total_reference_us if workload.has_countable_work else None
         us, error = self.history.fit(self.case, reference_us, estimated_us)
         return {
@@ -99,6 +112,45 @@ class FleetEvidence:
             for at in np.flatnonzero(np.isfinite(by_rules_us) & np.isfinite(error))
         }
 
+    def fitted_watts(self, fleet: Fleet, burst_us: Array) -> Array:
+        """By slot, as `burst_us` is. NaN for a device that has metered no model."""
+        watts = np.full(len(burst_us), np.nan)
+        if self.history and self.history.watts.devices:
+            slots = _slots(self.history.watts.devices, fleet)
+            fitted, _ = self.history.watts.fit(_known_or_nan(_by_row(burst_us, slots)), self.case)
+            watts[slots[slots != _ABSENT]] = fitted[slots != _ABSENT]
+        return watts
+
+    def fitted_slowdowns(self, fleet: Fleet, burst_us: Array) -> dict[str, tuple[float, float]]:
+        """With its error, for each device that has a time and whose other models were measured sustained.
+
+        Peers have no say, since heat depends on the box that a device is in.
+        """
+        if self.history is None:
+            return {}
+        names = self.history.slowdowns.devices
+        us = _known_or_nan(_by_row(burst_us, _slots(names, fleet)))
+        slowdowns, errors = self.history.slowdowns.fit(us)
+        # Heat makes nothing quicker.
+        return {names[at]: (max(slowdowns[at], 1), errors[at]) for at in np.flatnonzero(~np.isnan(us))}
+
+    def without_figures(self) -> "FleetEvidence":
+        """Without the times and energies of this very graph."""
+        return replace(self, measured={}, energies_uj={}, sustained_us={}, case=None)
+
     def without_measurements(self) -> "FleetEvidence":
         """The evidence that still holds for a changed graph."""
-        return replace(self, measured={}, compiled={}, ruled_out={}, case=None)
+        return replace(self.without_figures(), compiled={}, ruled_out={})
+
+
+def _slots(names: Sequence[str], fleet: Fleet) -> Array:
+    """The fleet may be only a part of the one that the history is about."""
+    return np.array([fleet.slots.get(name, _ABSENT) for name in names], np.intp)
+
+
+def _by_row(by_slot: Array, slots: Array) -> Array:
+    return np.append(by_slot, np.inf)[slots]
+
+
+def _known_or_nan(us: Array) -> Array:
+    return np.where((us > 0) & (us < LAST_RESORT), us, np.nan)

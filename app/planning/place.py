@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from app.base.units import counted, duration
-from app.capability.index import TIME
+from app.capability.index import ENERGY, TIME
 from app.errors import NoDevice
 from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning import report
 from app.planning.cost.model import capabilities_of, single_step
-from app.planning.cost.workload import LAST_RESORT, Workload
+from app.planning.cost.workload import LAST_RESORT, MOST_KNOWN, Workload
 from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
 from app.planning.learning.next_measurement import next_measurement
@@ -22,7 +22,7 @@ from app.planning.strategies.nnapi import default_cpus
 from app.planning.strategies.spec import Propose
 from app.planning.strategies.table import STRATEGIES
 from app.schemas.plan_options import Partitioning, PlanOptions, Preference
-from app.schemas.plans import Decision, Plan
+from app.schemas.plans import Decision, Evidence, Plan
 
 # Operations times hosts that one request may search.
 _EFFORT = 1000
@@ -35,30 +35,39 @@ _EQUAL_WITHIN = 1.1
 def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: FleetEvidence | None = None) -> Decision:
     """The best plan, the devices that could run the graph alone, and why the others cannot. Raises NoDevice."""
     eligible = EligibleDevices(workload, fleet, options, evidence or FleetEvidence())
-    search = PlanSearch(eligible)
-    plan = search.on_fleet()
+    plan, objection = _best_plan(eligible)
     if plan is None:
-        raise _missed_deadline(eligible) or _no_device(eligible, search.plan_selector.objection)
+        raise _missed_deadline(eligible) or _no_device(eligible, objection)
     candidates = report.candidates(eligible)
     return Decision(
-        **dict(plan),
+        **dict(plan) | {"notes": [*plan.notes, *report.notes_on_rivals(eligible, plan)]},
         memory=report.memory_need(workload),
         candidates=candidates,
         candidates_total=len(eligible.candidates),
         rejected=report.rejections(eligible),
         rejected_total=len(eligible.rejected),
-        next_measurement=next_measurement(plan, candidates) if eligible.metric == TIME else None,
+        next_measurement=next_measurement(plan, candidates, options.preference),
     )
 
 
 def place_with_narrow_search(workload: Workload, fleet: Fleet, options: PlanOptions) -> Plan:
     """For a pass over many models: a narrower search, and only the plan. Raises NoDevice."""
     eligible = EligibleDevices(workload, fleet, options, FleetEvidence())
-    search = PlanSearch(eligible, is_hurried=True)
-    plan = search.on_fleet()
+    plan, objection = _best_plan(eligible, is_hurried=True)
     if plan is None:
-        raise _no_device(eligible, search.plan_selector.objection)
+        raise _no_device(eligible, objection)
     return plan
+
+
+def _best_plan(eligible: EligibleDevices, is_hurried: bool = False) -> tuple[Plan | None, str | None]:
+    """Returns it, and why the last plan that was turned down could not be used."""
+    if eligible.with_energy_figures:
+        search = PlanSearch(eligible.with_energy_figures, is_hurried)
+        plan = search.on_fleet()
+        if plan and search.plan_selector.bound < MOST_KNOWN:
+            return plan, None
+    search = PlanSearch(eligible, is_hurried)
+    return search.on_fleet(), search.plan_selector.objection
 
 
 class PlanSearch:
@@ -197,26 +206,40 @@ def _consider_alone(eligible: EligibleDevices, candidates: Array, plan_selector:
 
 
 def _less_loaded(eligible: EligibleDevices, best: Device, candidates: Array) -> int | None:
-    """The slot of the least loaded live device that is as fast as `best`, if it has fewer runs than `best` has."""
+    """The slot of the least loaded live device that is as good as `best`, if it has fewer runs than `best` has."""
     fleet = eligible.fleet
     loads = eligible.evidence.live
     if not loads.get(best.name):
         return None
-    limit = eligible.alone[fleet.slots[best.name], eligible.metric] * _EQUAL_WITHIN
+    costs = eligible.alone[fleet.slots[best.name]]
+    metric = eligible.metric if costs[eligible.metric] < MOST_KNOWN else TIME
 
-    def is_as_fast(slot: int) -> bool:
-        return _same_product_and_driver(best, fleet[slot]) or bool(eligible.alone[slot, eligible.metric] <= limit)
+    def is_as_good(slot: int) -> bool:
+        return _are_twins(eligible, best, fleet[slot]) or bool(
+            eligible.alone[slot, metric] <= costs[metric] * _EQUAL_WITHIN
+        )
 
     live = candidates[np.isin(candidates, eligible.slots_of(loads))]
-    equals = filter(is_as_fast, _within_deadline(eligible, live))
+    equals = filter(is_as_good, _within_deadline(eligible, live))
     idlest = min(equals, key=lambda slot: loads[fleet[slot].name], default=None)
     return idlest if idlest is not None and loads[fleet[idlest].name] < loads[best.name] else None
 
 
-def _same_product_and_driver(one: Device, other: Device) -> bool:
-    """Such devices count as equally fast, since any difference in their figures is noise."""
+def _are_twins(eligible: EligibleDevices, one: Device, other: Device) -> bool:
+    """Devices of one product and driver count as equal, since any difference in their figures is noise.
+
+    That does not hold for what a meter or a sustained run showed, which depends on the supply and the cooling.
+    """
     same_driver = capabilities_of(one).driver_version == capabilities_of(other).driver_version
-    return bool(one.product) and one.product == other.product and same_driver
+    if not (one.product and one.product == other.product and same_driver):
+        return False
+    names = [one.name, other.name]
+    if eligible.metric == ENERGY:
+        one_has, other_has = eligible.has_energy[eligible.slots_of(names)]
+        return one_has == other_has and not {Evidence.MEASURED, Evidence.FITTED} & {
+            *map(eligible.energy_evidence, names)
+        }
+    return not any(eligible.whole_times[name].is_sustained for name in names if name in eligible.whole_times)
 
 
 def _missed_deadline(eligible: EligibleDevices) -> NoDevice | None:

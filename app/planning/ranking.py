@@ -2,12 +2,14 @@
 
 import bisect
 from collections import Counter
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
 
 from app.capability.reasons import Reason, grouped
 from app.graph.ir import Array
+from app.planning.cost.workload import MOST_KNOWN
 from app.planning.eligible import EligibleDevices
 from app.planning.place import PlanSearch
 from app.planning.search import hosts
@@ -17,9 +19,10 @@ _BLOCKERS_SHOWN = 5
 
 
 class _Ranked(NamedTuple):
-    """Sorts by the best plan's objective. Of equal hosts, the one that the fleet saw first comes first."""
+    """Sorts by the best plan's objective, then by its time, then by which host the fleet saw first."""
 
     objective: float
+    us: float
     host_number: int
     plan: Plan
 
@@ -29,7 +32,10 @@ def rank_hosts(eligible: EligibleDevices, count: int) -> tuple[list[HostPlan], i
 
     The answer for one count starts with the answer for any smaller one, which is what keeps pages consistent.
     """
-    ranked = _best_hosts(eligible, count)
+    with_figures = eligible.with_energy_figures
+    ranked = _best_hosts(with_figures, count, under=MOST_KNOWN) if with_figures else []
+    if len(ranked) < count:
+        ranked += _best_hosts(eligible, count - len(ranked), leave_out={entry.host_number for entry in ranked})
     found = [_summary(entry.plan) for entry in ranked]
     host_of = eligible.fleet.hosts()[eligible.selected]
     every_host = np.unique(host_of)
@@ -38,22 +44,32 @@ def rank_hosts(eligible: EligibleDevices, count: int) -> tuple[list[HostPlan], i
         slots = eligible.selected[host_of == number]
         blockers = _blockers(eligible, slots)[:_BLOCKERS_SHOWN]
         host = eligible.fleet[slots[0]].host
-        found.append(HostPlan(host=host, estimated_us=None, evidence=Evidence.NONE, blockers=blockers))
+        found.append(
+            HostPlan(
+                host=host, estimated_us=None, evidence=Evidence.NONE, energy_evidence=Evidence.NONE, blockers=blockers
+            )
+        )
     return found, len(every_host)
 
 
-def _best_hosts(eligible: EligibleDevices, count: int) -> list[_Ranked]:
+def _best_hosts(
+    eligible: EligibleDevices, count: int, under: float = np.inf, leave_out: Container[int] = ()
+) -> list[_Ranked]:
     """Stops at the first host whose floor shows that it can neither beat nor tie with the last one kept."""
     host_of = eligible.fleet.hosts()
     ranked: list[_Ranked] = []
     for host in hosts.by_floor(eligible):
-        to_beat = ranked[count - 1].objective if len(ranked) >= count else np.inf
+        to_beat = ranked[count - 1].objective if len(ranked) >= count else under
         if host.floor >= to_beat:
             break
+        number = int(host_of[host.slots[0]])
+        if number in leave_out:
+            continue
         search = PlanSearch(eligible)
         plan = search.on_host(host)
-        if plan is not None:
-            bisect.insort(ranked, _Ranked(search.plan_selector.bound, int(host_of[host.slots[0]]), plan))
+        selector = search.plan_selector
+        if plan is not None and selector.bound < under:
+            bisect.insort(ranked, _Ranked(selector.bound, selector.score[1], number, plan))
             del ranked[count:]
     return ranked
 

@@ -1,19 +1,20 @@
 """Turns a priced plan into the answer that a caller reads."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, Literal
 
-from app.base.units import duration
+from app.base.units import counted, duration
 from app.capability.document import Source
 from app.capability.index import ENERGY, TIME
 from app.fleet.device import Device
+from app.graph.work import REFERENCE_WATTS
 from app.planning.compiled import compiled_range_us
 from app.planning.cost.checker import PricedPlan
 from app.planning.cost.model import CostModel, Step, Steps, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
-from app.planning.eligible import EligibleDevices
+from app.planning.eligible import EligibleDevices, evidence_of_document
 from app.planning.strategies.heft import Heft
 from app.schemas.plan_options import Executor
 from app.schemas.plans import Candidate, Evidence, MemoryNeed, Movement, Plan, PlanStep, Rejection, SubgraphPlan
@@ -25,12 +26,13 @@ def candidates(eligible: EligibleDevices) -> list[Candidate]:
     found = []
     for slot in eligible.candidates[: eligible.options.limit]:
         device = eligible.fleet[slot]
-        if device.name in eligible.whole_costs:
+        is_whole = device.name in eligible.whole_costs
+        if is_whole:
             figures = _whole_figures(eligible, device)
         else:
-            us, energy = eligible.alone[slot, [TIME, ENERGY]]
-            figures = _estimate(eligible, _evidence_of_document(device), us, energy)
+            figures = _estimate(eligible, evidence_of_document(device), eligible.alone[slot, TIME])
             figures["checked"] = _is_checked_alone(eligible, device)
+        figures |= _energy_figures(eligible, [device], eligible.alone[slot, ENERGY], is_whole)
         found.append(Candidate(device=device.name, host=device.host, **figures))
     return found
 
@@ -53,20 +55,23 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
     helpers = [costs.devices[move.on] for move in moves if move.on is not None]
     has_estimate = _figure(costs.workload, priced.us) is not None
     steps = _steps(costs, priced, has_estimate)
-    if priced.step_count == 1 and used[0].name in eligible.whole_costs:
+    is_whole = priced.step_count == 1 and used[0].name in eligible.whole_costs
+    if is_whole:
         figures = _whole_figures(eligible, used[0])
         us = figures["estimated_us"]
         steps = [steps[0].model_copy(update={"estimated_us": us, "start_us": us and 0.0, "end_us": us})]
         notes = list(_notes_on_compilers(eligible, used))
-        if figures["evidence"] is Evidence.FITTED:
+        if figures["evidence"] is Evidence.FITTED and used[0].name not in eligible.tried:
             name = used[0].name
             notes.append(f"The time is fitted to what {name} and the devices that behave like it have measured.")
     elif priced.step_count == 1 and costs.is_left_to_runtime[priced.steps[0].device]:
-        figures = _estimate(eligible, Evidence.NONE, priced.us, priced.energy) | {"checked": False}
+        figures = _estimate(eligible, Evidence.NONE, priced.us) | {"checked": False}
         notes = [f"Only the runtime of {used[0].name} can tell whether it runs this file. Ask it with `muster bench`."]
     else:
         figures = _summed_figures(eligible, costs, priced)
         notes = [*_notes_on_compilers(eligible, used), *_notes(costs, priced)]
+    figures |= _energy_figures(eligible, used, priced.energy, is_whole)
+    notes += [*_notes_on_heat(eligible, used, figures), *_notes_on_energy(eligible, used, figures["energy_evidence"])]
     return Plan(
         device=used[0].name,
         host=used[0].host,
@@ -104,14 +109,10 @@ def _is_checked_alone(eligible: EligibleDevices, device: Device) -> bool:
     return not is_left_to_runtime and eligible.workload.is_listed_by(capabilities_of(device).support)
 
 
-def _evidence_of_document(device: Device) -> Evidence:
-    return Evidence.TIMINGS if capabilities_of(device).timings else Evidence.RATIOS
-
-
-def _estimate(eligible: EligibleDevices, evidence: Evidence, us: float, energy: float) -> dict[str, Any]:
+def _estimate(eligible: EligibleDevices, evidence: Evidence, us: float) -> dict[str, Any]:
     """The fields of `Estimated` for a time that was added up, without `checked`."""
     shown_us = _figure(eligible.workload, us)
-    figures = {"estimated_us": shown_us, "estimated_energy": _figure(eligible.workload, energy)}
+    figures = {"estimated_us": shown_us}
     if shown_us is None:
         return figures | {"evidence": Evidence.NONE}
     low_us, high_us = eligible.evidence.errors[evidence].around(shown_us)
@@ -131,14 +132,14 @@ def _summed_figures(eligible: EligibleDevices, costs: CostModel, priced: PricedP
         elif costs.has_known_times[step.device]:
             evidence.add(Evidence.FITTED)
         else:
-            evidence.add(_evidence_of_document(device))
+            evidence.add(evidence_of_document(device))
             checked &= costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
     for inner_costs, body in islice(_with_bodies(costs, priced), 1, None):
         for step in body.steps:
-            evidence.add(_evidence_of_document(costs.devices[step.device]))
+            evidence.add(evidence_of_document(costs.devices[step.device]))
             checked &= inner_costs.workload.is_listed_by(costs.capabilities[step.device].support, step.operations)
-    weakest = max(evidence, key=list(Evidence).index, default=Evidence.RATIOS)
-    figures = _estimate(eligible, weakest, priced.us, priced.energy) | {"checked": checked}
+    weakest = _weakest(evidence or [Evidence.RATIOS])
+    figures = _estimate(eligible, weakest, priced.us) | {"checked": checked}
     if compiled_us and figures["estimated_us"] is not None:
         low_us, high_us = compiled_range_us(compiled_us)
         other_low_us, other_high_us = eligible.evidence.errors[weakest].around(priced.us - compiled_us)
@@ -153,12 +154,29 @@ def _whole_figures(eligible: EligibleDevices, device: Device) -> dict[str, Any]:
         return {"estimated_us": None, "evidence": time.evidence, "checked": True}
     return {
         "estimated_us": _rounded(time.us),
-        "estimated_energy": _figure(eligible.workload, eligible.whole_costs[device.name].energy),
         "range_us": (_rounded(time.low_us), _rounded(time.high_us)),
         "source": Source.MEASURED if time.evidence is Evidence.MEASURED else Source.ESTIMATED,
         "evidence": time.evidence,
+        "sustained": time.is_sustained,
         "checked": _is_checked_alone(eligible, device),
     }
+
+
+def _energy_figures(eligible: EligibleDevices, used: list[Device], energy: float, is_whole: bool) -> dict[str, Any]:
+    """The fields of `Estimated` for energy. `is_whole` says that the plan has a time for the whole graph."""
+    evidence = _weakest(eligible.energy_evidence(device.name) for device in used)
+    if evidence is Evidence.MEASURED and not is_whole:
+        evidence = Evidence.FITTED
+    # A measurement was made at the request's own sizes, even where the graph leaves them open.
+    has_true_sizes = is_whole and evidence in (Evidence.MEASURED, Evidence.FITTED) and energy < LAST_RESORT
+    shown = _rounded(energy) if has_true_sizes else _figure(eligible.workload, energy)
+    if shown is None or evidence is Evidence.NONE:
+        return {"estimated_energy": shown, "energy_evidence": Evidence.NONE}
+    return {"estimated_energy": shown, "energy_uj": _rounded(energy * REFERENCE_WATTS), "energy_evidence": evidence}
+
+
+def _weakest(evidence: Iterable[Evidence]) -> Evidence:
+    return max(evidence, key=list(Evidence).index)
 
 
 def _shares(costs: CostModel, priced: PricedPlan) -> dict[int, float]:
@@ -237,6 +255,35 @@ def _notes_on_compilers(eligible: EligibleDevices, used: list[Device]) -> Iterat
             us = compiled.result.accelerator_us
             estimate = "gives no time" if us is None else f"estimates {duration(us)}"
             yield f"The compiler of {device.name} chose its operations, and {estimate} for them. Nothing ran there."
+
+
+def _notes_on_heat(eligible: EligibleDevices, used: list[Device], figures: Mapping[str, Any]) -> Iterator[str]:
+    if not eligible.evidence.is_hot or figures["estimated_us"] is None:
+        return
+    names = " + ".join(device.name for device in used)
+    if not figures.get("sustained"):
+        yield f"No sustained time was measured on {names}, so it may be slower than this once it is hot."
+    elif figures["evidence"] is Evidence.FITTED:
+        yield f"No sustained time was measured on {names}. This is scaled by how much it slowed on other models."
+
+
+def _notes_on_energy(eligible: EligibleDevices, used: list[Device], evidence: Evidence) -> Iterator[str]:
+    names = " + ".join(device.name for device in used)
+    if evidence is Evidence.FITTED and len(used) == 1:
+        yield f"The energy is an estimate: its time by a power fitted to other models on {names}, and to the fleet."
+    elif evidence is Evidence.FITTED:
+        yield "The energy is an estimate: each device's time by the power that it drew for whole models."
+    elif evidence is Evidence.RATIOS and eligible.metric == ENERGY:
+        yield "The energy is an estimate from `powerUsage`, which is the same for every model."
+    elif evidence is Evidence.NONE and eligible.metric == ENERGY:
+        yield f"No plan's energy is known, so {names} may not use the least. Measure with a meter to find out."
+
+
+def notes_on_rivals(eligible: EligibleDevices, chosen: Plan) -> Iterator[str]:
+    if eligible.metric != ENERGY or chosen.energy_uj is None:
+        return
+    if unknown := int((~eligible.has_energy[eligible.candidates]).sum()):
+        yield f"The energy on {counted(unknown, 'device')} is not known, and so ranks last."
 
 
 def _notes(costs: CostModel, priced: PricedPlan) -> Iterator[str]:

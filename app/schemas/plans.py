@@ -9,7 +9,7 @@ from app.capability.reasons import Reason
 
 
 class Evidence(Choice):
-    """What a time rests on, strongest first."""
+    """What a time or an energy rests on, strongest first."""
 
     MEASURED = "measured"
     COMPILED = "compiled"
@@ -25,6 +25,7 @@ class Estimated(ResponseModel):
     range_us: tuple[float, float] | None = Field(None, description="Where the real time is likely to fall")
     estimated_energy: float | None = Field(None, description="In microseconds of the reference CPU's power")
     evidence: Evidence | None = Field(None, description="null in a placement that an earlier release stored")
+    sustained: bool = Field(False, description="The time is that of the device once it is hot")
     energy_uj: float | None = Field(None, description="Of one inference")
     energy_evidence: Evidence | None = Field(None, description="`measured` only if a meter counted it for this model")
     checked: bool | None = Field(
@@ -122,6 +123,7 @@ class MemoryNeed(ResponseModel):
 
 class NextMeasurement(ResponseModel):
     device: str
+    sustained: bool = Field(False, description="It takes the scenario `sustained`")
     detail: str = Field(description="Why there")
 
 
@@ -138,7 +140,8 @@ class Advice(ResponseModel):
     kind: str = Field(description="shapes, quantize, postProcessing, operator, memory, relaxed or acrossHosts")
     detail: str
     estimated_us: float | None = Field(description="Of the plan that following it would give")
-    saved_us: float | None
+    saved_us: float | None = Field(description="Under LOW_POWER it may be negative")
+    energy_uj: float | None = Field(None, description="Of that plan")
     evidence: Evidence | None = Field(None, description="Of that plan. Unless `measured`, the gain is an estimate")
     op: str | None = None
     operations: list[str] = []

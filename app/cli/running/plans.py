@@ -1,16 +1,17 @@
 """Prints placements and runs: the answer first, then the reasons."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from app.base.units import counted, duration
+from app.base.units import counted, duration, energy
 from app.capability.reasons import Reason
 from app.cli.common.output import say, table, warn
 from app.graph.ir import Array
 from app.graph.tensors import to_values
 from app.schemas.accuracy import Accuracy
 from app.schemas.placements import Placement, Ranking, Run, RunStep
-from app.schemas.plans import Estimated, PlanStep
+from app.schemas.plan_options import Preference
+from app.schemas.plans import Estimated, Evidence, PlanStep
 
 _ROWS_SHOWN = 12
 _REASONS_SHOWN = 3
@@ -22,8 +23,30 @@ def _where(reason: Reason) -> str:
     return f"{reason.operation}{more}" if reason.operation else ""
 
 
-def _time(figure: Estimated) -> str:
-    return "no estimate" if figure.estimated_us is None else f"{duration(figure.estimated_us)} ({figure.source})"
+class _Figures:
+    """The time and the energy of some plans. Energy is shown if one of them has it, or if the request is about it."""
+
+    def __init__(self, placement: Placement, shown: Sequence[Estimated]) -> None:
+        preference = placement.options.get("preference")
+        self._wants_sustained = preference == Preference.SUSTAINED_SPEED
+        self._has_energy = preference == Preference.LOW_POWER or any(x.energy_uj is not None for x in shown)
+        self.headers = ["Time>", "Energy>"] if self._has_energy else ["Time>"]
+
+    def cells(self, figure: Estimated) -> list[str]:
+        return [self._time(figure), _energy(figure)] if self._has_energy else [self._time(figure)]
+
+    def _time(self, figure: Estimated) -> str:
+        if figure.estimated_us is None:
+            return "no estimate"
+        scenario = ", sustained" if figure.sustained else ", burst" if self._wants_sustained else ""
+        return f"{duration(figure.estimated_us)} ({figure.source}{scenario})"
+
+
+def _energy(figure: Estimated) -> str:
+    if figure.energy_uj is None:
+        return "energy unknown"
+    estimated = "" if figure.energy_evidence == Evidence.MEASURED else "estimated, "
+    return f"{energy(figure.energy_uj)} ({estimated}{figure.energy_evidence})"
 
 
 def _runs(figure: Estimated) -> str:
@@ -31,7 +54,8 @@ def _runs(figure: Estimated) -> str:
 
 
 def print_choice(placement: Placement) -> None:
-    best = f"Best: {' + '.join(placement.shares)}, {_time(placement)}"
+    figures = _Figures(placement, [placement])
+    best = f"Best: {' + '.join(placement.shares)}, {', '.join(figures.cells(placement))}"
     if placement.checked:
         say(best, "bold green")
     else:
@@ -54,9 +78,10 @@ def print_placement(placement: Placement, ranking: Ranking | None = None) -> Non
     if suggested := placement.next_measurement:
         say()
         say("Measure next", "bold")
-        say(f"  {suggested.detail} Run: muster bench {placement.model or 'MODEL'} -d {suggested.device}")
+        scenario = " --scenario sustained" if suggested.sustained else ""
+        say(f"  {suggested.detail} Run: muster bench {placement.model or 'MODEL'} -d {suggested.device}{scenario}")
     if ranking and ranking.total > 1:
-        _print_hosts(ranking)
+        _print_hosts(placement, ranking)
     _print_devices(placement)
 
 
@@ -81,18 +106,19 @@ def _step_rows(steps: list[PlanStep], within: str = "") -> Iterator[tuple[str, s
             yield from _step_rows(subgraph.steps, f"{label} > {key} > ")
 
 
-def _print_hosts(ranking: Ranking) -> None:
+def _print_hosts(placement: Placement, ranking: Ranking) -> None:
     say()
     say(counted(ranking.total, "host"), "bold")
+    figures = _Figures(placement, ranking.items)
     rows = []
     for entry in ranking.items:
         shares = ", ".join(f"{device} {share:.0%}" for device, share in entry.shares.items())
         blocker = entry.blockers[0].detail if entry.blockers else "No plan meets the request."
         if entry.device:
-            rows.append((entry.host, _runs(entry), _time(entry), shares))
+            rows.append((entry.host, _runs(entry), *figures.cells(entry), shares))
         else:
-            rows.append((entry.host, "cannot", "", blocker))
-    table(("Host", "Runs", "Time>", "Share of the work"), rows)
+            rows.append((entry.host, "cannot", *[""] * len(figures.headers), blocker))
+    table(("Host", "Runs", *figures.headers, "Share of the work"), rows)
 
 
 def _print_devices(placement: Placement) -> None:
@@ -100,8 +126,12 @@ def _print_devices(placement: Placement) -> None:
         say()
         all_checked = sum(bool(x.checked) for x in placement.candidates) == placement.candidates_total
         say(f"{counted(placement.candidates_total, 'device')} {'can' if all_checked else 'may'} run it alone", "bold")
-        listed = ((x.device, x.host, _runs(x), _time(x), x.evidence) for x in placement.candidates)
-        table(("Device", "Host", "Runs", "Time>", "Evidence"), listed)
+        figures = _Figures(placement, placement.candidates)
+        listed = []
+        for each in placement.candidates:
+            time, *more = figures.cells(each)
+            listed.append((each.device, each.host, _runs(each), time, each.evidence, *more))
+        table(("Device", "Host", "Runs", "Time>", "Evidence", *figures.headers[1:]), listed)
     if placement.rejected:
         say()
         say(f"{counted(placement.rejected_total, 'device')} cannot", "bold")

@@ -119,7 +119,7 @@ def _evidence_without(tail: list[Operation], evidence: FleetEvidence) -> FleetEv
         name: result.model_copy(update={"operations": [x for x in result.operations if x.index not in removed]})
         for name, result in evidence.compiled.items()
     }
-    return replace(evidence, measured={}, case=None, compiled=compiled)
+    return replace(evidence.without_figures(), compiled=compiled)
 
 
 def _as_int8(graph: Graph) -> Graph:

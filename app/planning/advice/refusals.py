@@ -46,7 +46,7 @@ def _plan_if_accepted(op: str, trial: Trial) -> Plan | None:
     compiled = {
         name: _as_if_taken(op, each, trial) for name, each in eligible.compiled.items() if name in trial.refused
     }
-    evidence = replace(eligible.evidence, measured={}, case=None, compiled={**eligible.evidence.compiled, **compiled})
+    evidence = replace(eligible.evidence.without_figures(), compiled={**eligible.evidence.compiled, **compiled})
     return trial.replan(trial.workload.assuming_supported(op), evidence, trial.promising_devices)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from app.base.units import duration
-from app.capability.index import TIME, row_of
+from app.base.units import duration, energy
+from app.capability.index import ENERGY, TIME, row_of
 from app.capability.reasons import Reason
 from app.errors import Invalid, NoDevice
 from app.fleet.device import Device
@@ -24,7 +24,7 @@ from app.schemas.plans import Advice, Evidence, Plan
 OPERATIONS_LISTED = 100
 _HOSTS_TRIED = 3
 _INT8 = OperandType.TENSOR_QUANT8_ASYMM_SIGNED
-# Advice is given only if the new time is at most this share of the old.
+# Advice is given only if the new time or energy is at most this share of the old.
 _WORTH_SAYING = 0.98
 
 
@@ -61,14 +61,20 @@ class Trial:
     ) -> Iterator[Advice]:
         """Better than `old`, or else than the present plan."""
         old = old or self.plan
-        if new is None or not _is_better(new, old):
+        if new is None:
+            return
+        by_energy = self.eligible.metric == ENERGY and any(x and x.energy_uj is not None for x in (new, old))
+        if not (_saves_energy(new, old) if by_energy else _is_better(new, old)):
             return
         before = old.estimated_us if old else None
         after = new.estimated_us
         instead = "" if before is None else f", instead of {duration(before)}"
         saved = None if before is None or after is None else round(before - after, 3)
         detail = f"{edit}: {_outcome(new)}{instead}."
-        yield Advice(kind=kind, detail=detail, estimated_us=after, saved_us=saved, evidence=new.evidence, **more)
+        if by_energy:
+            detail += f" {_energy_outcome(new, old)}."
+        figures = {"estimated_us": after, "saved_us": saved, "energy_uj": new.energy_uj, "evidence": new.evidence}
+        yield Advice(kind=kind, detail=detail, **figures, **more)
 
     @cached_property
     def promising_devices(self) -> list[Device]:
@@ -115,6 +121,19 @@ def _outcome(plan: Plan) -> str:
         return f"it {'runs' if plan.checked else 'may run'} on {where}"
     how = "a measured" if plan.evidence is Evidence.MEASURED else "an estimated"
     return f"{how} {duration(plan.estimated_us)} on {where}"
+
+
+def _energy_outcome(new: Plan, old: Plan | None) -> str:
+    how = "a measured" if new.energy_evidence is Evidence.MEASURED else "an estimated"
+    instead = f", instead of {energy(old.energy_uj)}" if old and old.energy_uj is not None else ""
+    return f"It uses {how} {energy(new.energy_uj or 0)}{instead}"
+
+
+def _saves_energy(new: Plan, old: Plan | None) -> bool:
+    """A known energy beats an unknown one."""
+    if new.energy_uj is None:
+        return False
+    return old is None or old.energy_uj is None or new.energy_uj <= old.energy_uj * _WORTH_SAYING
 
 
 def _is_better(new: Plan, old: Plan | None) -> bool:

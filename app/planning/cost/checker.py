@@ -62,6 +62,9 @@ def price(costs: CostModel, steps: Steps) -> PricedPlan:
     step_of = _check_order(costs, steps)
     _check_memory(costs, steps)
     priced = _Timeline(costs, steps, step_of).run()
+    if priced.step_count == 1 and priced.us < LAST_RESORT and not math.isnan(power := costs.powers[steps[0].device]):
+        # A meter counts all of an inference, overheads included.
+        priced.energy = priced.us * float(power)
     if costs.surcharge:
         priced.us += costs.surcharge
         priced.energy += costs.surcharge

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -15,7 +16,7 @@ from app.capability.support import ComputeMode
 from app.fleet.device import Device
 from app.graph.ir import Array
 from app.planning.cost.kind_costs import kept_kind_costs
-from app.planning.cost.workload import LAST_RESORT, Tensor, Workload, edge_permute_us, is_image, permute_us
+from app.planning.cost.workload import LAST_RESORT, MOST_KNOWN, Tensor, Workload, edge_permute_us, is_image, permute_us
 from app.schemas.plan_options import PlanOptions
 
 
@@ -42,12 +43,14 @@ class WholeCost(NamedTuple):
     # How much longer it took than was estimated.
     excess_us: float
 
-    @classmethod
-    def of(cls, us: float, estimated_us: float, estimated_energy: float) -> "WholeCost":
-        """Energy follows the time in proportion."""
-        has_estimates = estimated_us > 0 and max(estimated_us, estimated_energy, us) < LAST_RESORT
-        energy = estimated_energy * us / estimated_us if has_estimates else LAST_RESORT
-        return cls(us, energy, excess_us=max(us - estimated_us, 0.0))
+
+class Corrections(NamedTuple):
+    """How measurements change the documents' prices of operations. Each is by device."""
+
+    # Times are multiplied by these.
+    slowdowns: Array
+    # The energy of a microsecond's work, or NaN where the document's energy stands.
+    powers: Array
 
 
 class Step(NamedTuple):
@@ -91,12 +94,17 @@ def capabilities_of(device: Device) -> CapabilityIndex:
     return device.capabilities
 
 
-def _energies_at(times_us: Array, estimated_us: Array, estimated_energies: Array) -> Array:
+def energies_in_proportion(times_us: Array, estimated_us: Array, estimated_energies: Array) -> Array:
     """Energy follows time in proportion, and is unknown where either had no estimate."""
     energies = np.where(np.isfinite(times_us), LAST_RESORT, np.inf)
     known = (np.maximum(times_us, np.maximum(estimated_us, estimated_energies)) < LAST_RESORT) & (estimated_us > 0)
     energies[known] = estimated_energies[known] * times_us[known] / estimated_us[known]
     return energies
+
+
+def energies_at(times_us: Array, powers: Array) -> Array:
+    """A time that is a last resort or infinite gives such an energy, however low the power."""
+    return np.where(times_us < MOST_KNOWN, times_us * powers, times_us)
 
 
 class CostModel:
@@ -105,10 +113,11 @@ class CostModel:
     `live` names the devices with a worker. `forbidden` is [device, operation], true where the request or a known wrong
     result rules the pair out. Those `left_to_runtime` may take the whole graph at an unknown cost, whatever their rules
     say. `known_times_us` gives a device's time for each operation, in place of its document's rules and prices.
-    `surcharge` is added to the time and the energy of every plan that was not measured.
+    `surcharge` is added to the time and the energy of every plan that was not measured. `powers` are ratios to the
+    reference CPU's, by device, and NaN where no meter has told.
 
     A subgraph's model has a `holder`, the device on which its inputs start and its outputs end, and takes over the
-    `slowdowns` that measurements showed for the graph around it.
+    `corrections` that measurements showed for the graph around it.
     """
 
     def __init__(
@@ -124,7 +133,8 @@ class CostModel:
         left_to_runtime: Collection[str] = (),
         surcharge: float = 0.0,
         holder: int | None = None,
-        slowdowns: Array | None = None,
+        powers: Array | None = None,
+        corrections: Corrections | None = None,
     ) -> None:
         self.workload = workload
         self.devices = devices
@@ -134,6 +144,7 @@ class CostModel:
         self.is_left_to_runtime = [device.name in left_to_runtime for device in devices]
         self.has_known_times = [device.name in (known_times_us or ()) for device in devices]
         self.surcharge = surcharge
+        self.powers = np.full(len(devices), np.nan) if powers is None else powers
         self.holder = holder
         self.forbidden = forbidden
         # By operation and attribute: the plans inside the control flow that is partitioned.
@@ -146,14 +157,16 @@ class CostModel:
 
         by_kind = kept_kind_costs(workload, self.capabilities, options.relaxed)
         modes, times, energies = (table[:, workload.kind_of] for table in by_kind)
-        self.slowdowns = self._slowdowns(times) if slowdowns is None else slowdowns
-        times *= self.slowdowns[:, None]
-        energies *= self.slowdowns[:, None]
+        self.corrections = corrections or self._corrections(times)
+        times *= self.corrections.slowdowns[:, None]
+        energies *= self.corrections.slowdowns[:, None]
         for at, device in enumerate(devices):
             if known_times_us and device.name in known_times_us:
-                energies[at] = _energies_at(known_times_us[device.name], times[at], energies[at])
+                energies[at] = energies_in_proportion(known_times_us[device.name], times[at], energies[at])
                 times[at] = known_times_us[device.name]
                 modes[at] = ComputeMode.NATIVE
+            if not math.isnan(power := self.corrections.powers[at]):
+                energies[at] = energies_at(times[at], power)
         if forbidden is not None:
             times[forbidden] = energies[forbidden] = np.inf
         # Each is [operation][device]. Lists are faster than arrays to read one value at a time.
@@ -169,16 +182,19 @@ class CostModel:
         other.bodies = bodies
         return other
 
-    def _slowdowns(self, times: Array) -> Array:
-        """The factors that scale up the operations of a device that was measured slower than estimated.
+    def _corrections(self, times: Array) -> Corrections:
+        """Spreads what a device took beyond its estimate over its operations, and all the energy that a meter showed.
 
         Otherwise a plan could escape a bad measurement by moving one operation elsewhere.
         """
-        factors = np.ones(len(self.devices))
+        slowdowns, powers = np.ones(len(self.devices)), self.powers.copy()
         for device, whole in enumerate(self.whole_costs):
-            if whole and whole.excess_us and (estimated_us := times[device].sum()):
-                factors[device] += whole.excess_us / estimated_us
-        return factors
+            if whole and (estimated_us := times[device].sum()):
+                slowdowns[device] += whole.excess_us / estimated_us
+                if not math.isnan(powers[device]) and whole.us < MOST_KNOWN:
+                    # The meter also counted the launch, and the moving of inputs and outputs.
+                    powers[device] = whole.energy / min(whole.us, estimated_us * slowdowns[device])
+        return Corrections(slowdowns, powers)
 
     def fingerprint(self) -> Hashable:
         """Returns a key shared by one workload's models that price alike. It ignores known times and bodies."""
@@ -186,7 +202,7 @@ class CostModel:
         evidence = tuple(self.whole_costs), tuple(self._live), tuple(self.is_left_to_runtime), self.surcharge
         forbidden = None if self.forbidden is None else np.packbits(self.forbidden).tobytes()
         options = self.options.model_dump_json(exclude={"selector", "limit"})
-        return devices, evidence, forbidden, hashlib.sha256(options.encode()).digest()
+        return devices, evidence, self.powers.tobytes(), forbidden, hashlib.sha256(options.encode()).digest()
 
     @cached_property
     def feasible(self) -> bool:

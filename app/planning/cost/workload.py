@@ -25,6 +25,8 @@ from app.graph.work import reference_us, work_of
 # The cost of an operation on a device that states no performance for its type. It is far above any real time, yet
 # small enough that adding a real time to it still changes a float64, which is not so for FLT_MAX.
 LAST_RESORT = 1e13
+# A cost or a floor above this holds a last resort, however it was rounded.
+MOST_KNOWN = LAST_RESORT / 2
 _MODES_KEPT_BYTES = 16 * 2**20
 _CACHE_ENTRY_BYTES = 300
 _FLEET_COSTS_KEPT = 4

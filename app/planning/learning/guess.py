@@ -34,9 +34,9 @@ _VARIANCE_PER_SQUARED_SIZE = 0.02
 
 
 class Guess(NamedTuple):
-    """A predicted time for each device. Where there is no guess, the variance is infinite."""
+    """The logarithm of a predicted figure for each device. Where there is no guess, the variance is infinite."""
 
-    log_us: Array
+    log: Array
     variance: Array
 
     @classmethod
@@ -57,9 +57,13 @@ def pooled(log_us: Array, variance: Array) -> Guess:
     middle = np.argmax(np.cumsum(weights, axis=1) >= 0.5, axis=1)
     median = log_us[np.arange(len(rows)), middle]
     disagreement = (log_us - median[:, None]) ** 2
-    result.log_us[rows] = median
+    result.log[rows] = median
     result.variance[rows] = (weights * (np.where(weights > 0, variance, 0) + disagreement)).sum(axis=1)
     return result
+
+
+def pooled_pair(one: Guess, other: Guess) -> Guess:
+    return pooled(np.stack([one.log, other.log], 1), np.stack([one.variance, other.variance], 1))
 
 
 def from_peers(log_us: Array, types: Array, case: int) -> Guess:
@@ -106,15 +110,19 @@ def from_document(log_us: Array, expected: Array, target: Array, assumed_varianc
 
 def from_reference(log_us: Array, reference: Array, target: float) -> Guess:
     """Scales the reference CPU's time `target`, for a device without an estimate. `reference` is by case."""
-    errors = log_us - reference
-    distances = np.where(np.isnan(errors), np.inf, (reference - target) ** 2)
+    scale = from_similar(log_us - reference, (reference - target) ** 2, _SCALING_VARIANCE)
+    return Guess(target + scale.log, scale.variance)
+
+
+def from_similar(values: Array, distances: Array, assumed_variance: float) -> Guess:
+    """The mean of each row of [device, case], weighted to the cases whose squared distance in size is least."""
+    distances = np.where(np.isnan(values), np.inf, distances)
     nearest = distances.min(axis=1, initial=np.inf)
     has_any = np.isfinite(nearest)
     # Relative to the nearest case, which is the best that there is however far it lies.
     weights = np.exp(-(distances - np.where(has_any, nearest, 0)[:, None]) / _SIZE_REACH**2)
-    scale = (weights * np.nan_to_num(errors)).sum(axis=1) / np.maximum(weights.sum(axis=1), 1)
-    variance = _variance(errors, weights, scale, _SCALING_VARIANCE) + _VARIANCE_PER_SQUARED_SIZE * nearest
-    return Guess(target + scale, variance)
+    mean = (weights * np.nan_to_num(values)).sum(axis=1) / np.maximum(weights.sum(axis=1), 1)
+    return Guess(mean, _variance(values, weights, mean, assumed_variance) + _VARIANCE_PER_SQUARED_SIZE * nearest)
 
 
 def _variance(errors: Array, weights: Array, mean: Array, assumed: Array | float) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from app.base.cache import Cache
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
-from app.planning.learning.guess import Guess, from_document, from_peers, from_reference, pooled
+from app.planning.learning.factors import Factors, PastFactor
+from app.planning.learning.guess import Guess, from_document, from_peers, from_reference, pooled_pair
 from app.schemas.plans import Evidence
 
 # A range is meant to hold this share of real times, as that of a measurement does.
@@ -45,6 +46,10 @@ class PastTime(NamedTuple):
     # What the reference CPU would take, and what the device's present document estimates.
     reference_us: float | None
     estimated_us: float | None
+    # While it ran, if a meter counted.
+    watts: float | None = None
+    # Its sustained time over that of a burst, if both were measured.
+    slowdown: float | None = None
 
 
 class Fits(NamedTuple):
@@ -72,6 +77,9 @@ class History:
             if time.reference_us:
                 self._reference[cell[1]] = np.log(time.reference_us)
 
+        self.watts = Factors([PastFactor(x.device, x.case, x.us, x.watts) for x in times if x.watts], fleet)
+        self.slowdowns = Factors([PastFactor(x.device, x.case, x.us, x.slowdown) for x in times if x.slowdown], fleet)
+
         described = [fleet.get(name) for name in self.devices]
         self._types = np.array([str(device.type) for device in described])
         self._has_timings = np.array([bool(x.capabilities and x.capabilities.timings) for x in described], np.bool_)
@@ -94,8 +102,8 @@ class History:
         """`estimated_us` is by row, from each device's document, and NaN where that gives none."""
         by_peers, deviations = self._from_peers.obtain(case, lambda: self._ask_peers(case))
         by_own = self._ask_own(reference_us, estimated_us)
-        guess = pooled(np.stack([by_peers.log_us, by_own.log_us], 1), np.stack([by_peers.variance, by_own.variance], 1))
-        return Fits(np.exp(guess.log_us), np.exp(deviations * np.sqrt(guess.variance)))
+        guess = pooled_pair(by_peers, by_own)
+        return Fits(np.exp(guess.log), np.exp(deviations * np.sqrt(guess.variance)))
 
     def _ask_peers(self, case: str) -> tuple[Guess, float]:
         """Returns the peers' guess, and how many deviations a range must span to hold the times already measured."""
@@ -104,7 +112,7 @@ class History:
             return Guess.none(len(self.devices)), _USUAL_DEVIATIONS
         guess = from_peers(self._log_us, self._types, column)
         can_be_checked = np.isfinite(guess.variance) & ~np.isnan(self._log_us[:, column])
-        errors = (abs(guess.log_us - self._log_us[:, column]) / np.sqrt(guess.variance))[can_be_checked]
+        errors = (abs(guess.log - self._log_us[:, column]) / np.sqrt(guess.variance))[can_be_checked]
         if len(errors) < _LEAST_ERRORS:
             return guess, _USUAL_DEVIATIONS
         # A few dozen errors place that quantile only roughly, so the usual figure still has a say.
@@ -120,6 +128,6 @@ class History:
         scaled = from_reference(self._log_us, self._reference, np.log(reference_us))
         has_estimate = ~np.isnan(estimated_us)
         return Guess(
-            np.where(has_estimate, corrected.log_us, scaled.log_us),
+            np.where(has_estimate, corrected.log, scaled.log),
             np.where(has_estimate, corrected.variance, scaled.variance),
         )

@@ -65,7 +65,7 @@ def _floors(eligible: EligibleDevices, slots: Array, starts: Array, splits_only:
 def _estimated_floors(eligible: EligibleDevices, slots: Array, starts: Array) -> Array:
     """Prices each operation on its best device of the set, with nothing for launches or transfers."""
     counts = np.diff(starts, append=len(slots))
-    table = eligible.fleet_costs.floors[eligible.metric]
+    table = eligible.floors
     best = table[slots[starts]]
     for offset in range(1, min(counts.max(), MAX_DEVICES)):  # Several times faster than reduceat, for small hosts.
         np.minimum(best, table[slots[starts + np.minimum(offset, counts - 1)]], out=best)
@@ -81,7 +81,7 @@ def shortlist(eligible: EligibleDevices, slots: Array) -> list[int]:
     """Picks the devices worth searching: those pinned, the two best alone, and those that lower the floor most."""
     if len(slots) <= MAX_DEVICES:
         return slots.tolist()
-    floors = eligible.fleet_costs.floors[eligible.metric][slots]
+    floors = eligible.floors[slots]
     pinned = np.flatnonzero(np.isin(slots, eligible.pinned_slots))
     best_alone = np.argsort(eligible.alone[slots, eligible.metric], kind="stable")[:2]
     chosen = [*pinned, *best_alone]

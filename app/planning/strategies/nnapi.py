@@ -186,7 +186,7 @@ def _body_costs(eligible: EligibleDevices, outer: CostModel, at: int, body: Work
         live=eligible.evidence.live,
         forbidden=forbidden,
         holder=holder,
-        slowdowns=outer.slowdowns,
+        corrections=outer.corrections,
     )
 
 

@@ -13,6 +13,7 @@ from app.fleet.snapshot import Fleet
 from app.planning.evidence import FleetEvidence, KnownWrong, WholeTime
 from app.planning.learning.history import History, PastTime
 from app.results.standing import Answer, Answered, Asked, Standing, standing
+from app.schemas.measurements import Scenario
 from app.services.measurements.subjects import asked_about, conditions_of
 from app.services.models.graphs import ResolvedModel
 from app.store.database import Database
@@ -49,10 +50,13 @@ class EvidenceCache:
         """`base` is the model with its open sizes left open."""
         known = self._known(base.digest, fleet)
         asked = asked_about(base, resolved, relaxed) if known.answers_by_device else Asked()
-        deciding = [each.deciding for each in self.standings(base.digest, asked, fleet).values() if each.deciding]
+        standings = self.standings(base.digest, asked, fleet)
+        deciding = [each.deciding for each in standings.values() if each.deciding]
         return FleetEvidence(
             live=loads,
             measured={x.device: WholeTime(*x.times_us) for x in deciding if x.times_us and x.answer is Answer.RUNS},
+            energies_uj={device: uj for device, each in standings.items() if (uj := _energy_uj(each))},
+            sustained_us={device: us for device, each in standings.items() if (us := _sustained_us(each))},
             compiled={
                 x.device: x.compiled for x in deciding if x.compiled and x.answer in (Answer.RUNS, Answer.REFUSED)
             },
@@ -71,6 +75,20 @@ class EvidenceCache:
             for answered in answers.of_file(connection, digest):
                 by_device[answered.device].append(answered)
             return _Known(by_device, wrong_results.for_graph(connection, digest))
+
+
+def _energy_uj(stands: Standing) -> float | None:
+    """A compiler's figure is no meter's."""
+    return _positive(stands.with_energy.energy_uj) if stands.with_energy and stands.with_energy.times_us else None
+
+
+def _sustained_us(stands: Standing) -> float | None:
+    return _positive(stands.sustained.sustained_us) if stands.sustained else None
+
+
+def _positive(metric: float | None) -> float | None:
+    """An agent may send any number as a metric."""
+    return metric if metric and metric > 0 else None
 
 
 def _reason_against(answered: Answered) -> Reason:
@@ -126,11 +144,17 @@ def _standing_times(newest_first: Sequence[Answered]) -> list[PastTime]:
     groups = defaultdict(list)
     for answered in newest_first:
         groups[answered.device, answered.conditions].append(answered)
-    times = []
-    for (device, conditions), group in groups.items():
-        deciding = standing(group, Asked([conditions], [conditions])).deciding
-        if deciding and deciding.times_us and deciding.answer is Answer.RUNS:
-            times.append(
-                PastTime(device, conditions, deciding.times_us[0], deciding.reference_us, deciding.estimated_us)
-            )
-    return times
+    standings = (standing(group, Asked([conditions], [conditions])) for (_, conditions), group in groups.items())
+    return [past for stands in standings if (past := _past_time(stands))]
+
+
+def _past_time(stands: Standing) -> PastTime | None:
+    deciding, metered = stands.deciding, stands.with_energy
+    if not (deciding and deciding.times_us and deciding.answer is Answer.RUNS):
+        return None
+    us = deciding.times_us[0]
+    uj, sustained_us = _energy_uj(stands), _sustained_us(stands)
+    watts = uj / metered.times_us[0] if uj and metered and metered.times_us else None
+    slowdown = sustained_us / us if sustained_us and deciding.scenario is Scenario.BURST else None
+    case = deciding.conditions
+    return PastTime(deciding.device, case, us, deciding.reference_us, deciding.estimated_us, watts, slowdown)
