@@ -106,8 +106,8 @@ class BackendConfig:
     name: str = "numpy"
     threads: int = 1
     memory_limit_bytes: int = 2**32
-    # As in `--option`, without `threads`, `cores` and `sensors`. A back end refuses those that neither it nor its runtime knows.
-    # They may hold a secret.
+    # As in `--option`, without `threads`, `cores` and `sensors`. A back end refuses those that neither it nor its
+    # runtime knows. They may hold a secret.
     options: Mapping[str, str] = field(default_factory=dict, repr=False)
     time_limit_seconds: float = 300
     sensors: SensorOptions = SensorOptions()
