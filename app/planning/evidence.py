@@ -13,6 +13,7 @@ from app.graph.ir import Array
 from app.planning.compiled import compiled_range_us, is_taken_whole
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.learning.history import USUAL_ERRORS, ErrorRange, History
+from app.results.variants import DEFAULTS, KeyedVariant
 from app.schemas.measurements import Result
 from app.schemas.plans import Evidence
 
@@ -47,6 +48,8 @@ class FleetEvidence:
 
     # The devices with a live worker, and how many unfinished runs each has.
     live: Mapping[str, int] = field(default_factory=dict)
+    # Where a stored model has a choice. What was measured or compiled of it there is of that variant.
+    variants: Mapping[str, KeyedVariant] = field(default_factory=dict)
     measured: Mapping[str, WholeTime] = field(default_factory=dict)
     # Of some of those that were measured: what a meter counted for one inference, and the time once they are hot.
     energies_uj: Mapping[str, float] = field(default_factory=dict)
@@ -64,6 +67,9 @@ class FleetEvidence:
     @property
     def errors(self) -> Mapping[Evidence, ErrorRange]:
         return self.history.errors if self.history else USUAL_ERRORS
+
+    def variant_on(self, name: str) -> KeyedVariant:
+        return self.variants.get(name, DEFAULTS)
 
     def known_wrong(self, name: str, workload: Workload) -> Iterator[tuple[int, Reason]]:
         """The index of each operation that this device is known to get wrong, with the reason."""

@@ -16,6 +16,7 @@ from app.planning.cost.model import CostModel, Step, Steps, capabilities_of
 from app.planning.cost.workload import LAST_RESORT, Workload
 from app.planning.eligible import EligibleDevices, evidence_of_document
 from app.planning.strategies.heft import Heft
+from app.results.variants import variant_text
 from app.schemas.plan_options import Executor
 from app.schemas.plans import Candidate, Evidence, MemoryNeed, Movement, Plan, PlanStep, Rejection, SubgraphPlan
 
@@ -33,7 +34,8 @@ def candidates(eligible: EligibleDevices) -> list[Candidate]:
             figures = _estimate(eligible, evidence_of_document(device), eligible.alone[slot, TIME])
             figures["checked"] = _is_checked_alone(eligible, device)
         figures |= _energy_figures(eligible, [device], eligible.alone[slot, ENERGY], is_whole)
-        found.append(Candidate(device=device.name, host=device.host, **figures))
+        variant = dict(eligible.evidence.variant_on(device.name).settings)
+        found.append(Candidate(device=device.name, host=device.host, variant=variant, **figures))
     return found
 
 
@@ -72,6 +74,9 @@ def plan(eligible: EligibleDevices, costs: CostModel, priced: PricedPlan, search
         notes = [*_notes_on_compilers(eligible, used), *_notes(costs, priced)]
     figures |= _energy_figures(eligible, used, priced.energy, is_whole)
     notes += [*_notes_on_heat(eligible, used, figures), *_notes_on_energy(eligible, used, figures["energy_evidence"])]
+    if priced.step_count == 1:
+        figures["variant"] = dict(eligible.evidence.variant_on(used[0].name).settings)
+    notes += _notes_on_variants(eligible, used, priced)
     return Plan(
         device=used[0].name,
         host=used[0].host,
@@ -255,6 +260,15 @@ def _notes_on_compilers(eligible: EligibleDevices, used: list[Device]) -> Iterat
             us = compiled.result.accelerator_us
             estimate = "gives no time" if us is None else f"estimates {duration(us)}"
             yield f"The compiler of {device.name} chose its operations, and {estimate} for them. Nothing ran there."
+
+
+def _notes_on_variants(eligible: EligibleDevices, used: list[Device], priced: PricedPlan) -> Iterator[str]:
+    for device in used:
+        settings, key = eligible.evidence.variant_on(device.name)
+        if key and priced.step_count > 1:
+            yield f"{device.name} uses {variant_text(settings)} only for the whole model, and its defaults for a part."
+        elif key and device.name not in eligible.tried:
+            yield f"It was not measured with {variant_text(settings)} on {device.name}. Estimates go by the defaults."
 
 
 def _notes_on_heat(eligible: EligibleDevices, used: list[Device], figures: Mapping[str, Any]) -> Iterator[str]:

@@ -47,6 +47,8 @@ class Answered:
     kind: MeasurementKind
     # A hash of the file, its shapes and whether it ran relaxed.
     conditions: str
+    # Empty for the device's defaults.
+    variant_key: str
     is_of_present_driver: bool
     answer: Answer
     # The median, the 10th and the 90th percentile, if they were measured.
@@ -85,9 +87,13 @@ class Standing(NamedTuple):
     sustained: Answered | None = None
 
 
-def standing(of_one_file_and_device: Sequence[Answered], asked: Asked) -> Standing:
-    """The newest answer under the present driver decides, so a crash or wrong outputs outrank an older time."""
-    present = [each for each in of_one_file_and_device if each.is_of_present_driver]
+def standing(of_one_file_and_device: Sequence[Answered], asked: Asked, variant_key: str = "") -> Standing:
+    """The newest answer under the present driver decides, so a crash or wrong outputs outrank an older time.
+
+    Only the variant in use has a say, even while it has no answer.
+    """
+    of_variant = [each for each in of_one_file_and_device if each.variant_key == variant_key]
+    present = [each for each in of_variant if each.is_of_present_driver]
     answers = [each for each in present if asked.includes(each)]
     if newest := _newest(answers):
         return _running(answers) if newest.answer is Answer.RUNS else Standing(newest)
@@ -97,7 +103,7 @@ def standing(of_one_file_and_device: Sequence[Answered], asked: Asked) -> Standi
     # A failure at other shapes holds here too, unless the file has been seen to run.
     if not has_run and (failure := _newest([each for each in present if each.answer is not Answer.TOO_LARGE])):
         return Standing(failure)
-    outdated = [each for each in of_one_file_and_device if each.answer is Answer.RUNS and not each.is_of_present_driver]
+    outdated = [each for each in of_variant if each.answer is Answer.RUNS and not each.is_of_present_driver]
     return Standing(None, _newest(elsewhere), _newest(outdated))
 
 

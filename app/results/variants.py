@@ -2,11 +2,24 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from app.errors import FaultCode, Invalid, pointer, suggestion
 
 Variant = Mapping[str, str]
 Offer = Mapping[str, Sequence[str]]
+
+
+class KeyedVariant(NamedTuple):
+    settings: Variant
+    key: str
+
+    @classmethod
+    def of(cls, variant: Variant, offer: Offer) -> "KeyedVariant":
+        return cls(variant, variant_key(variant, offer))
+
+
+DEFAULTS = KeyedVariant({}, "")
 
 
 def defaults_of(offer: Offer) -> dict[str, str]:

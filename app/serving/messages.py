@@ -9,6 +9,7 @@ from typing import Any, Literal, Protocol
 from app.backends.interface import STRICT, BackendConfig, Numerics
 from app.base.file_cache import FileCache
 from app.graph.ir import Array, Graph
+from app.results.variants import Offer, Variant
 from app.schemas.accuracy import Accuracy, FloatFormat
 from app.schemas.devices import JoinRequest, Ticket
 from app.settings import Settings
@@ -57,6 +58,7 @@ class Identity:
     type: str
     product: str
     driver_version: str
+    variants: Offer = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class StepCall:
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     graph: Graph | None = None
     file: ModelFile | None = None
+    # The worker refuses one that it did not offer.
+    variant: Variant = field(default_factory=dict)
     numerics: Numerics = STRICT
     profile: bool = False
     # The run will be verified, so the reply must say what precision was used.

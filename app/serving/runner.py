@@ -20,6 +20,7 @@ from app.measuring.probe.performance import quick_capabilities
 from app.schemas.accuracy import FloatFormat
 from app.serving.loaded import Loaded, LoadedFile, LoadedStep, PreparedSteps
 from app.serving.messages import Identity, ModelFile, StepCall, StepReply, WorkerConfig
+from app.serving.variants import WorkerVariants
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class StepRunner:
 
     def __init__(self, config: WorkerConfig, backend: Backend, on_stuck: Callable[[], None]) -> None:
         self._backend = backend
+        self._variants = WorkerVariants(backend, config.backend)
         self._on_stuck = on_stuck
         self._memory_limit_bytes = config.backend.memory_limit_bytes
         self._loaded = PreparedSteps(config.prepared_bytes, has_own_memory=backend.hardware.type != "CPU")
@@ -54,6 +56,7 @@ class StepRunner:
             type=backend.hardware.type,
             product=backend.hardware.product,
             driver_version=backend.hardware.driver_version,
+            variants=self._variants.offer,
         )
 
     @property
@@ -83,8 +86,11 @@ class StepRunner:
         """A capability document, as JSON."""
         async with self._computing:
             loop = asyncio.get_running_loop()
-            document = await loop.run_in_executor(self._compute_thread, quick_capabilities, self._backend)
-        return document.to_json()
+            return await loop.run_in_executor(self._compute_thread, self._quick_document)
+
+    def _quick_document(self) -> dict[str, Any]:
+        with self._variants.defaults.in_effect():
+            return quick_capabilities(self._backend).to_json()
 
     async def step(self, call: StepCall) -> StepReply:
         if self._draining:
@@ -160,28 +166,31 @@ class StepRunner:
 
     def _key_of(self, call: StepCall) -> str:
         file = self._file_to_run(call)
-        return f"{file.digest} {call.numerics.relaxed}" if file else call.key
+        key = f"{file.digest} {call.numerics.relaxed}" if file else call.key
+        return f"{key} {sorted(call.variant.items())}" if call.variant else key
 
     def _run(self, call: StepCall) -> StepReply:
-        loaded = self._loaded.get(self._key_of(call)) or self._load(call)
-        if loaded is None:
-            return StepReply("needs_file")
-        reply = loaded.run(call)
+        variant = self._variants.get(call.variant)
+        with variant.in_effect():
+            loaded = self._loaded.get(self._key_of(call)) or self._load(call, variant.backend)
+            if loaded is None:
+                return StepReply("needs_file")
+            reply = loaded.run(call)
         if not (call.asks_precision and self._backend.is_runtime):
             return reply
         details = loaded.details() if isinstance(loaded, LoadedFile) else {}
         return replace(reply, precision=FloatFormat.used(details, is_cpu=self._backend.hardware.type == "CPU"))
 
-    def _load(self, call: StepCall) -> Loaded | None:
+    def _load(self, call: StepCall, backend: Backend) -> Loaded | None:
         """Returns None if the model's file is missing or damaged on this worker."""
         key = self._key_of(call)
         file = self._file_to_run(call)
         if file is None:
-            return self._loaded.load(key, partial(LoadedStep, self._backend, call))
+            return self._loaded.load(key, partial(LoadedStep, backend, call))
         if file.content is not None:
             self._files.keep(file.digest, file.format, [file.content.data])
         copy = self._files.private_copy(file.digest, file.format, self._scratch_dir)
-        return self._loaded.load(key, partial(LoadedFile, self._backend, copy, call)) if copy else None
+        return self._loaded.load(key, partial(LoadedFile, backend, copy, call)) if copy else None
 
     def _verify(self, call: StepCall) -> StepReply:
         assert call.graph is not None and call.outputs_to_verify is not None

@@ -8,6 +8,7 @@ from app.capability.reasons import Reason
 from app.cli.common.output import say, table, warn
 from app.graph.ir import Array
 from app.graph.tensors import to_values
+from app.results.variants import variant_text
 from app.schemas.accuracy import Accuracy
 from app.schemas.placements import Placement, Ranking, Run, RunStep
 from app.schemas.plan_options import Preference
@@ -60,6 +61,8 @@ def print_choice(placement: Placement) -> None:
         say(best, "bold green")
     else:
         say(f"{best}; whether it runs there is unknown", "bold yellow")
+    if placement.variant:
+        say(f"  With {variant_text(placement.variant)}.")
     if placement.memory:
         say(f"  {placement.memory.describe()}")
     for note in placement.notes:
@@ -127,11 +130,14 @@ def _print_devices(placement: Placement) -> None:
         all_checked = sum(bool(x.checked) for x in placement.candidates) == placement.candidates_total
         say(f"{counted(placement.candidates_total, 'device')} {'can' if all_checked else 'may'} run it alone", "bold")
         figures = _Figures(placement, placement.candidates)
+        has_variants = any(each.variant for each in placement.candidates)
         listed = []
         for each in placement.candidates:
             time, *more = figures.cells(each)
+            more += [variant_text(each.variant)] if has_variants else []
             listed.append((each.device, each.host, _runs(each), time, each.evidence, *more))
-        table(("Device", "Host", "Runs", "Time>", "Evidence", *figures.headers[1:]), listed)
+        more_headers = figures.headers[1:] + (["Variant"] if has_variants else [])
+        table(("Device", "Host", "Runs", "Time>", "Evidence", *more_headers), listed)
     if placement.rejected:
         say()
         say(f"{counted(placement.rejected_total, 'device')} cannot", "bold")

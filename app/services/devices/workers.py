@@ -90,7 +90,13 @@ class Workers:
 
 
 def _register(identity: Identity, known: Device | None, connection: Connection, version: int) -> None:
-    columns = {"type": identity.type, "product": identity.product, "has_worker": True, "status": DeviceStatus.AVAILABLE}
+    columns = {
+        "type": identity.type,
+        "product": identity.product,
+        "has_worker": True,
+        "status": DeviceStatus.AVAILABLE,
+        "variants": identity.variants or None,
+    }
     # The machine's own name never replaces a host that the user set.
     if identity.host_was_given or known is None or known.host is None:
         columns["host"] = identity.host[:255]

@@ -13,11 +13,12 @@ from app.fleet.snapshot import Fleet
 from app.planning.evidence import FleetEvidence, KnownWrong, WholeTime
 from app.planning.learning.history import History, PastTime
 from app.results.standing import Answer, Answered, Asked, Standing, standing
+from app.results.variants import DEFAULTS, KeyedVariant
 from app.schemas.measurements import Scenario
 from app.services.measurements.subjects import asked_about, conditions_of
 from app.services.models.graphs import ResolvedModel
 from app.store.database import Database
-from app.store.results import answers, wrong_results
+from app.store.results import answers, variants, wrong_results
 from app.store.results.wrong_results import WrongResult
 
 _MAX_TIMES = 100_000
@@ -38,22 +39,41 @@ class EvidenceCache:
         self._history = HistoryCache(database)
         # By graph digest and store version.
         self._recent: Cache[tuple[str, int], _Known] = Cache(64)
+        # By a model's name and store version.
+        self._variants: Cache[tuple[str, int], Mapping[str, KeyedVariant]] = Cache(64)
 
-    def standings(self, digest: str, asked: Asked, fleet: Fleet) -> dict[str, Standing]:
-        """Returns where the graph stands, by device."""
-        found = self._known(digest, fleet).answers_by_device
-        return {device: standing(answered, asked) for device, answered in found.items() if fleet.find(device)}
+    def variants_in_use(self, model: str | None, fleet: Fleet) -> Mapping[str, KeyedVariant]:
+        """By device. A graph that is no stored model has the defaults everywhere."""
+        if model is None:
+            return {}
+        return self._variants.obtain((model, fleet.version), lambda: self._database.fetch(variants.in_use, model))
+
+    def standings(self, model: str | None, digest: str, asked: Asked, fleet: Fleet) -> dict[str, Standing]:
+        """Returns where the graph stands, by device. `model` is the name that it is asked about by."""
+        in_use = self.variants_in_use(model, fleet)
+        return {
+            device: standing(answered, asked, in_use.get(device, DEFAULTS).key)
+            for device, answered in self._known(digest, fleet).answers_by_device.items()
+            if fleet.find(device)
+        }
 
     def evidence(
-        self, base: ResolvedModel, resolved: ResolvedModel, fleet: Fleet, relaxed: bool, loads: Mapping[str, int]
+        self,
+        model: str | None,
+        base: ResolvedModel,
+        resolved: ResolvedModel,
+        fleet: Fleet,
+        relaxed: bool,
+        loads: Mapping[str, int],
     ) -> FleetEvidence:
         """`base` is the model with its open sizes left open."""
         known = self._known(base.digest, fleet)
         asked = asked_about(base, resolved, relaxed) if known.answers_by_device else Asked()
-        standings = self.standings(base.digest, asked, fleet)
+        standings = self.standings(model, base.digest, asked, fleet)
         deciding = [each.deciding for each in standings.values() if each.deciding]
         return FleetEvidence(
             live=loads,
+            variants=self.variants_in_use(model, fleet),
             measured={x.device: WholeTime(*x.times_us) for x in deciding if x.times_us and x.answer is Answer.RUNS},
             energies_uj={device: uj for device, each in standings.items() if (uj := _energy_uj(each))},
             sustained_us={device: us for device, each in standings.items() if (us := _sustained_us(each))},
@@ -115,7 +135,7 @@ def _known_wrong(reports: Sequence[WrongResult], fleet: Fleet) -> dict[str, list
 
 
 class HistoryCache:
-    """Keeps all that the fleet has measured in memory, for estimates to learn from."""
+    """Keeps all that the fleet has measured with its defaults in memory, for estimates to learn from."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

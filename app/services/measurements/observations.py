@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from app.fleet.device import Device
+from app.results.variants import KeyedVariant
 from app.schemas.devices import ModelVerdict, ObservationRequest, UploadOptions
 from app.schemas.measurements import Latency, MeasurementStatus, Result, Verdict
 from app.schemas.models import ModelInfo
@@ -32,6 +33,7 @@ class _UnsavedRuns:
     resolved: ResolvedModel
     device: Device
     relaxed: bool
+    variant: KeyedVariant
     samples_us: list[float] = field(default_factory=list)
     began: float = field(default_factory=time.monotonic)
     # Whether any came since the last flush.
@@ -62,7 +64,7 @@ class Observations:
         self._fleet_cache = fleet_cache
         self._models = models
         self._gate = gate
-        self._unsaved: dict[tuple[str, str, str | None, bool], _UnsavedRuns] = {}
+        self._unsaved: dict[tuple[str, str, str | None, bool, str], _UnsavedRuns] = {}
         self._lock = threading.Lock()
 
     def observe(self, actor: TokenInfo, name: str, request: ObservationRequest) -> None:
@@ -110,11 +112,13 @@ class Observations:
         measurements.set_expectation(connection, measurement_id, expectation)
         return measurement_id, self._gate.record(connection, measurement_id, subject, result, threshold)
 
-    def note_run(self, resolved: ResolvedModel, device: Device, relaxed: bool, us: float) -> None:
+    def note_run(
+        self, resolved: ResolvedModel, device: Device, relaxed: bool, variant: KeyedVariant, us: float
+    ) -> None:
         """Kept until a `flush`, so that a run costs no extra write."""
-        key = resolved.key, device.name, device.driver_version, relaxed
+        key = resolved.key, device.name, device.driver_version, relaxed, variant.key
         with self._lock:
-            runs = self._unsaved.setdefault(key, _UnsavedRuns(resolved, device, relaxed))
+            runs = self._unsaved.setdefault(key, _UnsavedRuns(resolved, device, relaxed, variant))
             runs.samples_us.append(us)
             runs.is_busy = True
 
@@ -130,6 +134,6 @@ class Observations:
         with self._database.versioned_write(durable=False) as connection:
             for key, runs in unsaved.items():
                 model = models.with_digest(connection, runs.resolved.digest)
-                subject = subject_of(runs.device.name, model, runs.resolved, runs.relaxed)
+                subject = subject_of(runs.device.name, model, runs.resolved, runs.relaxed).with_variant(runs.variant)
                 measurement_id = measurements.add_runs(connection, subject, runs.device.driver_version, runs.samples_us)
                 measurements.set_expectation(connection, measurement_id, expectations[key])

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from app.capability.reasons import Reason, ReasonCode
 from app.errors import FileDamaged, Invalid, TooLarge
 from app.fleet.device import Device
+from app.fleet.snapshot import Fleet
 from app.results.metrics import METRICS, Metric
 from app.results.standing import Answer, Answered, Asked, Standing, answer_of
+from app.results.variants import DEFAULTS, KeyedVariant
 from app.schemas.measurements import Measurement
 from app.schemas.models import ModelInfo
 from app.schemas.placements import PlanRequest
@@ -37,6 +40,8 @@ class Figure(NamedTuple):
 @dataclass
 class Cell:
     device: str
+    # The one in use, which the measurements are of.
+    variant: KeyedVariant = DEFAULTS
     # The one that placement goes by, or else one at other shapes. Its time outranks the estimate's.
     measurement: Measurement | None = None
     # At the same shapes.
@@ -182,7 +187,7 @@ class Matrix:
         """Of the devices that have answered at the request's shapes. It is empty until a meter has counted on one."""
         context = self._planner.context(request)
         asked = _asked_in(context)
-        standings = self._evidence.standings(model.graph_digest, asked, context.fleet)
+        standings = self._evidence.standings(model.name, model.graph_digest, asked, context.fleet)
         if not any(each.with_energy for each in standings.values()):
             return []
         answered = [context.fleet.get(device) for device, each in standings.items() if each.deciding]
@@ -191,7 +196,9 @@ class Matrix:
     def _cells(
         self, model: ModelInfo, asked: Asked, shown: Sequence[Device], alone: Mapping[str, Candidate | Rejection]
     ) -> list[Cell]:
-        standings = self._nearest_standings(model.graph_digest, asked, shown)
+        fleet = self._fleet_cache.fleet()
+        in_use = self._evidence.variants_in_use(model.name, fleet)
+        standings = self._nearest_standings(model, asked, shown, fleet)
         ids = list({x.id for each in standings for x in (each.deciding, each.with_energy, each.sustained) if x})
         by_id: dict[str, Measurement] = {}
         with self._database.read() as connection:
@@ -205,27 +212,31 @@ class Matrix:
 
         cells = []
         for device, standing in zip(shown, standings, strict=True):
+            variant = in_use.get(device.name, DEFAULTS)
             cell = Cell(
                 device.name,
+                variant,
                 measurement=whole(standing.deciding),
                 with_energy=whole(standing.with_energy),
                 sustained=whole(standing.sustained),
                 has_other_shapes=standing.deciding is not None and not asked.includes(standing.deciding),
                 outdated=standing.outdated.id if standing.outdated else None,
-                regression=regressions.get(device.name),
+                regression=regressions.get((device.name, variant.key)),
                 pending=pending.get(device.name),
             )
             _add_plan(cell, alone.get(device.name))
             cells.append(cell)
         return cells
 
-    def _nearest_standings(self, digest: str, asked: Asked, shown: Sequence[Device]) -> list[Standing]:
+    def _nearest_standings(
+        self, model: ModelInfo, asked: Asked, shown: Sequence[Device], fleet: Fleet
+    ) -> list[Standing]:
         """A device that has answered only at other shapes gets its standing at those."""
-        fleet = self._fleet_cache.fleet()
-        here = self._evidence.standings(digest, asked, fleet)
+        standings_for = partial(self._evidence.standings, model.name, model.graph_digest, fleet=fleet)
+        here = standings_for(asked)
         standings = [here.get(device.name, Standing(None)) for device in shown]
         others = {each.at_other_shapes.conditions for each in standings if each.at_other_shapes}
-        there = {other: self._evidence.standings(digest, Asked([other]), fleet) for other in others}
+        there = {other: standings_for(Asked([other])) for other in others}
         return [there[x.conditions].get(x.device, each) if (x := each.at_other_shapes) else each for each in standings]
 
 

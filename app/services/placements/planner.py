@@ -18,6 +18,7 @@ from app.planning.evidence import FleetEvidence
 from app.planning.place import place
 from app.planning.ranking import rank_hosts
 from app.planning.support_report import support_report
+from app.results.variants import DEFAULTS, KeyedVariant
 from app.schemas.models import ModelInfo
 from app.schemas.placements import PlanRequest, Ranking, SupportReport, SupportRequest
 from app.schemas.plan_options import PlanOptions
@@ -50,6 +51,10 @@ class PlanningContext:
     def serving_runtimes(self) -> set[str]:
         """The devices whose live worker takes the model's own file."""
         return _taking(self.base.graph.format, self.fleet, self.evidence.live)
+
+    def variant_of(self, plan: Plan) -> KeyedVariant:
+        """The one that is in use now. A choice is for the whole model, so a split plan has the defaults."""
+        return self.evidence.variant_on(plan.device) if plan.is_on_one_device else DEFAULTS
 
     def runs_file(self, plan: Plan) -> bool:
         return plan.is_on_one_device and plan.device in self.serving_runtimes
@@ -93,7 +98,8 @@ class Planner:
         inputs = None if raw_inputs is None else decode_inputs(base.graph, raw_inputs)
         input_shapes = {name: array.shape for name, array in (inputs or {}).items()}
         resolved = self._graphs.unresolved(base, {**request.shapes, **input_shapes})
-        evidence = self._evidence_cache.evidence(base, resolved, fleet, request.relaxed, self._pool.loads())
+        name = model.name if model else None
+        evidence = self._evidence_cache.evidence(name, base, resolved, fleet, request.relaxed, self._pool.loads())
         return PlanningContext(resolved, base, model, posted_graph, request.draft, inputs, fleet, evidence)
 
     def _read_posted(self, text: bytes) -> ResolvedModel:

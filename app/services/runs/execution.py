@@ -102,7 +102,7 @@ class Execution:
     def note_time(self, observations: Observations) -> None:
         plan = self._plan
         if self.device_time_us and plan.device:
-            observations.note_run(plan.model, plan.device, plan.options.relaxed, self.device_time_us)
+            observations.note_run(plan.model, plan.device, plan.options.relaxed, plan.variant, self.device_time_us)
 
     async def outputs(self) -> dict[str, Array]:
         model = self._plan.model
@@ -172,6 +172,7 @@ class Execution:
             inputs,
             graph=step.graph,
             file=step.file,
+            variant=step.variant,
             numerics=step.numerics,
             profile=profile,
             asks_precision=self._job.options.verify,

@@ -13,6 +13,7 @@ from app.fleet.snapshot import Fleet
 from app.graph.ir import Array, Graph, Operation
 from app.graph.structure import handed_on, part, standalone
 from app.graph.types import Precision
+from app.results.variants import DEFAULTS, KeyedVariant, Variant
 from app.schemas.placements import Placement, Run, RunOptions
 from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Plan, PlanStep
@@ -33,22 +34,23 @@ class RunnableStep:
     numerics: Numerics
     # The device has no worker, so a shared one imitates it.
     emulated: bool
-    # Set if the step is the whole model, on its device's own worker.
+    # These two are set if the step is the whole model, on its device's own worker.
     file: ModelFile | None = None
+    variant: Variant = field(default_factory=dict)
     # The dataflow executor takes the highest first.
     rank: int = 0
     # Set if the step is one If or Loop, which the server interprets. By the attribute's name.
     bodies: Mapping[str, "RunnableBody"] = field(default_factory=dict)
 
     @classmethod
-    def whole(cls, model: ResolvedModel, device: str, relaxed: bool) -> "RunnableStep":
+    def whole(cls, model: ResolvedModel, device: str, relaxed: bool, variant: Variant) -> "RunnableStep":
         graph = model.graph
         assert graph.format is not None
         file = ModelFile(model.digest, graph.format, graph.inputs, graph.outputs)
         as_part = Graph(
             graph.operands, graph.operations, graph.inputs, tuple(dict.fromkeys(graph.outputs)), graph.setup
         )
-        return replace(cls.on_own_worker(model, as_part, device, relaxed), file=file)
+        return replace(cls.on_own_worker(model, as_part, device, relaxed), file=file, variant=variant)
 
     @classmethod
     def on_own_worker(cls, model: ResolvedModel, graph: Graph, device: str, relaxed: bool) -> "RunnableStep":
@@ -114,7 +116,7 @@ def steps_of(
     model: ResolvedModel, plan: Plan, fleet: Fleet, with_workers: Collection[str], relaxed: bool
 ) -> list[RunnableStep]:
     if plan.is_on_one_device and plan.device in with_workers:
-        return [RunnableStep.whole(model, plan.device, relaxed)]
+        return [RunnableStep.whole(model, plan.device, relaxed, plan.variant)]
     return _Cutter(model, fleet, with_workers, relaxed).cut(model.graph, plan.steps)
 
 
@@ -162,9 +164,10 @@ class RunnablePlan:
     options: PlanOptions
     model: ResolvedModel
     steps: Sequence[RunnableStep]
-    # The next two are as they were at planning, and None for a run that was taken over.
-    # The main device says which driver version the run's time is recorded for.
+    # The rest are as they were at planning, and unset for a run that was taken over.
+    # The main device and its variant say what the run's time is recorded for.
     device: Device | None = None
+    variant: KeyedVariant = DEFAULTS
     store_version: int | None = None
 
 

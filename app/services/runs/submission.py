@@ -236,6 +236,8 @@ class Submissions:
 def _check_still_holds(placement: Placement, context: PlanningContext) -> None:
     if context.resolved.shapes != placement.options["shapes"]:
         raise Conflict("The inputs have other shapes than this plan was made for. Plan again with their sizes.")
+    if context.variant_of(placement).settings != placement.variant:
+        raise Conflict(f"{placement.device} uses another variant than this plan was made for. Plan again.")
     for name, revision in placement.revisions.items():
         device = context.fleet.find(name)
         if device is None or device.revision != revision:
@@ -248,4 +250,5 @@ def _check_still_holds(placement: Placement, context: PlanningContext) -> None:
 def _runnable(placement: Placement, options: PlanOptions, context: PlanningContext) -> RunnablePlan:
     steps = steps_of(context.resolved, placement, context.fleet, context.evidence.live, options.relaxed)
     device = context.fleet.find(placement.device)
-    return RunnablePlan(placement, options, context.resolved, steps, device, context.fleet.version)
+    variant = context.variant_of(placement)
+    return RunnablePlan(placement, options, context.resolved, steps, device, variant, context.fleet.version)

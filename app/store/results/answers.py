@@ -13,6 +13,7 @@ from app.store.tables import IS_CURRENT_REVISION, devices, measurements, revisio
 _IS_COMPILED = measurements.c.source == Source.ESTIMATED
 _IS_OF_PRESENT_DRIVER = measurements.c.driver_version.is_not_distinct_from(revisions.c.driver_version)
 _HAS_ENERGY = measurements.c.energy_uj.is_not(None)
+_COUNTS = measurements.c.kind.not_in([MeasurementKind.CHECK, MeasurementKind.TUNING])
 _WITH_DEVICE = measurements.join(devices, devices.c.name == measurements.c.device).outerjoin(
     revisions, IS_CURRENT_REVISION
 )
@@ -24,8 +25,9 @@ def of_file(connection: Connection, graph_digest: str) -> list[Answered]:
 
 
 def of_fleet(connection: Connection, limit: int) -> list[Answered]:
-    """Under the present drivers, newest first, and without compilers' results."""
-    query = _newest(_IS_OF_PRESENT_DRIVER, sa.null()).order_by(measurements.c.id.desc()).limit(limit)
+    """With the devices' defaults and under their present drivers, newest first, and without compilers' results."""
+    narrowing = sa.and_(_IS_OF_PRESENT_DRIVER, measurements.c.variant_key == "")
+    query = _newest(narrowing, sa.null()).order_by(measurements.c.id.desc()).limit(limit)
     return list(map(_answered, connection.execute(query)))
 
 
@@ -33,13 +35,15 @@ def _newest(narrowing: sa.ColumnElement[bool], compiled: sa.ColumnElement[Any]) 
     newest_ids = (
         sa.select(sa.func.max(measurements.c.id))
         .select_from(_WITH_DEVICE)
-        .where(narrowing, measurements.c.answer.is_not(None), measurements.c.kind != MeasurementKind.CHECK)
-        .group_by(*measurements.c["device", "kind", "conditions", "scenario", "driver_version"], _HAS_ENERGY)
+        .where(narrowing, measurements.c.answer.is_not(None), _COUNTS)
+        .group_by(
+            *measurements.c["device", "kind", "conditions", "variant_key", "scenario", "driver_version"], _HAS_ENERGY
+        )
         .correlate(None)
     )
     estimated_us = sa.case((measurements.c.estimated_revision == devices.c.revision, measurements.c.estimated_us))
     query = sa.select(
-        *measurements.c["id", "device", "kind", "conditions", "status", "answer", "source", "error"],
+        *measurements.c["id", "device", "kind", "conditions", "variant_key", "status", "answer", "source", "error"],
         *measurements.c["median_us", "p10_us", "p90_us", "reference_us", "scenario", "sustained_us", "energy_uj"],
         estimated_us.label("estimated_us"),
         compiled.label("compiled"),
@@ -55,6 +59,7 @@ def _answered(row: sa.Row[*tuple[Any, ...]]) -> Answered:
         device=row.device,
         kind=MeasurementKind(row.kind),
         conditions=row.conditions,
+        variant_key=row.variant_key,
         is_of_present_driver=bool(row.is_of_present_driver),
         answer=Answer(row.answer),
         times_us=(row.median_us, row.p10_us, row.p90_us) if was_timed else None,

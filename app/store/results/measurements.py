@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from app.results.cases import case_key_with_variant
 from app.results.metrics import metrics_of
 from app.results.standing import answer_of
-from app.results.variants import Variant
+from app.results.variants import KeyedVariant, Variant
 from app.schemas.agents import Task
 from app.schemas.measurements import (
     UNFINISHED,
@@ -25,7 +25,6 @@ from app.schemas.measurements import (
 )
 from app.store.database import Connection, new_id, newest_first, now
 from app.store.results.series import MeasurementSeries
-from app.store.results.variants import KeyedVariant
 from app.store.tables import benchmarks, devices, measurements
 
 _IS_UNFINISHED = measurements.c.status.in_(UNFINISHED)

@@ -10,14 +10,16 @@ import sqlalchemy as sa
 from app.capability.document import Source
 from app.results.series import Entry, open_regressions
 from app.results.standing import Answer
+from app.results.variants import DEFAULTS
 from app.schemas.measurements import Outcome
 from app.store import models
 from app.store.database import Connection
+from app.store.results import variants
 from app.store.tables import devices, measurements
 
 _ENTRIES = sa.select(
     *measurements.c["id", "device", "case_key", "model_version", "outcome", "verdict", "answer", "source"],
-    *measurements.c["accepted_by", "pinned", "metrics", "pace_us", "meter"],
+    *measurements.c["accepted_by", "pinned", "metrics", "pace_us", "meter", "variant_key"],
 ).where(measurements.c.outcome.is_not(None))
 
 
@@ -77,10 +79,14 @@ class MeasurementSeries:
 
 
 def by_device(connection: Connection, model: str, names: Collection[str]) -> dict[str, list[list[Entry]]]:
-    """Every series of this model on these devices."""
+    """This model's series on these devices: those of the variant in use, or of the defaults while that has none."""
+    in_use = variants.in_use(connection, model)
+    rows = connection.execute(_ENTRIES.where(_of_model(model), measurements.c.device.in_(names))).all()
+    keys = {x.device: x.variant_key for x in rows if x.variant_key == in_use.get(x.device, DEFAULTS).key}
     by_case: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
-    for row in connection.execute(_ENTRIES.where(_of_model(model), measurements.c.device.in_(names))):
-        by_case[row.device][row.case_key].append(_entry(row))
+    for row in rows:
+        if row.variant_key == keys.get(row.device, DEFAULTS.key):
+            by_case[row.device][row.case_key].append(_entry(row))
     return {device: list(cases.values()) for device, cases in by_case.items()}
 
 
@@ -111,7 +117,8 @@ def open_regressions_by_device(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(query.group_by(measurements.c.device)).all())
 
 
-def open_regressions_of_model(connection: Connection, model: str) -> dict[str, str]:
-    """By device, the id of the newest."""
-    query = sa.select(*measurements.c["device", "id"]).where(measurements.c.open, measurements.c.model == model)
-    return dict(connection.execute(query.order_by(measurements.c.id)).all())
+def open_regressions_of_model(connection: Connection, model: str) -> dict[tuple[str, str], str]:
+    """By device and variant key, the id of the newest."""
+    query = sa.select(*measurements.c["device", "variant_key", "id"])
+    query = query.where(measurements.c.open, measurements.c.model == model).order_by(measurements.c.id)
+    return {(row.device, row.variant_key): row.id for row in connection.execute(query)}

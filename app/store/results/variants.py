@@ -1,29 +1,17 @@
 """What each device offers, and the variant that each model uses on it."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
-from app.results.variants import Offer, Variant, is_offered, variant_key
+from app.results.variants import KeyedVariant, Offer, Variant, is_offered
 from app.schemas.variants import VariantChoice
 from app.store.database import Connection, now
 from app.store.tables import devices, variant_choices
 
 _CHOICES = sa.select(variant_choices, devices.c.variants).join(devices, devices.c.name == variant_choices.c.device)
 _CHOICES = _CHOICES.where(~devices.c.removed).order_by(*variant_choices.primary_key)
-
-
-class KeyedVariant(NamedTuple):
-    settings: Variant
-    key: str
-
-    @classmethod
-    def of(cls, variant: Variant, offer: Offer) -> "KeyedVariant":
-        return cls(variant, variant_key(variant, offer))
-
-
-DEFAULTS = KeyedVariant({}, "")
 
 
 def offers(connection: Connection, names: Collection[str]) -> dict[str, Offer]:
