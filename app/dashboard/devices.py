@@ -22,6 +22,7 @@ from app.services.paging import number_in
 router = APIRouter()
 
 _REVISIONS_SHOWN = 40
+_VARIANTS_SHOWN = 20
 _RECENT = 10
 _MAX_COMPARED = 8
 _WORDS = {True: "yes", False: "no", None: "unknown"}
@@ -33,7 +34,12 @@ def conditions(rule: Rule) -> str:
 
 @router.get("/devices/{name}")
 def device_page(
-    request: Request, services: ServicesDep, name: PathName, revision: Number = None, cursor: Cursor = None
+    request: Request,
+    services: ServicesDep,
+    name: PathName,
+    revision: Number = None,
+    cursor: Cursor = None,
+    variants: Cursor = None,
 ) -> Response:
     device = services.devices.get(name)
     shown = services.revisions.get(name, revision) if device.revision or revision else None
@@ -54,6 +60,9 @@ def device_page(
         conditions=conditions,
         history=history,
         chart=histories.performance(oldest_first, exec_times),
+        offer=services.variants.offered(name).variants,
+        choices=services.variants.choices(_VARIANTS_SHOWN, variants, device=name),
+        model_names=services.models.names(),
         measurements=services.measurements.list(_RECENT, device=name),
         runs=services.runs.list(_RECENT, device=name),
     )

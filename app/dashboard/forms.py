@@ -106,11 +106,15 @@ def scenario_in(form: Fields) -> dict[str, Any]:
     asked: dict[str, Any] = {"scenario": scenario}
     for key in ("seconds", "rate"):
         if text := form.get(f"{scenario}_{key}"):
-            try:
-                asked[key] = float(text)
-            except ValueError:
-                raise Invalid(f"'{key}' takes a number, as in 30 or 0.5; not '{text[:40]}'.") from None
+            asked[key] = number_of(key, text)
     return asked
+
+
+def number_of(key: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise Invalid(f"'{key}' takes a number, as in 30 or 0.5; not '{text[:40]}'.") from None
 
 
 def shapes_in(form: Fields) -> dict[str, list[int]]:

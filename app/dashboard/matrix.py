@@ -19,6 +19,7 @@ from app.errors import Invalid, NoDevice, NotFound, TooLarge
 from app.fleet.device import Device
 from app.reports.measurements import METRIC_HEADINGS, figures_of, shapes_text
 from app.results.metrics import METRICS
+from app.results.variants import variant_text
 from app.schemas.measurements import BenchmarkRequest, MeasuringRequest
 from app.schemas.models import ModelInfo
 from app.services.container import Services
@@ -50,6 +51,7 @@ _CSV_HEADERS = (
     "energy_evidence",
     "meter",
     "meter_covers",
+    "variant",
 )
 
 Search = Annotated[str, Query(max_length=200)]
@@ -134,6 +136,7 @@ def _csv_fields(row: ModelRow, cell: Cell) -> dict[str, object]:
         "time_us": cell.us,
         "evidence": cell.evidence,
         "shapes": shapes_text(row.shapes),
+        "variant": variant_text(cell.variant.settings) if cell.variant.key else None,
         "reason": cell.reasons[0].detail if cell.reasons else row.problem,
     }
     if found := cell.measurement:

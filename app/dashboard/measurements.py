@@ -10,6 +10,7 @@ from app.dashboard.charts import histories
 from app.dashboard.charts.curves import curve_plots
 from app.dashboard.charts.layers import layer_chart
 from app.dashboard.forms import Form
+from app.dashboard.in_use import InUse
 from app.dashboard.pages import Start, Stretch, previous_page, redirect, render
 from app.dashboard.progress import Followed, follow
 from app.dashboard.viewers import Viewer
@@ -62,6 +63,7 @@ def measurement_page(
         "measurement.html",
         measurement=measurement,
         has_model=measurement.model in services.models.names(),
+        in_use=measurement.model and InUse.of(services, measurement.model, measurement.device),
         operations=Stretch.of(measurement.operations, operations, _OPERATIONS_SHOWN),
         fallbacks=Counter((x.op, x.reason) for x in fallen_back).most_common(),
         history=history,
@@ -78,7 +80,7 @@ def measurement_page(
 
 def _history(services: Services, shown: Measurement) -> Page[Measurement]:
     """Its series, newest first."""
-    if shown.model is None or shown.kind is MeasurementKind.CHECK:
+    if shown.model is None or shown.kind in (MeasurementKind.CHECK, MeasurementKind.TUNING):
         return Page(items=[], next=None)
     latest = services.measurements.list(_CHARTED, model=shown.model, device=shown.device, case_key=shown.case)
     return Page(items=[each for each in latest.items if each.verdict], next=latest.next)

@@ -25,6 +25,7 @@ router = APIRouter()
 _HOSTS_SHOWN = 15
 _OTHERS_SHOWN = 250
 _VERSIONS_SHOWN = 10
+_VARIANTS_SHOWN = 20
 _RECENT = 8
 _CHOICES = ("version", "preference", "relaxed", "shape_")
 
@@ -38,6 +39,7 @@ def model_page(
     hosts: Start = 0,
     others: Start = 0,
     versions: Cursor = None,
+    variants: Cursor = None,
 ) -> Response:
     model = services.models.get(name, version)
     choices = Fields(request.query_params.multi_items())
@@ -67,6 +69,7 @@ def model_page(
         options=plan_options_in(choices),
         preferences=Preference,
         versions=services.models.versions(name, _VERSIONS_SHOWN, versions),
+        choices=services.variants.choices(_VARIANTS_SHOWN, variants, model=name),
         measurements=services.measurements.list(_RECENT, model=name),
         placements=services.placements.list(_RECENT, model=name),
         **found,

@@ -18,6 +18,7 @@ from app.dashboard.viewers import csrf_token
 from app.graph.ir import describe_shape
 from app.reports import measurements
 from app.reports.formats import csv_text
+from app.results.metrics import METRICS
 from app.schemas.measurements import MeasuringRequest
 from app.services.access.rights import Right, may
 
@@ -70,6 +71,7 @@ _templates.filters.update(
     shape=describe_shape, energy=units.energy, power=units.power, heat=_heat, shade=_shade, moment=_moment, ago=_ago
 )
 _templates.globals.update(version=__version__, Right=Right, words=measurements, usual_seconds=_usual_seconds, zip=zip)
+_templates.globals.update(metrics=METRICS)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:

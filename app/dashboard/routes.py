@@ -7,12 +7,24 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from app.dashboard import admin, devices, fleet, matrix, measurements, models, placements, public, runs, uploads
+from app.dashboard import (
+    admin,
+    devices,
+    fleet,
+    matrix,
+    measurements,
+    models,
+    placements,
+    public,
+    runs,
+    tunings,
+    uploads,
+)
 from app.dashboard.pages import previous_page, redirect, render
 from app.dashboard.viewers import viewer
 from app.errors import MusterError, NotFound, Unauthenticated
 
-_SIGNED_IN = (matrix, models, measurements, placements, runs, uploads, fleet, devices, admin)
+_SIGNED_IN = (matrix, models, measurements, tunings, placements, runs, uploads, fleet, devices, admin)
 
 
 async def _show_errors_as_pages(request: Request) -> None:

@@ -121,7 +121,7 @@ def test_an_estimate_of_energy_is_marked_and_beats_nothing(sqlite_server, name, 
 def test_a_measurement_has_its_scenario_its_meter_and_its_curve(sqlite_server, name):
     (agent,) = agents_of(sqlite_server, name, "a")
     curve = [CurvePoint(seconds=1, median_us=100, temperature_c=-5), CurvePoint(seconds=90, median_us=200)]
-    hot = timed(150, curve=curve, meter=CHARGING, metrics={"throttleSeconds": 30})
+    hot = timed(150, curve=curve, meter=CHARGING, metrics={"sustainedUs": 200, "throttleSeconds": 30})
     here = f"/measurements/{measure(sqlite_server, name, agent, hot, scenario='sustained').id}"
     page = said(sqlite_server, here)
     assert f"Scenario sustained Meter battery: the phone No energy {CHARGING.problem}" in page
@@ -186,4 +186,25 @@ def test_energy_that_no_meter_stands_behind_says_so(sqlite_server, name):
     sqlite_server.client.add_model(name, relu_graph(label=name))
     sqlite_server.add(name, capabilities(0.5, ops="Relu"))
     placement = sqlite_server.client.place(model=name, devices=[name], preference="LOW_POWER")
-    assert "energy est." in said(sqlite_server, f"/placements/{placement.id}")
+    assert re.search(r"energy est. \S+ \SJ estimate from ratios", said(sqlite_server, f"/placements/{placement.id}"))
+
+
+def test_power_that_is_only_assumed_gives_no_energy(sqlite_server, name):
+    sqlite_server.client.add_model(name, relu_graph(label=name))
+    sqlite_server.add(name, capabilities(0.5, ops="Relu", sources={"energy": "estimated"}), host=name)
+    placement = sqlite_server.client.place(model=name, devices=[name], preference="LOW_POWER")
+    assert (placement.estimated_energy > 0, placement.energy_uj) == (True, None)
+    page = said(sqlite_server, f"/placements/{placement.id}")
+    assert ("energy unknown" in page, f"{name} {name} unknown" in page) == (True, True)
+
+
+@pytest.mark.parametrize(("preference", "scenario"), [("SUSTAINED_SPEED", "sustained"), ("LOW_POWER", "burst")])
+def test_a_plans_next_measurement_is_started_in_its_scenario(sqlite_server, name, preference, scenario):
+    sqlite_server.client.add_model(name, json.dumps(graph(f"{name}=Relu(x)", shape=[None, 4])))
+    agent = ManualAgent(sqlite_server, name)
+    placement = sqlite_server.client.place(model=name, devices=[name], preference=preference, shapes={"x": [3, 4]})
+    advice = re.search('id="advice".*?</section>', sqlite_server.http.get(f"/placements/{placement.id}").text, re.S)[0]
+    fields = dict(re.findall(r'name="(\w+)" value="([^"]*)"', advice))
+    submitted(sqlite_server, "/benchmarks", scenario=re.search(r'value="(\w+)" selected', advice)[1], **fields)
+    task = agent.take().task
+    assert (task.scenario, list(task.inputs[0].shape)) == (scenario, [3, 4])

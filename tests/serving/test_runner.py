@@ -54,3 +54,20 @@ def test_a_runtime_needs_a_file_once_even_across_a_restart_and_keeps_no_damaged_
     replies = [asyncio.run(in_a_new_runner(file)) for file in (damaged, named, whole, named)]
     assert [x.status for x in replies] == ["failed", "needs_file", "done", "done"]
     assert replies[-1].outputs["y"].tolist() == [1, 2]
+
+
+def test_a_file_is_loaded_once_for_each_variant_and_only_for_those_offered(tmp_path):
+    content = onnx_model([make_node("Abs", ["x"], ["y"])], CALL.inputs, ["y"]).SerializeToString()
+    file = ModelFile(hashlib.sha256(content).hexdigest(), "onnx", ("x",), ("y",), np.frombuffer(content, np.uint8))
+    backend = BackendConfig("onnxruntime:CPU", varied={"threads": ["1", "3"]})
+    config = WorkerConfig("w", backend, 2**30, shared=False, files=FileCache(tmp_path, 2**20))
+    variants = [{}, {"threads": "3"}, {"threads": "3"}, {}, {"threads": "5"}, {"library": "other.so"}]
+
+    async def scenario():
+        runner = StepRunner(config, open_backend(backend), on_stuck=None)
+        return [await runner.step(replace(CALL, graph=None, file=file, variant=each)) for each in variants]
+
+    *done, wrong_value, wrong_setting = asyncio.run(scenario())
+    assert [(x.status, x.warm) for x in done] == [("done", False), ("done", False), ("done", True), ("done", True)]
+    assert "not as '5'" in wrong_value.error[1]
+    assert "no setting 'library'" in wrong_setting.error[1]

@@ -8,7 +8,7 @@ export function labelCells(root) {
     const labels = [...table.tHead.rows[0].cells].map((cell) => cell.dataset.label ?? cell.textContent.trim());
     for (const cell of table.querySelectorAll("tbody td")) {
       cell.dataset.label = labels[cell.cellIndex];
-      cell.classList.toggle("blank", !cell.textContent.trim());
+      cell.classList.toggle("blank", !cell.textContent.trim() && !cell.querySelector("svg"));
     }
   }
 }
