@@ -37,6 +37,8 @@ from app.schemas.measurements import Benchmark, BenchmarkInfo, DataSetInfo, Meas
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
+from app.schemas.tunings import Tuning
+from app.schemas.variants import Offered, VariantChoice
 from app.schemas.webhooks import Delivery, NewWebhook, WebhookInfo
 from app.settings import LOOPBACK_HOSTS, ClientSettings
 
@@ -358,6 +360,27 @@ class Client:
 
     def check(self, check_id: str) -> Check:
         return self._call(Check, "GET", f"/v1/checks/{_segment(check_id)}")
+
+    def start_tuning(self, models: Sequence[str], **request: Any) -> Tuning:
+        """Its id is also a benchmark's, so `wait_for_benchmark` waits for it."""
+        return self._call(Tuning, "POST", "/v1/tunings", json=_camel({"models": list(models), **request}))
+
+    def tuning(self, tuning_id: str) -> Tuning:
+        return self._call(Tuning, "GET", f"/v1/tunings/{_segment(tuning_id)}")
+
+    def variants(self, **filters: Any) -> Iterator[VariantChoice]:
+        """Those that were tuned or set. Narrow by `model` or `device`."""
+        return self._all(VariantChoice, "/v1/variants", **filters)
+
+    def offered_variants(self, device: str) -> dict[str, list[str]]:
+        return self._call(Offered, "GET", f"/v1/devices/{_segment(device)}/variants").variants
+
+    def set_variant(self, model: str, device: str, variant: Mapping[str, str]) -> VariantChoice:
+        path = f"/v1/devices/{_segment(device)}/variants/{_segment(model)}"
+        return self._call(VariantChoice, "PUT", path, json={"variant": dict(variant)})
+
+    def clear_variant(self, model: str, device: str) -> None:
+        self.request("DELETE", f"/v1/devices/{_segment(device)}/variants/{_segment(model)}")
 
     def measurements(self, **filters: Any) -> Iterator[Measurement]:
         """Newest first. Narrow by `model`, `device`, `status` or `open`."""

@@ -9,7 +9,19 @@ from dataclasses import dataclass
 from fastapi import Depends, FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api import admin, agents, devices, health, inference, measurements, models, placements, problems, reports
+from app.api import (
+    admin,
+    agents,
+    devices,
+    health,
+    inference,
+    measurements,
+    models,
+    placements,
+    problems,
+    reports,
+    tunings,
+)
 from app.api.document_route import refuse_unknown_query_keys
 from app.api.requests import any_caller, caller
 from app.base.logs import request_id
@@ -20,6 +32,7 @@ _RESOURCES = (
     models.router,
     measurements.router,
     measurements.checks_router,
+    tunings.router,
     placements.router,
     reports.router,
     admin.workers_router,

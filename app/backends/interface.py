@@ -250,6 +250,8 @@ class BaseBackend:
     machine: str | None = None
     # The way to the shell of a device that is on another machine.
     link: "RemoteShell | None" = None
+    # Names that other machine, alike by every way to it, until it next boots.
+    board: str | None = None
     # The keys that are "true" in its device's details, by which the server knows the kind.
     marks: tuple[str, ...] = ()
 

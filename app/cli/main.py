@@ -12,7 +12,7 @@ from app.cli.common.output import emit, print_error_json, report_error
 from app.cli.demo.command import demo
 from app.cli.doctor.command import doctor
 from app.cli.fleet import daemons, devices, probe
-from app.cli.gates import bench, check, diff, measurements, upload
+from app.cli.gates import bench, check, diff, measurements, tune, upload
 from app.cli.running import models, place, runs
 from app.errors import MusterError, Unavailable, Unreachable
 
@@ -26,6 +26,7 @@ for command in (
     measurements.regressions,
     check.check,
     diff.diff,
+    tune.tune,
     place.place,
     place.run,
     daemons.agent,
@@ -41,6 +42,7 @@ for command in (
 for group in (devices, models, measurements, runs, tokens, webhooks):
     cli.add_typer(group.cli, name=group.__name__.rpartition(".")[2])
 cli.add_typer(bench.cli, name="benchmarks")
+cli.add_typer(tune.cli, name="variants")
 
 
 def _print_version(wanted: bool) -> None:

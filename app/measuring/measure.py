@@ -2,27 +2,30 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from app.backends.compiler import Compiler
-from app.backends.interface import Backend, BaseBackend, SensorOptions, Tool
+from app.backends.interface import Backend, BackendConfig, BaseBackend, SensorOptions, Tool
 from app.backends.onnx_guard import require_self_contained
+from app.backends.table import config_for, offer_of
 from app.capability.document import Source
-from app.errors import Conflict, DeviceOffline, MusterError, NotRunnable, TooLarge
+from app.errors import Conflict, DeviceOffline, Invalid, MusterError, NotRunnable, TooLarge
 from app.graph.ir import Array
 from app.measuring.data_set import run_data_set
 from app.measuring.diff.runs import with_diff
+from app.measuring.locks import TIMING_THE_CORES, USING_THE_CORES, Claim, Locks
 from app.measuring.memory import PeakMemory
 from app.measuring.opening import needs_export, open_model, require_format
 from app.measuring.reference import references_for, with_accuracy
 from app.measuring.scenarios import in_process, through_tools
 from app.measuring.sensors.choice import Sensors
 from app.measuring.sensors.instruments import Instruments
+from app.results.metrics import CELSIUS, METRICS, MICROJOULES, WATTS
 from app.schemas.agents import Assignment, ComparedFile, Progress, Task
 from app.schemas.measurements import ErrorCode, MeasurementStatus, Result, Scenario
 
-OpenBackend = Callable[[], BaseBackend]
+OpenBackend = Callable[[BackendConfig], BaseBackend]
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,11 @@ class Job:
     paths: Mapping[str, Path]
     # The user's own inputs.
     given: Mapping[str, Array]
-    sensors: SensorOptions
+    config: BackendConfig
     # The lowest temperature at which a measurement has started on this device.
     coolest_c: float | None
+    # What the agent has locked for it.
+    claims: Sequence[Claim]
 
     @property
     def task(self) -> Task:
@@ -53,12 +58,25 @@ def measure(opener: OpenBackend, job: Job) -> Iterator[Result | Progress]:
     Raises Conflict if the back end's driver is no longer the one that the assignment is for, and DeviceOffline if
     its device cannot be reached.
     """
-    backend = opener()
+    backend = opener(job.config)
     if backend.hardware.driver_version != job.assignment.driver_version:
         raise Conflict(
             f"The driver changed from '{job.assignment.driver_version}' to '{backend.hardware.driver_version}'. "
             "Restart the worker or the agent."
         )
+    config = config_for(job.task.variant, offer_of(backend, job.config), job.config) if job.task.variant else job.config
+    try:
+        backend = opener(config) if config.changes else backend
+    except (Invalid, NotRunnable) as error:
+        yield _failure(error)
+        return
+    recipe = backend.recipe(config) if config.changes else []
+    with backend.in_effect(config):
+        for step in _steps(backend, job):
+            yield step.model_copy(update={"recipe": recipe}) if isinstance(step, Result) else step
+
+
+def _steps(backend: BaseBackend, job: Job) -> Iterator[Result | Progress]:
     match backend:
         case Backend():
             yield from _timed(backend, job)
@@ -74,10 +92,26 @@ def measure(opener: OpenBackend, job: Job) -> Iterator[Result | Progress]:
 
 
 def _ready_instruments(backend: BaseBackend, job: Job) -> Generator[Progress, None, Instruments]:
-    instruments = Instruments(Sensors(backend, job.sensors))
-    yield from instruments.wait_until_cool(job.coolest_c, job.sensors.cool_seconds)
+    options = _needed_sensors(job.config.sensors, job.task)
+    instruments = Instruments(Sensors(backend, options))
+    yield from instruments.wait_until_cool(job.coolest_c, options.cool_seconds)
     instruments.measure_idle()
     return instruments
+
+
+def _needed_sensors(options: SensorOptions, task: Task) -> SensorOptions:
+    """A meter and a cool start take seconds, which a quick look spends only where they decide."""
+    if task.screens_for is None:
+        return options
+    units = {METRICS[name].unit for name in task.screens_for if name in METRICS}
+    if units.isdisjoint([MICROJOULES, WATTS]):
+        options = replace(options, meter="none", meter_command="")
+    return replace(options, thermometer="none") if task.scenario is Scenario.BURST and CELSIUS not in units else options
+
+
+def _needs_outputs(task: Task) -> bool:
+    """A quick look leaves the comparison to the final, unless it is after accuracy."""
+    return task.screens_for is None or not {"top1", "top5"}.isdisjoint(task.screens_for)
 
 
 def _completed(result: Result, instruments: Instruments, task: Task) -> Result:
@@ -111,7 +145,7 @@ def _benchmarked(tool: Tool, job: Job) -> Iterator[Result | Progress]:
         raise
     except MusterError as error:
         result = _failure(error)
-    if result.error:
+    if result.error or task.is_screening:
         yield result
         return
     yield result.with_note("The outputs were not compared: the run that writes them did not finish.")
@@ -123,7 +157,11 @@ def _benchmarked(tool: Tool, job: Job) -> Iterator[Result | Progress]:
         return
     yield result.with_note("The outputs were not compared: the reference did not finish.")
     result = result.model_copy(update={"details": {**result.details, "precision": str(tool.precision)}})
-    yield with_accuracy(result, None, task, path, inputs, outputs)
+    with Locks() as locks:
+        # The reference computes here, where another agent may be timing the cores.
+        for _ in locks.take([] if TIMING_THE_CORES in job.claims else [USING_THE_CORES]):
+            yield Progress(1, 1)
+        yield with_accuracy(result, None, task, path, inputs, outputs)
 
 
 def _compiled(
@@ -137,7 +175,7 @@ def _compiled(
         yield _failure(error)
         return
     result = compilation.result
-    if compilation.simulate is None or compiler.simulator is None:
+    if compilation.simulate is None or compiler.simulator is None or not _needs_outputs(task):
         yield result
         return
     yield result.with_note("The outputs were not compared: the simulator did not finish.")
@@ -157,6 +195,9 @@ def _with_outputs_compared(
     inputs: Sequence[Array],
     outputs: Sequence[Array],
 ) -> Iterator[Result | Progress]:
+    if not _needs_outputs(task):
+        yield result
+        return
     yield result.with_note("The outputs were not compared: the reference did not finish.")
     result = with_accuracy(result, backend, task, paths[task.digest], inputs, outputs)
     if task.data_set is None:
@@ -207,13 +248,18 @@ def _run(backend: Backend, job: Job, inputs: Sequence[Array]) -> Generator[Progr
         load_us=round((loaded - start) * 1e6, 1),
         first_us=round((first_ended - loaded) * 1e6, 1),
         peak_bytes=peak_bytes,
-        operations=model.operations(),
+        operations=model.operations() if _needs_operations(backend, task) else [],
         details=details,
         notes=["The runtime was given Muster's export of the graph."] if needs_export(backend, task.format) else [],
     )
     if backend.hardware.type != "CPU" and result.accelerated_count == 0:
         raise NotRunnable(f"{backend.name} took none of the model's operations, so any time would be the CPU's.")
     return _completed(result, instruments, task), outputs
+
+
+def _needs_operations(backend: Backend, task: Task) -> bool:
+    """Profiling loads the model again. On an accelerator, only that tells whether a time is the CPU's."""
+    return task.screens_for is None or "fallbacks" in task.screens_for or backend.hardware.type != "CPU"
 
 
 def _failure(error: MusterError | MemoryError) -> Result:

@@ -3,20 +3,19 @@
 import contextlib
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
-import filelock
-
-from app.backends.interface import BackendConfig, SensorOptions
+from app.backends.interface import BackendConfig
 from app.backends.table import open_for_measuring
 from app.base.file_cache import FileCache
-from app.errors import FileDamaged, Malformed
+from app.errors import FileDamaged, Invalid, Malformed, NotRunnable
 from app.graph.ir import Array
+from app.measuring.description import describe
 from app.measuring.isolation import ChildLost, Limits, run_isolated
+from app.measuring.locks import TIMING_THE_CORES, Claim, Locks
 from app.measuring.measure import Job, OpenBackend, measure
 from app.measuring.timing import PATIENCE
 from app.results.metrics import METRICS, metrics_of
@@ -28,7 +27,6 @@ from app.settings import Settings
 _HEARTBEAT_SECONDS = 2
 _MAX_ATTEMPTS = 3
 _BY_CHANCE = ("loadUs", "firstUs", "coldUs", "p90Us", "p99Us")
-_LOCK_POLL_SECONDS = 0.05
 _LEAST_FREE_BYTES = 4 * 2**20
 
 
@@ -57,14 +55,24 @@ class Measurer:
     opener: OpenBackend
     cache: FileCache
     limits: Limits
-    sensors: SensorOptions = field(default_factory=SensorOptions)
+    config: BackendConfig = field(default_factory=BackendConfig)
+    _claims: Sequence[Claim] | None = None
     _coolest_c: float | None = None
 
     @classmethod
     def of(cls, settings: Settings, backend: BackendConfig) -> "Measurer":
         cache = FileCache(settings.downloads_dir, settings.download_cache_bytes)
-        limits = Limits(settings.max_run_seconds, settings.max_run_bytes)
-        return cls(partial(open_for_measuring, backend), cache, limits, backend.sensors)
+        return cls(open_for_measuring, cache, Limits(settings.max_run_seconds, settings.max_run_bytes), backend)
+
+    def describe(self, host: str | None = None) -> AgentRegistration:
+        """Asks the back end what it is now, which also decides what its measurements must lock."""
+        try:
+            registration, self._claims = next(
+                run_isolated(partial(describe, self.opener, self.config, host), self.limits)
+            )
+        except ChildLost as lost:
+            raise NotRunnable(f"The back end cannot start. {lost.detail}") from None
+        return registration
 
     def take(self, assignment: Assignment, source: WorkSource) -> Result | None:
         """Returns None if the measurement was withdrawn meanwhile. Raises as `measure` and the source do."""
@@ -96,8 +104,11 @@ class Measurer:
             # The limit is for each step, and a long scenario reports as it goes.
             step_seconds = PATIENCE * task.seconds if task.scenario is Scenario.BURST else task.seconds / 10
             limits = Limits(self.limits.seconds + step_seconds, self.limits.memory_bytes)
-            with machine_lock(withdrawn):
-                call = partial(measure, self.opener, Job(assignment, paths, given, self.sensors, self._coolest_c))
+            job = Job(assignment, paths, given, self.config, self._coolest_c, self._present_claims())
+            with Locks() as locks:
+                if any(withdrawn.is_set() for _ in locks.take(job.claims)):
+                    return None
+                call = partial(measure, self.opener, job)
                 result = best_attempt(lambda: _last_result(run_isolated(call, limits, withdrawn), watch), assignment)
             if withdrawn.is_set():
                 return None
@@ -107,6 +118,13 @@ class Measurer:
                 detail = "The device's copy of the file changed while it was measured. Measuring again replaces it."
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, detail)
             return result
+
+    def _present_claims(self) -> Sequence[Claim]:
+        """Beside a worker nothing has asked the back end yet. One that cannot start says so when it is measured."""
+        if self._claims is None:
+            with contextlib.suppress(Invalid, NotRunnable):
+                self.describe()
+        return self._claims or [TIMING_THE_CORES]
 
 
 def _full_temporary_folder() -> str | None:
@@ -175,17 +193,3 @@ def _last_result(steps: Iterable[Result | Progress], watch: _Watch) -> Result | 
     except ChildLost as lost:
         return last or Result.failure(lost.reason, lost.detail)
     return last
-
-
-@contextlib.contextmanager
-def machine_lock(stop: threading.Event) -> Iterator[None]:
-    """Lets one measurement run at a time on this machine, whichever user takes it. Gives up once `stop` is set."""
-    path = Path(tempfile.gettempdir()) / "muster-measuring.lock"
-    with contextlib.suppress(FileExistsError):
-        path.touch(exist_ok=False)
-        path.chmod(0o644)
-    # `FileLock` would open the file for writing, which another user may not. Reading is enough to lock it.
-    with path.open("rb") as file:
-        while not stop.is_set() and not filelock.lock_descriptor(file.fileno(), blocking=False):
-            stop.wait(_LOCK_POLL_SECONDS)
-        yield

@@ -1,51 +1,20 @@
-"""What a device says of itself when it is attached. The vendor's library is asked in a process of its own."""
+"""What a device is registered with, and the compilers that a server attaches itself."""
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
-from app import __version__
-from app.backends.interface import BackendConfig, SensorOptions
+from app.backends.interface import BackendConfig
 from app.base.names import NAME_PATTERN, NAME_RULE, as_name
-from app.errors import Invalid, NotRunnable
-from app.measuring.isolation import ChildLost, run_isolated
-from app.measuring.measure import OpenBackend
+from app.errors import Invalid
 from app.measuring.measurer import Measurer
-from app.measuring.probe.description import description_of
-from app.measuring.sensors.choice import Sensors
 from app.schemas.agents import AgentRegistration
 from app.settings import Settings
 
 
 def registration_of(measurer: Measurer, host: str | None, labels: Mapping[str, str]) -> AgentRegistration:
-    try:
-        registration = next(run_isolated(partial(_description, measurer.opener, measurer.sensors), measurer.limits))
-    except ChildLost as lost:
-        raise NotRunnable(f"The back end cannot start. {lost.detail}") from None
-    return registration.model_copy(update={"host": host, "labels": dict(labels)})
-
-
-def _description(opener: OpenBackend, sensor_options: SensorOptions) -> Iterator[AgentRegistration]:
-    backend = opener()
-    backend.check_options()
-    document = description_of(backend)
-    sensors = Sensors(backend, sensor_options)
-    sensors.thermometer()
-    meter = sensors.meter()
-    yield AgentRegistration(
-        version=__version__,
-        backend=backend.name,
-        type=backend.hardware.type,
-        product=backend.hardware.product,
-        driver_version=backend.hardware.driver_version,
-        formats=document.runtime.formats if document.runtime else None,
-        details=document.details or {},
-        machine=backend.machine,
-        speed=document.speed,
-        meter=meter.info() if meter else None,
-    )
+    return measurer.describe(host).model_copy(update={"labels": dict(labels)})
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,13 @@ def warm_latency(
     pace: Callable[[], object] = pace_call,
     clock: Clock = time.perf_counter,
     least_runs: int = 1,
+    is_quick_look: bool = False,
 ) -> Latency:
     """The call has been made once already. A slow one goes past `seconds`, as it still gets five runs."""
-    samples_for(call, _WARM_UP_SECONDS, clock)
+    warm_up_seconds, fewest_runs = (_ROUND_SECONDS, 2) if is_quick_look else (_WARM_UP_SECONDS, _MIN_RUNS)
+    samples_for(call, warm_up_seconds, clock)
     rounds = _Rounds(call, pace, clock)
-    while len(rounds.samples_us) < _MIN_RUNS or (rounds.seconds < seconds and not rounds.has_settled()):
+    while len(rounds.samples_us) < fewest_runs or (rounds.seconds < seconds and not rounds.has_settled()):
         rounds.take_one()
     while baseline and rounds.may_be_disturbed(baseline) and rounds.seconds < PATIENCE * seconds:
         rounds.take_one()

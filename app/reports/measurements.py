@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from app.base.units import binary_size
 from app.reports.report import Cells
 from app.results.metrics import METRICS, Metric
+from app.results.variants import variant_text
 from app.schemas.accuracy import FloatFormat
 from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome, Result, Scenario, Verdict
 
@@ -32,6 +33,10 @@ def scenario_of(measurement: Measurement) -> str | None:
     if measurement.rate:
         return f"paced at {measurement.rate:g}/s"
     return None if measurement.scenario == Scenario.BURST else measurement.scenario
+
+
+def _variant_of(measurement: Measurement) -> str | None:
+    return variant_text(measurement.variant) if measurement.variant else None
 
 
 def time_of(result: Result) -> str:
@@ -77,7 +82,7 @@ def accelerated_of(measurement: Measurement) -> str | None:
     return "unknown" if measurement.status is MeasurementStatus.SUCCEEDED else None
 
 
-def _outputs_of(measurement: Measurement) -> str | None:
+def outputs_of(measurement: Measurement) -> str | None:
     if measurement.accuracy is None:
         return "not compared" if measurement.status is MeasurementStatus.SUCCEEDED else None
     precision = measurement.accuracy.precision
@@ -99,14 +104,14 @@ def outcome_of(measurement: Measurement) -> str | None:
 def cells_of(measurement: Measurement, verdict: Verdict | None, every_metric: bool = False) -> Cells:
     """The usual figures, and any that the verdict quotes."""
     quoted = verdict.metrics if verdict else ()
-    cells = {"Scenario": scenario_of(measurement)}
+    cells = {"Scenario": scenario_of(measurement), "Variant": _variant_of(measurement)}
     for metric in METRICS.values():
         is_shown = metric.is_column or every_metric or metric.name in quoted
         cells[f"{metric.label}>"] = figure_of(measurement, metric) if is_shown else None
         if metric.name == "medianUs":
             baseline_us = verdict.baseline.get(metric.name) if verdict else None
             cells["Baseline>"] = metric.write(baseline_us, measurement.is_compiled) if baseline_us else None
-    return cells | {"Accelerated>": accelerated_of(measurement), "Outputs": _outputs_of(measurement)}
+    return cells | {"Accelerated>": accelerated_of(measurement), "Outputs": outputs_of(measurement)}
 
 
 def figures_of(measurement: Measurement, verdict: Verdict | None) -> dict[str, object]:
@@ -121,6 +126,7 @@ def figures_of(measurement: Measurement, verdict: Verdict | None) -> dict[str, o
         "shapes": shapes_text(measurement.shapes),
         "scenario": measurement.scenario,
         "rate": measurement.rate,
+        "variant": _variant_of(measurement),
         "status": measurement.status,
         "source": measurement.source,
         **{heading: measurement.metrics.get(name) for name, heading in METRIC_HEADINGS.items()},
@@ -162,6 +168,8 @@ def remarks(measurement: Measurement, verdict: Verdict | None) -> Iterator[str]:
         yield f"The CPU must run {named}. For the reasons: muster measurements show {measurement.id}"
     if measurement.details.get("software"):
         yield "The GPU is a program on the CPU, so this says nothing of any real GPU."
+    if measurement.screening:
+        yield "This was a tuning's quick look, which only rules out clear losers."
     if measurement.kind is MeasurementKind.RUNS:
         yield "These are the times of warm runs, which include moving inputs and outputs."
     compared = [

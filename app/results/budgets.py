@@ -31,14 +31,14 @@ def parse_budget(text: str) -> Budget:
     if parts is None:
         raise Invalid(f"'{text[:100]}' is no budget. Write it as 'p99Us<=5ms' or 'agreement>=0.98', in quotes.")
     name, sign, number, unit = parts.groups()
-    metric = _metric_named(name)
+    metric = metric_named(name)
     limit = float(number) * _multiple(metric, unit)
     if metric.unit is SHARE and limit > 1:
         raise Invalid(f"{metric.name} is a share from 0 to 1. Write {number}% if you mean that.")
     return Budget(metric, limit, is_upper_limit=sign == "<=")
 
 
-def _metric_named(name: str) -> Metric:
+def metric_named(name: str) -> Metric:
     for metric in METRICS.values():
         if metric.name.lower() == name.lower():
             return metric

@@ -142,6 +142,10 @@ class Task(ResponseModel):
         return formats
 
     @property
+    def is_screening(self) -> bool:
+        return self.screens_for is not None
+
+    @property
     def is_resized(self) -> bool:
         return any(x.resized for x in self.inputs)
 

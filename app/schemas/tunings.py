@@ -1,7 +1,7 @@
 """Tunings, which search each device's variants for a model's best."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -14,7 +14,7 @@ class TuningRequest(MeasuringRequest):
     metric: Text = Field("medianUs", description="What to tune for")
     budgets: list[Text] = Field([], max_length=100, description="That the winner must meet, each as in `p99Us<=5ms`")
     limit_seconds: Annotated[Amount, Field(gt=0, le=30 * 86_400)] | None = Field(
-        None, description="The search ends in time to measure its best afresh within this"
+        None, description="The search takes two thirds of this. A round of finals that has begun is finished"
     )
 
     @model_validator(mode="before")
@@ -22,6 +22,12 @@ class TuningRequest(MeasuringRequest):
     def _scenario_follows_the_metric(cls, given: Any) -> Any:
         is_sustained = isinstance(given, dict) and str(given.get("metric")).lower() == "sustainedus"
         return {"scenario": "sustained", **given} if is_sustained else given
+
+    @model_validator(mode="after")
+    def _has_one_case(self) -> Self:
+        if len(self.shapes_by_case) > 1:
+            raise ValueError("A model has one variant on a device, whatever its shapes. Give the one that matters")
+        return self
 
 
 class TuningResult(ResponseModel):

@@ -36,6 +36,8 @@ from app.services.runs.records import Runs
 from app.services.runs.sequences import Sequences
 from app.services.runs.submission import Submissions
 from app.services.runs.takeover import Takeover
+from app.services.tunings.tunings import Tunings
+from app.services.tunings.variants import Variants
 from app.services.upkeep import Budget, Upkeep
 from app.serving.pool import WorkerPool
 from app.settings import Settings
@@ -90,6 +92,8 @@ class Services:
             self.waiting_room,
             threshold,
         )
+        self.tunings = Tunings(database, self.models, self.benchmarks, self.waiting_room)
+        self.variants = Variants(database, self.fleet_cache, self.models)
         self.assignments = Assignments(database, files, self.fleet_cache, self.tasks, measurement_gate)
 
         gate = DocumentGate(self.fleet_cache, self.models, threshold)

@@ -1,7 +1,6 @@
 """One measurement on a device, whatever its runtime does."""
 
 import hashlib
-import threading
 from functools import partial
 
 import numpy as np
@@ -10,12 +9,12 @@ import pytest
 from app.base.file_cache import FileCache
 from app.errors import Conflict
 from app.measuring.isolation import Limits
-from app.measuring.measurer import Measurer, best_attempt, machine_lock
+from app.measuring.measurer import Measurer, best_attempt
 from app.measuring.timing import warm_latency
 from app.schemas.agents import Assignment, Task, TaskInput
 from app.schemas.measurements import ErrorCode, Result
 from tests.support.agents import relu_graph, timed
-from tests.support.scripted_runtime import ScriptedRuntime
+from tests.support.scripted_runtime import open_scripted
 
 CONTENT = relu_graph()
 
@@ -51,7 +50,7 @@ def take(tmp_path, monkeypatch):
         }
         assignment = Assignment(id="1", model="m", model_version=1, driver_version="1", task=Task(**fields | changes))
         cache = FileCache(tmp_path / "cache", 2**20)
-        measurer = Measurer(partial(ScriptedRuntime, behaviour, driver), cache, Limits(limit_seconds, 400 * 2**20))
+        measurer = Measurer(partial(open_scripted, behaviour, driver), cache, Limits(limit_seconds, 400 * 2**20))
         return measurer.take(assignment, source or Source())
 
     return take
@@ -133,20 +132,6 @@ def test_files_are_downloaded_once_and_the_oldest_make_room(tmp_path):
     fetch("b")
     fetch("c")
     assert (downloads, len(list(tmp_path.iterdir()))) == (["a", "a", "b", "c"], 2)
-
-
-def test_one_measurement_runs_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    entered = threading.Event()
-
-    def second():
-        with machine_lock(threading.Event()):
-            entered.set()
-
-    with machine_lock(threading.Event()):
-        threading.Thread(target=second).start()
-        assert not entered.wait(0.3)
-    assert entered.wait(10)
 
 
 def latency_of(seconds_of_call, max_seconds, baseline=None):

@@ -38,6 +38,10 @@ class ScriptedRuntime(Backend):
         raise NotRunnable("Only files.")
 
 
+def open_scripted(behaviour, driver, config):
+    return ScriptedRuntime(behaviour, driver)
+
+
 class _Model:
     def __init__(self, behaviour):
         self.behaviour = behaviour

@@ -6,6 +6,7 @@ import typer
 
 from app.base.units import counted
 from app.cli.common.arguments import Devices, Selector, Shapes, Store, default_command, find_model, parse_cases
+from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, Limit, connect, emit, newest, print_list, say, warn
 from app.cli.gates.common import (
     FailOnFlag,
@@ -46,6 +47,9 @@ def bench(
     labels: Labels = None,
     state: State = None,
     store: Store = None,
+    variant: Annotated[
+        list[str] | None, typer.Option(help="SETTING=VALUE, or 'defaults', instead of the model's own variant.")
+    ] = None,
     scenario: Scenario = None,
     rate: Rate = None,
     seconds: Seconds = None,
@@ -73,6 +77,7 @@ def bench(
             devices=devices or None,
             selector=selector,
             shapes=cases,
+            variant=_asked_variant(variant),
             scenario=scenario,
             rate=rate,
             seconds=seconds,
@@ -88,6 +93,10 @@ def bench(
     if fail_on and (first := sum(each.outcome == "NO_BASELINE" for each in benchmark.measurements)):
         warn(f"{counted(first, 'measurement')} had no baseline to compare with.")
     conclude(of_benchmark(benchmark), report, as_json, is_gate=fail_on is not None)
+
+
+def _asked_variant(values: list[str] | None) -> dict[str, str] | None:
+    return parse_pairs([x for x in values if x != "defaults"], "--variant", "threads=4") if values else None
 
 
 def _naming(files: "list[ModelInfo | Draft]", input_arguments: list[str] | None) -> dict[str, Any]:

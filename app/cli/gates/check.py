@@ -11,7 +11,18 @@ from app.base.units import parse_size
 from app.cli.common.arguments import Devices, Selector, Shapes, Signature, names_a_file, parse_cases
 from app.cli.common.files import upload_draft
 from app.cli.common.output import AsJson, connect
-from app.cli.gates.common import Rate, ReportPaths, Scenario, Seconds, Threshold, Wait, clear_reports, conclude, follow
+from app.cli.gates.common import (
+    Budgets,
+    Rate,
+    ReportPaths,
+    Scenario,
+    Seconds,
+    Threshold,
+    Wait,
+    clear_reports,
+    conclude,
+    follow,
+)
 from app.cli.gates.data_sets import DataSetFiles, Labels, State, data_set_keys
 from app.errors import Invalid
 
@@ -23,9 +34,7 @@ def check(
     file: Annotated[str, typer.Argument(help="The changed model's file. It makes no version.")],
     devices: Devices = None,
     selector: Selector = None,
-    budgets: Annotated[
-        list[str] | None, typer.Option("--budget", help="On any metric, as in 'p99Us<=5ms'. May be repeated.")
-    ] = None,
+    budgets: Budgets = None,
     max_us: Annotated[float | None, typer.Option(min=0, help="Short for a budget on medianUs.")] = None,
     max_bytes: Annotated[
         str | None, typer.Option(help="Short for one on peakBytes, or a compiler's sramBytes.")

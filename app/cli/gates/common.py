@@ -28,6 +28,9 @@ class FailOn(StrEnum):
 FailOnFlag = Annotated[
     FailOn | None, typer.Option(case_sensitive=False, help="Exit with 1 on a regression, or if that cannot be told.")
 ]
+Budgets = Annotated[
+    list[str] | None, typer.Option("--budget", help="On any metric, as in 'p99Us<=5ms'. May be repeated.")
+]
 Threshold = Annotated[float | None, typer.Option(min=0, help="Allowed slowdown, as in 0.15.")]
 PinFlag = Annotated[bool, typer.Option("--pin", help="Pin a good result as the baseline, unless one is pinned.")]
 ReportPaths = Annotated[list[Path] | None, typer.Option(help="Also write a .json, .csv, .md or JUnit .xml file.")]
@@ -84,19 +87,25 @@ def pin_first_good(client: "Client", measurements: Iterable["Measurement"]) -> N
             client.pin_measurement(measurement.id)
 
 
-def follow(client: "Client", benchmark: "Benchmark") -> "Benchmark":
+def follow(client: "Client", benchmark: "Benchmark", is_tuning: bool = False) -> "Benchmark":
     """Shows progress until it ends. Ctrl-C cancels it, and keeps what has been measured."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-    say(f"Benchmark {benchmark.id}: {counted(benchmark.total, 'measurement')}.", stderr=True)
+    if is_tuning:
+        say(f"Tuning {benchmark.id}. Ctrl-C cancels it.", stderr=True)
+    else:
+        say(f"Benchmark {benchmark.id}: {counted(benchmark.total, 'measurement')}.", stderr=True)
     wanted = {measurement.device for measurement in benchmark.measurements}
     for device in client.devices():
         if device.name in wanted and device.status not in ("AVAILABLE", "BUSY"):
             say(f"{device.name} is {device.status}. Waiting up to {benchmark.wait_seconds} s.", "yellow", stderr=True)
-    columns = (BarColumn(), TaskProgressColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    # A search decides as it goes how many trials it needs.
+    counts = (
+        [TextColumn("{task.completed:.0f} trials done")] if is_tuning else [TaskProgressColumn(), MofNCompleteColumn()]
+    )
     try:
-        with Progress(*columns, console=console(stderr=True), transient=True) as bar:
-            task = bar.add_task("", total=benchmark.total)
+        with Progress(BarColumn(), *counts, TimeElapsedColumn(), console=console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=None if is_tuning else benchmark.total)
             return client.wait_for_benchmark(
                 benchmark.id, lambda progress: bar.update(task, completed=progress.finished + progress.under_way)
             )

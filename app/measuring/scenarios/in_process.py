@@ -30,7 +30,9 @@ def timed(invoke: Callable[[], object], assignment: Assignment, instruments: Ins
         return (yield from _sustained(invoke, task.seconds, instruments))
     if task.scenario is Scenario.PACED:
         return (yield from _paced(invoke, task, instruments))
-    latency = warm_latency(invoke, task.seconds, assignment.baseline, least_runs=task.least_runs)
+    latency = warm_latency(
+        invoke, task.seconds, assignment.baseline, least_runs=task.least_runs, is_quick_look=task.is_screening
+    )
     yield Progress(0.5, 1)
     # A loop of its own, so that neither the meter disturbs the times nor the timing's pauses the energy.
     instruments.measure_loop(invoke)

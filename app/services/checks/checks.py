@@ -18,9 +18,9 @@ from app.services.access.rights import Right, require
 from app.services.checks.verdicts import budgets_of, judge_pair
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.assignments import WaitingRoom
-from app.services.measurements.benchmarks import MAX_MEASUREMENTS, Benchmarks, check_shape_names
+from app.services.measurements.benchmarks import MAX_MEASUREMENTS, Benchmarks, check_shape_names, with_variants_in_use
 from app.services.measurements.data_sets import DataSets
-from app.services.measurements.tasks import SEEDED, ModelTask, Tasks
+from app.services.measurements.tasks import SEEDED, ModelTask, Tasks, aims_of
 from app.services.models.catalog import Models
 from app.services.models.graphs import Shapes
 from app.services.models.pairing import are_alike, shapes_for_other
@@ -74,6 +74,9 @@ class Checks:
         agreement = cases[0][0][-1].task.agreement
         requirements = _requirements(request, [other for other, _ in groups])
         with self._database.write() as connection:
+            # Both files run as the model that the draft would replace does.
+            replaced = next((other.name for other, _ in groups if isinstance(other, ModelInfo)), draft.name)
+            wanted = with_variants_in_use(connection, wanted, replaced)
             check_id, ids = benchmarks.add(connection, actor.name, request.wait_seconds, wanted, threshold)
             pairs = _pairs([each.subject.device for each in wanted], ids, has_other=groups[0][0] is not None)
             terms = CheckTerms(draft, requirements, threshold, pairs, agreement.data_digest if agreement else None)
@@ -141,12 +144,7 @@ class Checks:
 
     def _cases(self, request: CheckRequest, draft: Draft, other: Other) -> Iterator[list[ModelTask]]:
         """Each case's tasks. The other file's comes first, so that the draft's can wait out noise to match it."""
-        budgets = budgets_of(request)
-        sram_limits = [x.limit for x in budgets if METRICS["sramBytes"] in (x.metric, x.otherwise) and x.is_upper_limit]
-        aims = {
-            "max_bytes": int(min(sram_limits)) if sram_limits else None,
-            "least_runs": max((budget.metric.least_runs for budget in budgets), default=1),
-        }
+        aims = aims_of(budgets_of(request))
         for shapes in request.shapes_by_case:
             if request.has_data_set:
                 tasks = self._tasks_on_data(request, draft, other, request.inputs)

@@ -36,7 +36,7 @@ from app.store.access import audit
 from app.store.database import Connection, Database, lock_and_bump_version
 from app.store.fleet import agents, devices, silences
 from app.store.fleet.devices import Columns
-from app.store.results import measurements, series, wrong_results
+from app.store.results import measurements, series, variants, wrong_results
 
 _CLEARED = {"labels": {}, "status": DeviceStatus.UNKNOWN}
 _ACCELERATORS = ("npu", "tpu", "dsp", "fpga")
@@ -146,6 +146,7 @@ class Devices:
             agents.remove(connection, name)
             measurements.finish(connection, Result.failure(ErrorCode.WITHDRAWN, "The device was removed."), device=name)
             series.close_on_device(connection, name)
+            variants.clear(connection, device=name)
             wrong_results.forget(connection, name)
             silences.end(connection, [name])
             audit.add(connection, actor.name, "remove device", name)

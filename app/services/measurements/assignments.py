@@ -16,6 +16,7 @@ from app.schemas.tokens import TokenInfo
 from app.services.alerts import announce
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.gate import MeasurementGate, baseline_for
+from app.services.measurements.searches import advance
 from app.services.measurements.subjects import expectation_of
 from app.services.measurements.tasks import Tasks
 from app.store.access import tokens
@@ -99,7 +100,8 @@ class Assignments:
             result = Result.failure(ErrorCode.NOT_OFFERED, detail)
         if pending.wanted.task.data_set and pending.wanted.task.data_set.has_labels:
             result = result.model_copy(update={"labelled": True})
-        is_learnt_from = result.latency is not None and pending.wanted.kind is MeasurementKind.BENCHMARK
+        may_count = pending.wanted.kind is not MeasurementKind.CHECK and not pending.wanted.task.is_screening
+        is_learnt_from = result.latency is not None and may_count
         resolved = self._tasks.resolved(pending.wanted.task) if is_learnt_from else None
         expectation = expectation_of(resolved, self._fleet_cache.fleet().find(device)) if resolved else None
         with self._database.write() as connection:
@@ -109,12 +111,16 @@ class Assignments:
                 measurements.set_expectation(connection, pending.id, expectation)
 
     def _finish(self, connection: Connection, pending: Pending, result: Result) -> None:
+        result = result.model_copy(update={"screening": pending.wanted.task.is_screening})
         if pending.wanted.kind is MeasurementKind.CHECK:
             measurements.finish(connection, result, pending.wanted.subject, id=pending.id)
             return
         lock_and_bump_version(connection)
         if measurements.finish(connection, result, pending.wanted.subject, id=pending.id):
-            self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)
+            if pending.wanted.kind is MeasurementKind.TUNING:
+                advance(connection, pending, self._gate)
+            else:
+                self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)
         announce.finished_benchmarks(connection)
 
 
@@ -144,6 +150,8 @@ def put_back(connection: Connection, device: str) -> None:
 
 def _baseline_for(connection: Connection, pending: Pending) -> Baseline | None:
     """In a check, it is the other file as that check has just measured it."""
+    if pending.wanted.task.is_screening:
+        return None
     if pending.wanted.kind is not MeasurementKind.CHECK:
         return baseline_for(connection, pending.wanted.subject)
     terms = checks.find(connection, pending.benchmark_id)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from app.errors import FaultCode, Invalid, NoDevice, NotFound, TooLarge, pointer, suggestion
 from app.fleet.device import Device
+from app.results.variants import Variant, require_offered
 from app.schemas.checks import Draft
 from app.schemas.common import Page
 from app.schemas.measurements import (
@@ -25,6 +27,7 @@ from app.services.alerts import announce
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.assignments import WaitingRoom
 from app.services.measurements.data_sets import DataSets
+from app.services.measurements.searches import confirm_choices
 from app.services.measurements.tasks import ModelTask, Tasks
 from app.services.models.catalog import Models
 from app.services.overrules import Overrules
@@ -33,7 +36,8 @@ from app.store import models
 from app.store.access import audit
 from app.store.database import Connection, Database
 from app.store.fleet import agents, devices
-from app.store.results import benchmarks, measurements
+from app.store.results import benchmarks, measurements, variants
+from app.store.results.measurements import Wanted
 from app.store.results.series import MeasurementSeries
 
 MAX_MEASUREMENTS = 10_000
@@ -54,44 +58,48 @@ class Benchmarks:
         files: dict[str, ModelInfo | Draft] = {x: self._models.by_reference(x) for x in request.models}
         files |= {x: self._models.draft(x) for x in request.drafts}
         check_shape_names(request, list(files.values()))
-        names = self._allowed_devices(actor, request)
-        if not names:
-            raise NoDevice(
-                "None of the chosen devices has an agent or a worker. "
-                "Attach one with `muster agent --name NAME --backend BACKEND`."
-            )
+        names = self.allowed_devices(actor, request)
         if len(files) * len(request.shapes_by_case) * len(names) > MAX_MEASUREMENTS:
             raise TooLarge(f"A benchmark has at most {MAX_MEASUREMENTS} measurements. Choose fewer models or devices.")
-        tasks = [
-            task for key, file in files.items() for task in self._tasks_for(file, request, request.inputs.get(key))
-        ]
+        tasks = [task for key, file in files.items() for task in self.tasks_for(file, request, request.inputs.get(key))]
         # A case's shapes may name no input of some model, which is then measured once.
         distinct = {(x.file.name, getattr(x.file, "version", None), x.resolved.key): x for x in tasks}
-        wanted = [task.in_scenario_of(request).on(name) for task in distinct.values() for name in names]
+        wanted = [task.on(name) for task in distinct.values() for name in names]
         for key, file in files.items():
             if key in request.inputs and isinstance(file, ModelInfo) and not actor.devices:
                 self._tasks.keep_inputs(actor, file.name, file.version, request.inputs[key])
         with self._database.write() as connection:
+            if request.variant is None:
+                wanted = with_variants_in_use(connection, wanted)
+            else:
+                wanted = _with_variant(connection, wanted, request.variant)
             benchmark_id, _ = benchmarks.add(connection, actor.name, request.wait_seconds, wanted, request.threshold)
             audit.add(connection, actor.name, "start benchmark", benchmark_id)
         self._waiting_room.work_was_added()
         return self.get(benchmark_id)
 
-    def _tasks_for(
-        self, file: ModelInfo | Draft, request: BenchmarkRequest, sent: Mapping[str, Any] | None
+    def tasks_for(
+        self, file: ModelInfo | Draft, request: MeasuringRequest, sent: Mapping[str, Any] | None = None
     ) -> Iterator[ModelTask]:
         if request.data_set:
-            yield self._data_sets.task_for(self._data_sets.prepare(request, [file]), file, request.seconds)
+            data = self._data_sets.prepare(request, [file])
+            yield self._data_sets.task_for(data, file, request.seconds).in_scenario_of(request)
             return
         for shapes in request.shapes_by_case:
             given = self._tasks.decode(file, sent) if sent else self._tasks.kept_inputs(file, shapes)
-            yield self._tasks.task_for(file, shapes, request.seconds, given)
+            yield self._tasks.task_for(file, shapes, request.seconds, given).in_scenario_of(request)
 
-    def _allowed_devices(self, actor: TokenInfo, request: BenchmarkRequest) -> list[str]:
+    def allowed_devices(self, actor: TokenInfo, request: MeasuringRequest) -> list[str]:
         """A benchmark moves baselines, so it keeps to the token's devices."""
         for name in request.devices or ():
             require(actor, Right.BENCHMARK, name)
-        return [name for name in self.chosen_devices(request) if may(actor, Right.BENCHMARK, name)]
+        names = [name for name in self.chosen_devices(request) if may(actor, Right.BENCHMARK, name)]
+        if not names:
+            raise NoDevice(
+                "None of the chosen devices has an agent or a worker. "
+                "Attach one with `muster agent --name NAME --backend BACKEND`."
+            )
+        return names
 
     def chosen_devices(self, request: MeasuringRequest) -> list[str]:
         """A device that is named is waited for, even if it never had an agent. A selector passes over those."""
@@ -139,8 +147,25 @@ class Benchmarks:
         return self.get(benchmark_id)
 
 
+def with_variants_in_use(connection: Connection, wanted: Sequence[Wanted], model: str | None = None) -> list[Wanted]:
+    """Each gets the variant that its own model uses on its device, or else that `model` uses."""
+    in_use = cache(partial(variants.in_use, connection))
+    return [
+        x.with_variant(in_use(model or x.subject.model or x.subject.draft).get(x.subject.device, variants.DEFAULTS))
+        for x in wanted
+    ]
+
+
+def _with_variant(connection: Connection, wanted: Sequence[Wanted], variant: Variant) -> list[Wanted]:
+    offers = variants.offers(connection, {each.subject.device for each in wanted})
+    for device, offer in offers.items():
+        require_offered(variant, offer, device)
+    return [each.with_variant(variants.KeyedVariant.of(variant, offers[each.subject.device])) for each in wanted]
+
+
 def measure_again(connection: Connection, device: str, driver: str) -> None:
     """Asks for all that was benchmarked on this device under another driver, as far as the models are still stored."""
+    confirm_choices(connection, device, driver, _DEFAULT_WAIT_SECONDS)
     wanted = []
     for earlier in measurements.outdated(connection, device, driver):
         subject = earlier.subject
@@ -148,7 +173,7 @@ def measure_again(connection: Connection, device: str, driver: str) -> None:
         if model:
             wanted.append(replace(earlier, subject=replace(subject, model_version=model.version)))
     if wanted:
-        benchmarks.add(connection, device, _DEFAULT_WAIT_SECONDS, wanted)
+        benchmarks.add(connection, device, _DEFAULT_WAIT_SECONDS, with_variants_in_use(connection, wanted))
 
 
 def _is_compiler(device: Device | None) -> bool:

@@ -10,7 +10,9 @@ from app.errors import FileDamaged, Forbidden, Invalid, NotRunnable, TooLarge
 from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand
 from app.graph.resolve import fits
+from app.results.budgets import Budget
 from app.results.cases import shapes_to_measure
+from app.results.metrics import METRICS, Metric
 from app.schemas.agents import Task, TaskInput
 from app.schemas.checks import Draft
 from app.schemas.measurements import MeasurementKind, MeasuringRequest
@@ -153,6 +155,16 @@ class Tasks:
             return self._graphs.with_shapes(self._graphs.load(task.digest), {x.name: x.shape for x in task.inputs})
         except (Invalid, TooLarge, FileDamaged):
             return None
+
+
+def aims_of(budgets: Sequence[Budget], *wanted: Metric) -> dict[str, Any]:
+    """The keys of a task that let its device answer these budgets, and give those metrics."""
+    sram_limits = [x.limit for x in budgets if METRICS["sramBytes"] in (x.metric, x.otherwise) and x.is_upper_limit]
+    metrics = [*wanted, *(budget.metric for budget in budgets)]
+    return {
+        "max_bytes": int(min(sram_limits)) if sram_limits else None,
+        "least_runs": max((metric.least_runs for metric in metrics), default=1),
+    }
 
 
 def _under_names_of(file: ModelSummary, kept: dict[str, Array], versions: Sequence[ModelInfo]) -> dict[str, Array]:

@@ -23,7 +23,7 @@ from app.store import models
 from app.store.access import audit
 from app.store.database import Database
 from app.store.files import Files, FileState, StagedFile
-from app.store.results import checks, measurements, series
+from app.store.results import checks, measurements, series, variants
 
 
 class Models:
@@ -163,6 +163,7 @@ class Models:
             models.remove(connection, name, version)
             if models.find(connection, name) is None:
                 models.keep_inputs(connection, name, None)
+                variants.clear(connection, model=name)
             withdrawn = Result.failure(ErrorCode.WITHDRAWN, "The model was removed.")
             measurements.finish(connection, withdrawn, None, **removed)
             series.update_open_of_model(connection, name)

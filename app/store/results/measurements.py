@@ -284,6 +284,10 @@ def set_verdict(connection: Connection, measurement_id: str, verdict: Verdict) -
     connection.execute(this.values(verdict=verdict.model_dump(mode="json"), outcome=verdict.outcome))
 
 
+def set_kind(connection: Connection, measurement_id: str, kind: MeasurementKind) -> None:
+    connection.execute(measurements.update().where(measurements.c.id == measurement_id).values(kind=kind))
+
+
 def remove(connection: Connection, **equal: str) -> int:
     """By id, or by device. Returns how many there were."""
     return connection.execute(measurements.delete().filter_by(**equal)).rowcount
@@ -305,6 +309,18 @@ def pending(connection: Connection, device: str, measurement_id: str | None = No
         query = query.where(measurements.c.id == measurement_id)
     row = connection.execute(query.order_by(measurements.c.id).limit(1)).first()
     return Pending(row.id, row.benchmark_id, _wanted(row), row.attempts, row.threshold) if row else None
+
+
+def wanted_in(connection: Connection, benchmark_id: str, device: str, model: str) -> Wanted | None:
+    """As that benchmark last asked for the model on the device."""
+    query = sa.select(measurements).filter_by(benchmark_id=benchmark_id, device=device, model=model)
+    row = connection.execute(query.order_by(measurements.c.id.desc()).limit(1)).first()
+    return _wanted(row) if row else None
+
+
+def is_being_tuned(connection: Connection, device: str, model: str) -> bool:
+    trials = sa.select(measurements.c.id).filter_by(device=device, model=model, kind=MeasurementKind.TUNING)
+    return connection.execute(trials.where(_IS_UNFINISHED).limit(1)).first() is not None
 
 
 def devices_with_work(connection: Connection) -> set[str]:

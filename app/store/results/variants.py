@@ -45,7 +45,7 @@ def _choice(row: sa.Row[*tuple[Any, ...]]) -> VariantChoice:
 
 
 def choices(
-    connection: Connection, limit: int | None = None, after: tuple[str, str] = ("", ""), **equal: str | None
+    connection: Connection, /, limit: int | None = None, after: tuple[str, str] = ("", ""), **equal: str | None
 ) -> list[VariantChoice]:
     """By model and then device. `equal` narrows by either."""
     query = _CHOICES.where(*(variant_choices.c[key] == value for key, value in equal.items() if value))

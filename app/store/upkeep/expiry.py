@@ -20,7 +20,9 @@ from app.store.tables import (
     models,
     placements,
     runs,
+    searches,
     sessions,
+    variant_choices,
     wrong_results,
 )
 
@@ -44,7 +46,12 @@ def expire(connection: Connection, before: datetime) -> int:
     has_runs = sa.exists().where(runs.c.placement_id == placements.c.id)
     unused = sa.select(placements.c.id).where(placements.c.id < floor, ~has_runs).limit(_ROWS_PER_PASS)
     stored = sa.select(GRAPH_DIGEST)
-    is_unneeded = sa.or_(measurements.c.kind == MeasurementKind.CHECK, measurements.c.graph_digest.not_in(stored))
+    in_use = sa.select(variant_choices.c.tuning).where(variant_choices.c.tuning.is_not(None))
+    is_unneeded = sa.or_(
+        measurements.c.kind == MeasurementKind.CHECK,
+        sa.and_(measurements.c.kind == MeasurementKind.TUNING, measurements.c.benchmark_id.not_in(in_use)),
+        measurements.c.graph_digest.not_in(stored),
+    )
     unneeded = sa.select(measurements.c.id).where(measurements.c.id < floor, is_unneeded).limit(_ROWS_PER_PASS)
     has_measurements = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id)
     emptied = sa.select(benchmarks.c.id).where(benchmarks.c.id < floor, ~has_measurements)
@@ -57,8 +64,9 @@ def expire(connection: Connection, before: datetime) -> int:
         placements.delete().where(placements.c.id.in_(unused.correlate(None))),
         measurements.delete().where(measurements.c.id.in_(unneeded.correlate(None))),
         checks.delete().where(checks.c.benchmark_id.in_(emptied)),
+        searches.delete().where(searches.c.benchmark_id < floor, searches.c.benchmark_id.not_in(in_use)),
         drafts.delete().where(drafts.c.id < floor, ~sa.exists().where(is_checked)),
-        benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements),
+        benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements, benchmarks.c.id.not_in(in_use)),
         wrong_results.delete().where(wrong_results.c.seen_at < before, *wrong_of_removed_model),
         deliveries.delete().where(deliveries.c.id.in_(settled.correlate(None))),
         sessions.delete().where(sessions.c.expires_at < now()),

@@ -1,0 +1,1 @@
+"""Tunings, and the choices of variant that they make."""
