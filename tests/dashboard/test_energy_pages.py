@@ -121,7 +121,7 @@ def test_an_estimate_of_energy_is_marked_and_beats_nothing(sqlite_server, name, 
 def test_a_measurement_has_its_scenario_its_meter_and_its_curve(sqlite_server, name):
     (agent,) = agents_of(sqlite_server, name, "a")
     curve = [CurvePoint(seconds=1, median_us=100, temperature_c=-5), CurvePoint(seconds=90, median_us=200)]
-    hot = timed(150, curve=curve, meter=CHARGING, metrics={"sustainedUs": 200, "throttleSeconds": 30})
+    hot = timed(150, curve=curve, meter=CHARGING, metrics={"throttleSeconds": 30})
     here = f"/measurements/{measure(sqlite_server, name, agent, hot, scenario='sustained').id}"
     page = said(sqlite_server, here)
     assert f"Scenario sustained Meter battery: the phone No energy {CHARGING.problem}" in page

@@ -108,7 +108,8 @@ def test_a_sustained_run_is_asked_for_followed_and_cancelled(page, lab, name):
     assert (assignment.task.scenario, assignment.task.seconds) == ("sustained", 120)
     agent.source.still_wanted(assignment, Progress(30, 120))
     expect(page.locator("#progress")).to_contain_text("25%")
-    agent.source.report(assignment, metered(2000, 3))
+    hot = metered(2000, 3)
+    agent.source.report(assignment, hot.model_copy(update={"metrics": {**hot.metrics, "sustainedUs": 2000}}))
     expect(cell).to_contain_text("6 mJ")
 
     page.get_by_label("Scenario").select_option("paced")

@@ -5,12 +5,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from app.schemas.accuracy import Accuracy
+from app.schemas.accuracy import ReferenceComparison
 from app.schemas.measurements import ErrorCode, Result
 from tests.dashboard.test_jobs import press
 from tests.support.agents import ManualAgent, relu_graph, timed
 from tests.support.pages import said, submitted, text_of
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 OFFER = {"threads": ["1", "2", "4"], "mode": ["plain", "<b>wrong</b>", "crash"]}
 
 
@@ -18,7 +19,7 @@ def result_of(variant):
     if variant["mode"] == "crash":
         return Result.failure(ErrorCode.CRASHED, "Bus <i>error</i>")
     threads = int(variant["threads"])
-    accuracy = Accuracy(passed=variant["mode"] == "plain", outputs=[])
+    accuracy = ReferenceComparison(reference="cpu", passed=variant["mode"] == "plain")
     return timed(8000 / threads, accuracy=accuracy, peak_bytes=threads * 10**6, recipe=[f"use(<{threads}>)"])
 
 
@@ -44,7 +45,7 @@ def test_a_model_is_tuned_and_its_variant_is_seen_changed_and_cleared(page, lab,
     press(form, "Tune")
     expect(page.locator("#progress")).to_contain_text("0 of 1 search ended")
     answer_all(agent)
-    expect(page.get_by_role("heading", level=2)).to_contain_text("2.00× as good")
+    expect(page.get_by_role("heading", level=2)).to_contain_text(f"2.00{TIMES} as good")
     rows = page.locator(".variants tbody tr")
     expect(page.locator("tr.winner")).to_contain_text(re.compile(r"threads=2.*winner\s+4 ms\s+in use", re.DOTALL))
     expect(page.locator("tr.default")).to_contain_text("8 ms")
@@ -59,7 +60,7 @@ def test_a_model_is_tuned_and_its_variant_is_seen_changed_and_cleared(page, lab,
     assert (default > 200, winner) == (True, pytest.approx(default / 2, rel=0.02))
     for path in (f"/devices/{name}", f"/models/{name}", "/tunings"):
         page.goto(path)
-        expect(page.locator(f'[id="choice-{name}@{name}"]')).to_contain_text(re.compile(r"threads=2.*2.00×", re.DOTALL))
+        expect(page.locator(f'[id="choice-{name}@{name}"]')).to_contain_text(re.compile(r"threads=2.*2\.00", re.DOTALL))
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
     page.goto(tuning_url)
@@ -98,7 +99,7 @@ def test_the_fleets_gain_counts_only_variants_that_were_tuned_and_are_in_use(lab
     lab.client.set_variant(agent.name, agent.name, {"threads": "2"})
     ManualAgent(lab, f"{name}-withdrawn")
     page = said(lab, "/tunings")
-    assert "Median 2 2.83× 4.00×" in page
+    assert f"Median 2 2.83{TIMES} 4.00{TIMES}" in page
     assert "no longer offered, so the defaults are used not known" in page
 
 

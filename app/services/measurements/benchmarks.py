@@ -7,7 +7,7 @@ from typing import Any
 
 from app.errors import FaultCode, Invalid, NoDevice, NotFound, TooLarge, pointer, suggestion
 from app.fleet.device import Device
-from app.results.variants import Variant, require_offered
+from app.results.variants import DEFAULTS, KeyedVariant, Variant, require_offered
 from app.schemas.checks import Draft
 from app.schemas.common import Page
 from app.schemas.measurements import (
@@ -151,7 +151,7 @@ def with_variants_in_use(connection: Connection, wanted: Sequence[Wanted], model
     """Each gets the variant that its own model uses on its device, or else that `model` uses."""
     in_use = cache(partial(variants.in_use, connection))
     return [
-        x.with_variant(in_use(model or x.subject.model or x.subject.draft).get(x.subject.device, variants.DEFAULTS))
+        x.with_variant(in_use(model or x.subject.model or x.subject.draft).get(x.subject.device, DEFAULTS))
         for x in wanted
     ]
 
@@ -160,7 +160,7 @@ def _with_variant(connection: Connection, wanted: Sequence[Wanted], variant: Var
     offers = variants.offers(connection, {each.subject.device for each in wanted})
     for device, offer in offers.items():
         require_offered(variant, offer, device)
-    return [each.with_variant(variants.KeyedVariant.of(variant, offers[each.subject.device])) for each in wanted]
+    return [each.with_variant(KeyedVariant.of(variant, offers[each.subject.device])) for each in wanted]
 
 
 def measure_again(connection: Connection, device: str, driver: str) -> None:

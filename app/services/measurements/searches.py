@@ -7,7 +7,7 @@ from app.results.budgets import parse_budget
 from app.results.metrics import METRICS
 from app.results.search import Ending, Search, Trial, gain
 from app.results.standing import Answer, answer_of
-from app.results.variants import Offer, changes_in, is_offered
+from app.results.variants import KeyedVariant, Offer, changes_in, is_offered
 from app.schemas.agents import Task
 from app.schemas.measurements import Measurement, MeasurementKind, Scenario
 from app.services.measurements.gate import MeasurementGate
@@ -16,7 +16,6 @@ from app.store.database import Connection, now
 from app.store.results import benchmarks, measurements, searches, variants
 from app.store.results.measurements import Pending, Wanted
 from app.store.results.searches import Conclusion, SearchTerms, StoredSearch
-from app.store.results.variants import KeyedVariant
 
 _MOST_TRIALS = 10_000
 # A quick look takes this share of a final's seconds.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from app.errors import Invalid, NotFound, TooLarge
 from app.results.budgets import metric_named, parse_budget
 from app.results.metrics import Metric
+from app.results.variants import DEFAULTS
 from app.schemas.measurements import UNFINISHED, Measurement
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
@@ -49,7 +50,7 @@ class Tunings:
             for task in tasks:
                 in_use = variants.in_use(connection, task.file.name)
                 for name in names:
-                    incumbent = dict(in_use.get(name, variants.DEFAULTS).settings)
+                    incumbent = dict(in_use.get(name, DEFAULTS).settings)
                     began = {"incumbent": incumbent, "started_at": now(), "started_by": actor.name}
                     wanted.append((task.on(name), SearchTerms.model_validate({"task": task.task, **asked, **began})))
             tuning_id = begin(connection, actor.name, request.wait_seconds, wanted)
