@@ -38,6 +38,8 @@ class NumpyBackend(Backend):
         # The limit is the whole process's, so a variant sets it only while it is in effect.
         if not config.changes:
             self._thread_pools.limit(limits=config.threads)
+            # Otherwise the limits that any other thread sets are ignored in silence.
+            threadpoolctl.OpenBLASController.clear_controlling_thread()
         self._target = Target(np, config.memory_limit_bytes, shared_constants=SharedConstants())
         parts = [f"muster {__version__}", f"numpy {np.__version__}", _blas_version(), f"threads {config.threads}"]
         self.hardware = Hardware("CPU", cpu_name(), ", ".join(filter(None, parts)))

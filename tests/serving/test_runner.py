@@ -3,11 +3,13 @@ import hashlib
 from dataclasses import replace
 
 import numpy as np
+import threadpoolctl
 from onnx.helper import make_node
 
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.base.file_cache import FileCache
+from app.engine.executable import Executable
 from app.serving.messages import ModelFile, StepCall, WorkerConfig
 from app.serving.runner import StepRunner
 from tests.support.documents import graph, onnx_model, resolved
@@ -71,3 +73,23 @@ def test_a_file_is_loaded_once_for_each_variant_and_only_for_those_offered(tmp_p
     assert [(x.status, x.warm) for x in done] == [("done", False), ("done", False), ("done", True), ("done", True)]
     assert "not as '5'" in wrong_value.error[1]
     assert "no setting 'library'" in wrong_setting.error[1]
+
+
+def test_numpys_threads_follow_the_variant_in_whichever_thread_the_step_runs(monkeypatch):
+    run, threads = Executable.run, []
+
+    def noting_threads(*arguments):
+        threads.append(max(x["num_threads"] for x in threadpoolctl.threadpool_info() if x["user_api"] == "blas"))
+        return run(*arguments)
+
+    monkeypatch.setattr(Executable, "run", noting_threads)
+    backend = BackendConfig(varied={"threads": ["1", "2", "3"]})
+    asked = [2, 2, 2, 1, 3, 2, 1]
+
+    async def scenario():
+        runner = StepRunner(WorkerConfig("w", backend, 2**30, True, None), open_backend(backend), on_stuck=None)
+        for count in asked:
+            await runner.step(replace(CALL, variant={"threads": str(count)}))
+
+    asyncio.run(scenario())
+    assert threads == asked
