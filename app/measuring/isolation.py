@@ -1,6 +1,9 @@
 """Runs vendor code in a child process, so that a crash, a hang or a leak ends only that process."""
 
+import atexit
 import contextlib
+import gc
+import importlib
 import multiprocessing
 import os
 import signal
@@ -9,10 +12,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import psutil
 
@@ -20,11 +23,17 @@ from app.base import processes
 from app.base.text import decode
 from app.base.units import size
 from app.errors import MusterError
+from app.measuring import nursery
 from app.schemas.measurements import ErrorCode
 
 T = TypeVar("T")
 _WATCH_SECONDS = 0.1
 _OUTPUT_TAIL_BYTES = 1000
+_COMMAND = [sys.executable, "-P", "-m", "app.measuring.isolation"]
+_NURSERY = nursery.Nursery(_COMMAND)
+atexit.register(_NURSERY.close)
+# It imports all that a measurement needs of Muster.
+_PRELOADED = "app.measuring.description"
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,19 @@ class ChildLost(Exception):
         self.detail = detail
 
 
+class _Spawned(subprocess.Popen[bytes]):
+    """A child that starts from nothing."""
+
+    def __init__(self, pipe: int, output: IO[bytes], environment: Mapping[str, str]) -> None:
+        command = [*_COMMAND, str(pipe), str(os.getpid())]
+        options = processes.child_options(pipe)
+        super().__init__(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment, **options)
+
+    def end(self) -> None:
+        processes.kill_group(self.pid)
+        self.communicate()
+
+
 class Child:
     """A process that serves one call at a time. It and all that it starts end with `close`, or with this process."""
 
@@ -52,19 +74,12 @@ class Child:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
         self._pipe, childs_end = multiprocessing.Pipe()
         with childs_end:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(childs_end.fileno()), str(os.getpid())],
-                stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=self._output,
-                env=environment,
-                **processes.child_options(childs_end.fileno()),
-            )
+            start = childs_end.fileno(), self._output, environment
+            self._process = (_NURSERY.fork(*start) if sys.platform == "linux" else None) or _Spawned(*start)
 
     def close(self) -> None:
         # It is killed even when all went well, since some runtimes crash or hang as they are unloaded.
-        processes.kill_group(self._process.pid)
-        self._process.communicate()
+        self._process.end()
         self._pipe.close()
         self._output.close()
 
@@ -128,10 +143,9 @@ def run_isolated(
         yield from child.stream(generate, limits, stop)
 
 
-def _serve(pipe: processes.Connection, parent: int) -> None:
+def _serve(pipe: processes.Connection) -> None:
     """The child's side."""
     processes.keep_private(pipe.fileno())
-    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     with contextlib.suppress(OSError):
         # If the machine runs out of memory, Linux should end this process and not the agent.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -152,4 +166,11 @@ def _exit_with_parent(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    _serve(processes.Connection(int(sys.argv[1])), int(sys.argv[2]))
+    if sys.argv[1:]:
+        handle, parent = map(int, sys.argv[1:])
+        threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
+    else:
+        importlib.import_module(_PRELOADED)
+        gc.freeze()  # Otherwise each child's collector would copy every page of ours.
+        handle = nursery.await_birth()
+    _serve(processes.Connection(handle))

@@ -175,6 +175,6 @@ def test_warm_up_is_left_out():
 )
 def test_a_slow_load_is_measured_again_and_a_crash_is_never_measured_away(loads_us, reported_us):
     attempts = iter([timed(100, load_us=us) if us else Result.failure(ErrorCode.CRASHED, "Gone.") for us in loads_us])
-    assignment = Assignment.model_construct(baseline_metrics={"loadUs": 10_000})
+    assignment = Assignment.model_construct(task=Task.model_construct(), baseline_metrics={"loadUs": 10_000})
     assert best_attempt(lambda: next(attempts), assignment).load_us == reported_us
     assert next(attempts, None) is None

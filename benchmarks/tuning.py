@@ -1,0 +1,64 @@
+"""`muster tune` against a benchmark of every variant, on two runtimes. Give it ONNX files."""
+
+import itertools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from app.results.variants import changes_in, variant_text
+from benchmarks.support import own_models, table
+from tests.support.processes import TOKEN, Process, Server, eventually
+
+RUNTIMES = ("onnxruntime", "openvino")
+# An exhaustive search's best time is partly luck, so the two winners are measured again, in turns.
+TURNS = 2
+
+
+def median_us(client, model, device, shapes, variant):
+    started = client.start_benchmark([model], devices=[device], shapes=shapes, variant=variant)
+    (measurement,) = client.wait_for_benchmark(started.id).measurements
+    is_sound = not measurement.error and (measurement.accuracy is None or measurement.accuracy.passed)
+    client.remove_measurement(measurement.id)  # A baseline would make the next one wait out noise.
+    return measurement.metrics["medianUs"] if is_sound else float("inf")
+
+
+def compare(client, model, device, shapes):
+    offer = client.offered_variants(device)
+    variants = [dict(zip(offer, values, strict=True)) for values in itertools.product(*offer.values())]
+    start = time.perf_counter()
+    best = min(variants, key=lambda variant: median_us(client, model, device, shapes, variant))
+    exhausted = time.perf_counter()
+    tuning = client.start_tuning([model], devices=[device], shapes=shapes)
+    client.wait_for_benchmark(tuning.id)
+    time_share = (time.perf_counter() - exhausted) / (exhausted - start)
+    (result,) = client.tuning(tuning.id).results
+    if result.best is None:
+        return model, device, len(variants), result.reason, "", "", time_share
+    client.remove_measurement(result.best.id)
+    turns = [] if best == result.best.variant else range(TURNS)
+    pairs = [[median_us(client, model, device, shapes, x) for x in (result.best.variant, best)] for _ in turns]
+    over_best = statistics.median(ours / theirs for ours, theirs in pairs) if pairs else 1.0
+    changes = variant_text(changes_in(result.best.variant, offer))
+    return model, device, len(variants), changes, result.speed_up and float(result.speed_up), over_best, time_share
+
+
+def main():
+    rows = []
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), workers=0) as server:
+        models = {}
+        for name, content, inputs in own_models(__doc__):
+            server.client.add_model(name, content)
+            models[name] = {key: list(x.shape) for key, x in inputs.items()}
+        for runtime in RUNTIMES:
+            flags = "--name", runtime, "--backend", runtime, "--option", "meter=none"
+            with Process(Path(folder, runtime), "agent", *flags, url=server.url, token=TOKEN) as agent:
+                eventually(lambda: "is ready" in agent.log, 120)
+                for name, shapes in models.items():
+                    rows.append(compare(server.client, name, runtime, shapes))
+                    print(*rows[-1], flush=True)
+    table(("Model", "Runtime", "Variants", "Winner", "Gain", "Over the best", "Share of the time"), rows)
+
+
+if __name__ == "__main__":
+    main()
