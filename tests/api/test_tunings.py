@@ -151,7 +151,7 @@ def test_the_commands_tune_show_set_and_clear(tmp_path, monkeypatch):
     script = tmp_path / "board.sh"
     script.write_text(
         'echo "Inference timings in us: Init: 1, First inference: 1, Warmup (avg): 1, Inference (avg): $1"'
-    )  # noqa: E501
+    )
     flags = "--name", "board", "--backend", "command", "--vary", "us=900,300,600"
     options = "--option", f"run=sh {script} {{us}} {{model}}", "--option", "driver=1"
     relu = helper.make_node("Relu", ["x"], ["y"])
