@@ -55,6 +55,10 @@ def sets_by_speed(clock_by_core: Mapping[int, int]) -> list[str]:
     return [cores_text(big), cores_text(little)] if big else []
 
 
+def pinning_recipe(cores: str | None) -> list[str]:
+    return [f"os.sched_setaffinity(0, {sorted(cores_in(cores))})  # before the runtime starts"] if cores else []
+
+
 def offered_cores() -> list[str]:
     """Of this machine. Only Linux tells."""
     clocks = _by_core("cpu_capacity") or _by_core("cpufreq/cpuinfo_max_freq")
@@ -68,17 +72,24 @@ def _by_core(name: str) -> dict[int, str]:
         return {}
 
 
-@contextlib.contextmanager
-def pinned_to(cores: str | None) -> Iterator[None]:
-    """Keeps this thread on those cores, and for good the threads that it starts meanwhile."""
+def require_usable(cores: str | None) -> None:
+    """Of this machine."""
     if cores is None:
-        yield
         return
     if not hasattr(os, "sched_setaffinity"):
         raise Invalid("The option 'cores' works only on Linux.")
+    if not cores_in(cores) <= usable_cores():
+        raise Invalid(f"The option 'cores' names {cores}, and this process may use {cores_text(usable_cores())}.")
+
+
+@contextlib.contextmanager
+def pinned_to(cores: str | None) -> Iterator[None]:
+    """Keeps this thread on those cores, and for good the threads that it starts meanwhile."""
+    require_usable(cores)
+    if cores is None or not hasattr(os, "sched_setaffinity"):
+        yield
+        return
     before = os.sched_getaffinity(0)
-    if not cores_in(cores) <= before:
-        raise Invalid(f"The option 'cores' names {cores}, and this process may use {cores_text(before)}.")
     os.sched_setaffinity(0, cores_in(cores))
     try:
         yield

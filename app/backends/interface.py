@@ -134,10 +134,12 @@ class BackendConfig:
             _require_variable(key, values, fixed)
         plain = cls(name, settings.worker_threads, settings.max_run_bytes, {}, settings.max_run_seconds, sensors)
         config = replace(plain, fixed=fixed, varied=varied).with_options(own | {key: x[0] for key, x in varied.items()})
-        for key, values in varied.items():
-            for value in values:
-                config.with_options({key: value})  # It refuses a wrong number now, and not in the middle of a tuning.
+        config.with_each_varied_value()  # It refuses a wrong number now, and not in the middle of a tuning.
         return config
+
+    def with_each_varied_value(self) -> "list[BackendConfig]":
+        """One for each value in `--vary` that is no default."""
+        return [self.with_changes({key: value}) for key, values in self.varied.items() for value in values[1:]]
 
     def with_changes(self, changes: Mapping[str, str]) -> "BackendConfig":
         """For a variant's settings that are not at their defaults."""
@@ -254,6 +256,8 @@ class BaseBackend:
     board: str | None = None
     # The keys that are "true" in its device's details, by which the server knows the kind.
     marks: tuple[str, ...] = ()
+    # False if its library settles on its threads' cores once in a process.
+    can_vary_cores = True
 
     def check_options(self) -> None:
         """Raises Invalid for options that only a trial can show to be wrong. It may take a moment."""
@@ -267,7 +271,14 @@ class BaseBackend:
         return {}
 
     def recipe(self, config: BackendConfig) -> list[str]:
-        """The lines that give an application the same settings, for a config that has `changes`."""
+        """The lines that give an application its settings. Ask the back end that was opened with `config`.
+
+        The server gets them, so they hold only varied values and options that the driver version states.
+        """
+        return []
+
+    def accelerators(self) -> list[str]:
+        """The names of its runtime's back ends for hardware beside the CPU, which may work here."""
         return []
 
     def in_effect(self, config: BackendConfig) -> contextlib.AbstractContextManager[object]:
@@ -298,7 +309,8 @@ class Backend(BaseBackend):
     def settings(self, config: BackendConfig) -> dict[str, list[str]]:
         if self.hardware.type != "CPU":
             return {}
-        return {"threads": offered_threads(config.threads, usable_cores(config.cores)), "cores": offered_cores()}
+        threads = {"threads": offered_threads(config.threads, usable_cores(config.cores))}
+        return threads | ({"cores": offered_cores()} if self.can_vary_cores else {})
 
     def in_effect(self, config: BackendConfig) -> contextlib.AbstractContextManager[object]:
         return pinned_to(config.cores)

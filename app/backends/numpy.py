@@ -32,6 +32,8 @@ def _blas_version() -> str | None:
 
 class NumpyBackend(Backend):
     name = "numpy"
+    # The BLAS starts its threads as numpy is imported.
+    can_vary_cores = False
 
     def __init__(self, config: BackendConfig) -> None:
         self._thread_pools = threadpoolctl.ThreadpoolController()
@@ -50,10 +52,6 @@ class NumpyBackend(Backend):
     def in_effect(self, config: BackendConfig) -> Iterator[None]:
         with super().in_effect(config), self._thread_pools.limit(limits=config.threads):
             yield
-
-    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
-        """The BLAS starts its threads as numpy is imported, so a variant cannot choose their cores."""
-        return {"threads": super().settings(config)["threads"]}
 
     def recipe(self, config: BackendConfig) -> list[str]:
         return [f"threadpoolctl.threadpool_limits({config.threads})"]

@@ -25,6 +25,8 @@ class Family:
     has_options: bool = False
     # Whether it only measures hardware, and runs no model.
     is_probe_only: bool = False
+    # Whether `--backend auto` tries it: it runs models on this machine, and needs no option.
+    is_automatic: bool = False
     # The suffixes that need another extra, by how their names start in lower case.
     suffix_extras: Mapping[str, str] = field(default_factory=dict)
 
@@ -38,9 +40,14 @@ class Family:
 
 BACKENDS = {
     "numpy": Family("app.backends.numpy:NumpyBackend"),
-    "cupy": Family("app.backends.cupy:CupyBackend", "cupy", ("cupy",)),
+    "cupy": Family("app.backends.cupy:CupyBackend", "cupy", ("cupy",), is_automatic=True),
     "litert": Family(
-        "app.backends.litert.backend:LiteRtBackend", "litert", ("ai_edge_litert",), "[gpu|external]", has_options=True
+        "app.backends.litert.backend:LiteRtBackend",
+        "litert",
+        ("ai_edge_litert",),
+        "[gpu|external]",
+        has_options=True,
+        is_automatic=True,
     ),
     "onnxruntime": Family(
         "app.backends.onnxruntime.backend:open_provider",
@@ -48,10 +55,16 @@ BACKENDS = {
         ("onnxruntime",),
         "PROVIDER",
         has_options=True,
+        is_automatic=True,
         suffix_extras={"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"},
     ),
     "openvino": Family(
-        "app.backends.openvino.backend:OpenVinoBackend", "openvino", ("openvino",), "DEVICE", has_options=True
+        "app.backends.openvino.backend:OpenVinoBackend",
+        "openvino",
+        ("openvino",),
+        "DEVICE",
+        has_options=True,
+        is_automatic=True,
     ),
     "vela": Family("app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", has_options=True),
     "opencl": Family(
@@ -79,6 +92,8 @@ def open_for_measuring(config: BackendConfig) -> BaseBackend:
             "To measure models on a GPU, use litert:gpu, onnxruntime:PROVIDER, openvino:GPU or cupy."
         )
     backend: BaseBackend = implementation_of(config)(config)
+    if "cores" in config.varied and not backend.can_vary_cores:
+        raise Invalid(f"{backend.name} settles on its cores as it starts, so they cannot vary. Use --option cores=.")
     if config.cores:
         driver_version = f"{backend.hardware.driver_version}, cores={config.cores}"
         backend.hardware = replace(backend.hardware, driver_version=driver_version)

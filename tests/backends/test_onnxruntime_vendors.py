@@ -14,7 +14,7 @@ import onnxruntime
 from app.backends.interface import BackendConfig
 from app.backends.machine import cpu_name
 from app.backends.onnxruntime.providers import CPU
-from app.backends.table import open_for_measuring
+from app.backends.table import config_for, offer_of, open_for_measuring
 from app.errors import Invalid, NotRunnable
 from tests.support.runtimes import backend
 
@@ -44,7 +44,7 @@ def build(monkeypatch):
         started = [name for name, _ in providers if name not in state.broken]
         if state.broken:
             os.write(2, b"[E] Failed to load library provider.so with error: libcublasLt.so.13 is missing\n")
-        return SimpleNamespace(get_providers=lambda: [*started, CPU], run=lambda *_: [])
+        return SimpleNamespace(get_providers=lambda: [*started, CPU], get_provider_options=dict, run=lambda *_: [])
 
     def preload():
         print("Failed to load libcurand.so.10")
@@ -120,3 +120,22 @@ def test_openvino_gets_the_threads(build, options, threads):
 def test_openvinos_npu_may_not_hand_a_model_to_the_cpu(build):
     options = backend("onnxruntime:OpenVINO", device_type="NPU").sessions.options()
     assert options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
+
+
+def test_tensorrt_is_a_variant_of_cuda_only_if_it_starts(build):
+    config = BackendConfig("onnxruntime:CUDA")
+    cuda = open_for_measuring(config)
+    offer = offer_of(cuda, config)
+    assert (offer["provider"], offer["trt_fp16_enable"]) == (["CUDA", "Tensorrt"], ["0", "1"])
+    changes = {"trt_fp16_enable": "1", "prefer_nhwc": "1"}
+    open_for_measuring(config_for(changes, offer, config)).check_options()
+    assert build.calls[-1] == [(nvidia.CUDA, {"prefer_nhwc": "1"})]
+    tensorrt = open_for_measuring(config_for(changes | {"provider": "Tensorrt"}, offer, config))
+    tensorrt.check_options()
+    assert build.calls[-1] == [
+        (nvidia.TENSORRT, {"trt_fp16_enable": "1"}),
+        (nvidia.CUDA, {"device_id": "0", "prefer_nhwc": "1"}),
+    ]
+    assert (tensorrt.name, tensorrt.hardware.product) == (cuda.name, cuda.hardware.product)
+    build.broken = {nvidia.TENSORRT}
+    assert not {"provider", "trt_fp16_enable"} & offer_of(cuda, config).keys()

@@ -218,7 +218,7 @@ def test_perf_test_is_given_open_sizes_by_name(board, tmp_path):
     path.write_bytes(helper.make_model(helper.make_graph([], "g", [x], [x])).SerializeToString())
     opened = tool("ssh", **board[1], tool=program, delegate="nnapi")
     assert measure(opened, path, (5, 1, 3), resized=True).latency.median_us == 2500
-    assert Path(f"{program}.arguments").read_text().startswith("-e nnapi -v -I -s -m duration -t 1 -x 1 -f batch:5 /")
+    assert Path(f"{program}.arguments").read_text().startswith("-e nnapi -v -x 1 -I -s -m duration -t 1 -f batch:5 /")
     with pytest.raises(RunFailed, match="a name of its own"):
         measure(opened, path, (5, 2, 3), resized=True)
 

@@ -8,12 +8,14 @@ from pathlib import Path
 import ai_edge_litert
 import numpy as np
 
+from app.backends.cores import pinning_recipe
 from app.backends.interface import STRICT, Backend, BackendConfig, Hardware, LoadedGraph, Numerics, OpenModel
 from app.backends.litert.compiled import CompiledModel
 from app.backends.litert.interpreted import InterpretedModel
 from app.backends.litert.log import LoggedAdapter
 from app.backends.litert.options import Options, Processor
 from app.backends.litert.outline import Outline
+from app.backends.litert.recipe import recipe_for
 from app.backends.machine import cpu_name, vulkan_adapters
 from app.backends.native import captured
 from app.errors import Invalid, NotRunnable, RunFailed
@@ -42,9 +44,24 @@ class LiteRtBackend(Backend):
             raise NotRunnable("LiteRT cannot imitate another device's arithmetic.")
         if numerics.relaxed and self.relaxes:
             return CompiledModel(Outline(path), replace(self._options, precision="float16"))
-        if self._options.processor is Processor.GPU or self._options.precision == "float16":
+        if self._options.needs_compiled_model:
             return CompiledModel(Outline(path), self._options)
         return InterpretedModel(Outline(path), self._options)
+
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        options, settings = self._options, super().settings(config)
+        if options.processor is Processor.CPU and options.precision == "float32":
+            settings["xnnpack"] = ["true", "false"]
+        may_halve = options.processor is Processor.GPU or (options.processor is Processor.CPU and options.xnnpack)
+        if may_halve and _computes_float16(replace(options, precision="float16")):
+            settings["precision"] = ["float32", "float16"]
+        return settings
+
+    def recipe(self, config: BackendConfig) -> list[str]:
+        return [*pinning_recipe(config.cores), *recipe_for(self._options)]
+
+    def accelerators(self) -> list[str]:
+        return [f"litert:{Processor.GPU}"]
 
     def reference(self) -> Backend:
         return LiteRtBackend(BackendConfig("litert", self._options.threads, options={"xnnpack": "false"}))

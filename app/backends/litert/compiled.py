@@ -22,7 +22,7 @@ from app.graph.ir import Array
 from app.schemas.measurements import OperationResult
 
 # XNNPACK's flags QS8 and QU8, which it has by default, and FORCE_FP16.
-_XNNPACK_FLOAT16 = 0b111
+XNNPACK_FLOAT16 = 0b111
 _READ_BACKS = 9
 
 
@@ -159,7 +159,7 @@ def _require_distinct_names(outline: Outline) -> None:
 def _litert_options(options: Options) -> Any:
     cpu = litert.CpuOptions(options.threads, kernel_mode=None if options.xnnpack else litert.CpuKernelMode.BUILTIN)
     if options.processor is Processor.CPU:
-        return litert.Options(litert.HardwareAccelerator.CPU, replace(cpu, xnnpack_flags=_XNNPACK_FLOAT16))
+        return litert.Options(litert.HardwareAccelerator.CPU, replace(cpu, xnnpack_flags=XNNPACK_FLOAT16))
     # Without the benchmark mode, a run returns as soon as its work is queued.
     gpu = litert.GpuOptions(enforce_f32=options.precision == "float32", benchmark_mode=True, **options.gpu_switches)
     return litert.Options(litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU, cpu, gpu)

@@ -65,6 +65,11 @@ class Options:
             raise Invalid("On the CPU only XNNPACK computes in float16. Leave out xnnpack=false or precision=float16.")
         return options
 
+    @property
+    def needs_compiled_model(self) -> bool:
+        """LiteRT's Interpreter reaches neither the GPU nor float16."""
+        return self.processor is Processor.GPU or self.precision == "float16"
+
     def stated(self) -> list[str]:
         """The options as KEY=VALUE, in one spelling and order, so that equal ones give an equal driver version."""
         stated = [f"threads={self.threads}"]

@@ -1,9 +1,10 @@
 """The back end `onnxruntime:PROVIDER`, and the hardware behind it."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,17 +13,17 @@ from typing import Any
 import onnxruntime
 
 from app.backends.compiler import Compiler
+from app.backends.cores import pinning_recipe
 from app.backends.interface import STRICT, Backend, BackendConfig, Hardware, LoadedGraph, Numerics, OpenModel
 from app.backends.machine import Adapter, AdapterType, cpu_name, vulkan_adapters
-from app.backends.onnxruntime import intel, nvidia, qnn
+from app.backends.onnxruntime import choices, intel, nvidia, qnn
 from app.backends.onnxruntime.model import ExportSession, OnnxRuntimeModel
-from app.backends.onnxruntime.providers import QNN, Provider, find_provider
+from app.backends.onnxruntime.providers import QNN, WEBGPU, Provider, find_provider, is_same, short_name
 from app.backends.onnxruntime.sessions import OPTIMIZATION, SessionFactory
-from app.errors import NotRunnable
+from app.errors import Invalid, NotRunnable
 from app.graph.ir import Graph
 
 _DEVICE_TYPES = {"CPU": "CPU", "GPU": "GPU", "NPU": "ACCELERATOR"}
-_WEBGPU = "WebGpuExecutionProvider"
 
 
 class OnnxRuntimeBackend(Backend):
@@ -30,25 +31,63 @@ class OnnxRuntimeBackend(Backend):
 
     def __init__(self, config: BackendConfig) -> None:
         options = dict(config.options)
-        provider = find_provider(config.suffix or "CPU", options.pop("library", None), options.pop("device", None))
+        # The device is named for this one, whichever takes its place on the same hardware.
+        self._own = find_provider(config.suffix or "CPU", options.pop("library", None), options.pop("device", None))
+        provider = self._own
+        if wanted := options.pop(choices.PROVIDER, None):
+            provider, options = _in_place_of(self._own, wanted, options)
         if provider.name == QNN:
             options = qnn.with_hexagon(options)
         if provider.name in nvidia.PROVIDERS:
             nvidia.preload()
+        if provider.name == nvidia.CUDA and (wanted or config.changes):
+            options = nvidia.without_tensorrts(options)  # They are for the variants on TensorRT.
         added = intel.defaults(provider, config.threads, options) if provider.name == intel.OPENVINO else {}
         self._config = config
         self.sessions = SessionFactory(provider, config.threads, added | options)
-        self.name = f"onnxruntime:{provider.name}"
+        self.name = f"onnxruntime:{self._own.name}"
+        self.can_vary_cores = provider.name != intel.OPENVINO
         stated = dict(sorted({**added, **config.options}.items()))
-        self.hardware = _hardware_of(provider, {"threads": str(config.threads), **stated})
+        self.hardware = _hardware_of(self._own, {"threads": str(config.threads), **stated})
 
     def check_options(self) -> None:
-        if self.sessions.provider.is_plain_cpu:
-            return
+        if not self.sessions.provider.is_plain_cpu:
+            _ = self._trial_session
+
+    @cached_property
+    def _trial_session(self) -> Any:
         # This imports onnx, which running a file does not need.
         from app.backends.onnxruntime.trial import require_working
 
-        require_working(self.sessions)
+        with self.in_effect(self._config):
+            return require_working(self.sessions)
+
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        settings = super().settings(config) | self._providers_settings()
+        is_cpu = self.hardware.type == "CPU"
+        # "all" adds the CPU's blocked layouts, and "extended" adds fused nodes that an accelerator may refuse.
+        settings[OPTIMIZATION] = ["all", "extended" if is_cpu else "basic"]
+        if is_cpu:
+            settings[choices.SPINNING] = ["1", "0"]
+        settings[choices.PROVIDER] = [short_name(self._own.name)]
+        for name in choices.alternatives_to(self._own) if choices.PROVIDER not in config.options else ():
+            with contextlib.suppress(Invalid, NotRunnable):
+                other = OnnxRuntimeBackend(config.with_options({choices.PROVIDER: name}))
+                other.check_options()
+                settings = other._providers_settings() | settings
+                settings[choices.PROVIDER].append(short_name(name))
+        return settings
+
+    def _providers_settings(self) -> dict[str, list[str]]:
+        provider = self.sessions.provider
+        reported = {} if provider.is_plain_cpu else self._trial_session.get_provider_options().get(provider.name, {})
+        return choices.tunable_options(provider.name, reported)
+
+    def recipe(self, config: BackendConfig) -> list[str]:
+        return [*pinning_recipe(config.cores), *self.sessions.recipe()]
+
+    def accelerators(self) -> list[str]:
+        return [f"onnxruntime:{name}" for name in choices.accelerator_providers()]
 
     def for_computing(self, config: BackendConfig) -> Backend:
         self.check_options()
@@ -70,6 +109,15 @@ class OnnxRuntimeBackend(Backend):
         return ExportedGraph(graph, partial(ExportSession, self.sessions))
 
 
+def _in_place_of(own: Provider, wanted: str, options: dict[str, str]) -> tuple[Provider, dict[str, str]]:
+    """The provider that the option names, and the options as it needs them."""
+    choices.require_alternative(own, wanted)
+    provider = own if is_same(own.name, wanted) else find_provider(wanted)
+    if own.is_plain_cpu and provider.name == intel.OPENVINO:
+        return provider, options | {"device_type": "CPU"}
+    return provider, options
+
+
 def open_provider(config: BackendConfig) -> Backend | Compiler:
     """Gives a compiler where the provider only simulates its hardware, and otherwise a runtime."""
     backend = OnnxRuntimeBackend(config)
@@ -86,7 +134,7 @@ def _hardware_of(provider: Provider, settings: Mapping[str, str]) -> Hardware:
     """A provider's name does not tell its hardware: OpenVINO's may be on the CPU."""
     versions = [f"onnxruntime {onnxruntime.__version__}", _provider_version(provider)]
     options = [f"{key}={value}" for key, value in settings.items()]
-    if provider.name == _WEBGPU and sys.platform == "linux":
+    if provider.name == WEBGPU and sys.platform == "linux":
         adapter = _webgpu_adapter(settings)
         is_software = adapter.type is AdapterType.SOFTWARE
         return Hardware("GPU", adapter.name, ", ".join([*versions, adapter.driver, *options]), is_software)

@@ -10,7 +10,7 @@ import numpy as np
 from app.backends.interface import KernelTime
 from app.backends.native import failing_as, quoting
 from app.backends.onnx_guard import require_self_contained
-from app.backends.onnxruntime import nvidia, qnn
+from app.backends.onnxruntime import nvidia, providers, qnn
 from app.backends.onnxruntime.providers import QNN
 from app.backends.onnxruntime.sessions import OPTIMIZATION, SessionFactory, partition_count, profile, start_explained
 from app.errors import NotRunnable, RunFailed
@@ -79,7 +79,7 @@ def _precision_of(session: Any, provider: str) -> str | None:
         case nvidia.TENSORRT:
             flags = {"bfloat16": "trt_bf16_enable", "float16": "trt_fp16_enable"}
             return next((name for name, flag in flags.items() if options.get(flag) == "1"), "tf32")
-        case "WebGpuExecutionProvider":
+        case providers.WEBGPU:
             return "float32"
     return None
 

@@ -16,6 +16,8 @@ TENSORRT = "TensorrtExecutionProvider"
 PROVIDERS = (CUDA, TENSORRT)
 _DRIVER, _NVML = ("nvcuda.dll", "nvml.dll") if sys.platform == "win32" else ("libcuda.so.1", "libnvidia-ml.so.1")
 _TEXT_LENGTH = 256
+# How TensorRT's own options start.
+_TENSORRTS = "trt_"
 
 
 @functools.cache
@@ -26,9 +28,14 @@ def preload() -> None:
         onnxruntime.preload_dlls()
 
 
-def behind_tensorrt(options: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """CUDA on the same card. Without it, the nodes that TensorRT leaves would go to the CPU."""
-    return CUDA, {"device_id": options.get("device_id", "0")}
+def with_cuda_behind(options: Mapping[str, str]) -> list[tuple[str, dict[str, str]]]:
+    """TensorRT, and CUDA on the same card. Without it, the nodes that TensorRT leaves would go to the CPU."""
+    tensorrts = {key: value for key, value in options.items() if key.startswith(_TENSORRTS) or key == "device_id"}
+    return [(TENSORRT, tensorrts), (CUDA, {"device_id": "0", **without_tensorrts(options)})]
+
+
+def without_tensorrts(options: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if not key.startswith(_TENSORRTS)}
 
 
 def card_name_and_bus_id(device_id: str) -> tuple[str, str]:

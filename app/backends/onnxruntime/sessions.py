@@ -69,9 +69,7 @@ class SessionFactory:
 
     def start(self, model: Path | bytes, options: Any, skipped_optimizers: Sequence[str] = ()) -> Any:
         name = self.provider.name
-        built_in = [] if self.provider.is_plugin else [(name, self._provider_options)]
-        if built_in and name == nvidia.TENSORRT:
-            built_in.append(nvidia.behind_tensorrt(self._provider_options))
+        built_in = self._built_in()
         with failing_as(NotRunnable, f"{name} cannot run the model"):
             if self.provider.is_plugin:
                 options.add_provider_for_devices(self.provider.devices, self._provider_options)
@@ -83,6 +81,30 @@ class SessionFactory:
             if wanted not in session.get_providers():
                 raise NotRunnable(f"{wanted} did not start. Check its libraries, its driver and its options.")
         return session
+
+    def recipe(self) -> list[str]:
+        lines = [
+            "options = onnxruntime.SessionOptions()",
+            f"options.intra_op_num_threads = {self.threads}",
+            f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{_LEVELS[self.optimization].name}",
+            *(f"options.add_session_config_entry({key!r}, {value!r})" for key, value in self._settings.items()),
+        ]
+        if not self.provider.is_plugin:
+            return [*lines, f"session = onnxruntime.InferenceSession(model_path, options, {self._built_in()!r})"]
+        return [
+            *lines,
+            "# After onnxruntime.register_execution_provider_library for the plugin:",
+            f"devices = [x for x in onnxruntime.get_ep_devices() if x.ep_name == {self.provider.name!r}]",
+            f"options.add_provider_for_devices([devices[{self.provider.device_index}]], {self._provider_options!r})",
+            "session = onnxruntime.InferenceSession(model_path, options)",
+        ]
+
+    def _built_in(self) -> list[tuple[str, dict[str, str]]]:
+        if self.provider.is_plugin:
+            return []
+        if self.provider.name == nvidia.TENSORRT:
+            return nvidia.with_cuda_behind(self._provider_options)
+        return [(self.provider.name, self._provider_options)]
 
 
 class NodeAssignment(NamedTuple):

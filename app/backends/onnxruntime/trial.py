@@ -1,6 +1,7 @@
 """Shows whether a provider works. A build lists every provider in it, even one whose libraries are missing."""
 
 import re
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -16,12 +17,15 @@ _SHAPE = (1, 4, 8, 8)
 _CAUSE = re.compile(r"(?:Failed to load library|Failed to create|\[ERROR\]) [^\n\x1b]{1,400}")
 
 
-def require_working(sessions: SessionFactory) -> None:
+def require_working(sessions: SessionFactory) -> Any:
+    """Returns the session that showed it."""
     # Only the process's log tells why a provider did not start.
     onnxruntime.set_default_logger_severity(_WARNING)
     try:
         with captured() as log, failing_as(NotRunnable, "Its first run failed"):
-            sessions.start(_convolution(), sessions.options()).run(None, {"x": np.ones(_SHAPE, np.float32)})
+            session = sessions.start(_convolution(), sessions.options())
+            session.run(None, {"x": np.ones(_SHAPE, np.float32)})
+            return session
     except NotRunnable as error:
         cause = _CAUSE.search(log.text)
         said = f"{error.detail} {cause[0]}" if cause else error.detail

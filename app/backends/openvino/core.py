@@ -16,6 +16,7 @@ from app.errors import Invalid, MusterError, NotRunnable, RunFailed, suggestion
 from app.graph.ir import Array
 
 CPU = "CPU"
+PRECISION = "INFERENCE_PRECISION_HINT"
 _THREADS = "INFERENCE_NUM_THREADS"
 _AUTO = "AUTO"
 # AUTO starts on the CPU while it compiles, and moves back to it after an error, unless it is told not to.
@@ -32,6 +33,7 @@ class DeviceCompiler:
         """`target` is as OpenVINO spells it: a device such as GPU.1, or a list such as HETERO:NPU,CPU."""
         self.core = openvino.Core()
         self.target = target
+        self._threads = threads
         self._properties = dict(properties)
         if _THREADS in properties:
             raise Invalid(f"Use the option 'threads' in place of {_THREADS}.")
@@ -70,6 +72,21 @@ class DeviceCompiler:
         with failing_as(NotRunnable, f"OpenVINO cannot compile the model for {self.target}"):
             return dict(self.core.query_model(model, self.target, self._properties))
 
+    def value_used(self, key: str) -> str | None:
+        """A property as a compiled model has it, spelled as an option. None if it does not tell."""
+        compiled = self._compile_trial()
+        if key not in compiled.get_property("SUPPORTED_PROPERTIES"):
+            return None
+        value = compiled.get_property(key)
+        return str(value.get_type_name() if isinstance(value, openvino.Type) else getattr(value, "name", value))
+
+    def recipe(self) -> list[str]:
+        return [
+            "core = openvino.Core()",
+            f"core.set_property({CPU!r}, {{{_THREADS!r}: {self._threads}}})",
+            f"model = core.compile_model(model_path, {self.target!r}, {self._properties!r})",
+        ]
+
     def _require_devices(self) -> None:
         """A plain device that is missing would fail only when compiling, in words that do not say so."""
         available = self.core.available_devices
@@ -95,11 +112,14 @@ class DeviceCompiler:
             if key not in known:
                 raise Invalid(f"None of OpenVINO's devices here has the option '{key}'.{suggestion(key, known)}")
 
-    def _main_device(self) -> str:
+    def _compile_trial(self) -> Any:
         x = opset13.parameter([1, 8], openvino.Type.f32)
         trial = openvino.Model([opset13.relu(x)], [x])
         with failing_as(Invalid, f"OpenVINO cannot use {self.target} with these options"):
-            used = execution_devices(self.core.compile_model(trial, self.target, self._properties))
+            return self.core.compile_model(trial, self.target, self._properties)
+
+    def _main_device(self) -> str:
+        used = execution_devices(self._compile_trial())
         if len(used) > 1 and not self.target.startswith("HETERO"):
             raise Invalid(f"{self.target} would give each run to any of {', '.join(used)}. Name one of them.")
         return next((device for device in used if device != CPU), CPU)

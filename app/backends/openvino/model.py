@@ -10,7 +10,14 @@ import openvino
 from app.backends.interface import KernelTime
 from app.backends.onnx_guard import require_self_contained
 from app.backends.onnx_nodes import outline
-from app.backends.openvino.core import DeviceCompiler, InferRequest, execution_devices, failing_as, require_count
+from app.backends.openvino.core import (
+    PRECISION,
+    DeviceCompiler,
+    InferRequest,
+    execution_devices,
+    failing_as,
+    require_count,
+)
 from app.backends.openvino.operations import operations_of, product_precisions, profile
 from app.errors import NotRunnable
 from app.formats import onnx_file, tflite_file
@@ -18,10 +25,9 @@ from app.graph.ir import Array
 from app.schemas.measurements import OperationResult
 
 _HEADER_BYTES = 16
-_PRECISION = "INFERENCE_PRECISION_HINT"
 # A graph's float32 is float32. Left alone, OpenVINO takes bfloat16 or float16 wherever the hardware has it.
 _FULL_PRECISION = {"EXECUTION_MODE_HINT": "ACCURACY"}
-_FLOAT16 = {"INFERENCE_PRECISION_HINT": "f16"}
+_FLOAT16 = {PRECISION: "f16"}
 
 
 class OpenVinoModel:
@@ -88,10 +94,10 @@ def _format_of(path: Path) -> str:
 def _float_precision(compiled: Any, device: str) -> str | None:
     """What the device computes floats in. AUTO and HETERO keep each device's properties apart."""
     offered = compiled.get_property("SUPPORTED_PROPERTIES")
-    if _PRECISION in offered:
-        found = compiled.get_property(_PRECISION)
+    if PRECISION in offered:
+        found = compiled.get_property(PRECISION)
     elif "DEVICE_PROPERTIES" in offered:
-        found = compiled.get_property("DEVICE_PROPERTIES").get(device, {}).get(_PRECISION)
+        found = compiled.get_property("DEVICE_PROPERTIES").get(device, {}).get(PRECISION)
     else:
         return None
     if found is None:

@@ -1,12 +1,13 @@
 """The back end `command`: any program that measures a model. Its arguments may be secret, so no text quotes them."""
 
 import re
+import shlex
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from app.backends.interface import BackendConfig, Hardware, Tool
-from app.backends.tools import options, process
+from app.backends.tools import options, placeholders, process
 from app.backends.tools.outputs import tflite_shapes
 from app.backends.tools.process import ToolOutput, require_usual_shapes
 from app.backends.tools.programs import tflite_names
@@ -17,7 +18,8 @@ from app.schemas.measurements import Result
 
 _OPTIONS = ("run", "ready", "driver", "type", "product", "format")
 _FORMATS = ("tflite", "onnx")
-_PLACEHOLDER = re.compile(r"\{(model|inputs|shapes|threads|seconds|rate)\}")
+# The placeholders that each benchmark fills.
+_OF_THE_TASK = ("model", "inputs", "shapes", "seconds", "rate")
 _READY_SECONDS = 30
 # EX_TEMPFAIL, which Python lacks on Windows.
 _TRY_AGAIN_STATUS = 75
@@ -46,10 +48,12 @@ class CommandTool(Tool):
         self._run = options.program_in("run", config.options["run"])
         self._ready = options.program_in("ready", config.options.get("ready", ""))
         self._censor = partial(_without_arguments, [*self._run, *self._ready])
-        if not self._mentions("{model}"):
+        self._named = placeholders.names_in(self._run)
+        if "model" not in self._named:
             raise Invalid("The option 'run' must hold {model}, which stands for the path of the file to measure.")
+        self._settings = _settings_for(self._run, config)
         self.formats = _formats(config)
-        self.can_pace = self._mentions("{rate}")
+        self.can_pace = "rate" in self._named
         self.hardware = Hardware(
             options.chosen_type(config, DeviceType.OTHER),
             config.options.get("product") or "Measured by a command",
@@ -58,7 +62,7 @@ class CommandTool(Tool):
         self._require_device()
 
     def benchmark(self, path: Path, task: Task) -> Result:
-        if not self._mentions("{shapes}"):
+        if "shapes" not in self._named:
             require_usual_shapes(task, "Pass them on with {shapes} in the option 'run'.")
         ended = self._execute(self._arguments(path, task), self._config.time_limit_seconds)
         result = ToolOutput(ended, path, task, self._censor).result(self.hardware.type)
@@ -68,20 +72,19 @@ class CommandTool(Tool):
             self._require_device()
         return result
 
-    def _mentions(self, placeholder: str) -> bool:
-        return any(placeholder in word for word in self._run)
+    def recipe(self, config: BackendConfig) -> list[str]:
+        """Only the values, as the command may hold a secret."""
+        return [f"{name}={shlex.quote(value)}" for name, value in self._settings.items() if name in self._named]
 
     def _arguments(self, path: Path, task: Task) -> list[str]:
-        """The words were split before this, so no value can become two arguments."""
         values = {
             "model": str(path.absolute()),
             "inputs": tflite_names(task),
             "shapes": tflite_shapes(task),
-            "threads": str(self._config.threads),
             "seconds": f"{task.seconds:g}",
             "rate": f"{task.rate or 0:g}",
         }
-        return [_PLACEHOLDER.sub(lambda match: values[match[1]], word) for word in self._run]
+        return placeholders.filled(self._run, values | self._settings)
 
     def _require_device(self) -> None:
         if self._ready and (ended := self._execute(self._ready, _READY_SECONDS)).status != 0:
@@ -96,6 +99,17 @@ class CommandTool(Tool):
             return process.run(arguments, seconds)
         except OSError as error:
             raise RunFailed(f"The command cannot be started: {error.strerror}.") from None
+
+
+def _settings_for(run: list[str], config: BackendConfig) -> dict[str, str]:
+    if taken := next((name for name in _OF_THE_TASK if name in config.varied), None):
+        raise Invalid(f"Each benchmark sets {{{taken}}}, so it cannot vary. Give your setting another name.")
+    # The device may be anywhere, so only the command can keep to cores.
+    fixed_cores = {"cores": config.cores} if config.cores else {}
+    placeholders.require_used("run", [*config.varied, *fixed_cores], placeholders.names_in(run))
+    settings = placeholders.settings_of(config) | fixed_cores
+    placeholders.require_known("run", run, [*_OF_THE_TASK, *settings])
+    return settings
 
 
 def _formats(config: BackendConfig) -> tuple[str, ...]:

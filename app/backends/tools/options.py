@@ -10,8 +10,9 @@ from app.fleet.device import DeviceType
 
 
 def refuse_unknown(config: BackendConfig, known: Sequence[str]) -> None:
+    """A varied one may be a placeholder's, which the caller checks."""
     for key in config.options:
-        if key not in known:
+        if key not in known and key not in config.varied:
             raise Invalid(
                 f"The back end {config.family} has no option '{key}'.{suggestion(key, known)} "
                 f"It has {', '.join(known)} and threads."

@@ -17,13 +17,24 @@ class Invocation:
     task: Task
     local_path: Path
     remote_path: str
-    threads: int
+
+
+@dataclass(frozen=True)
+class PrecisionSwitch:
+    """A flag that changes what a delegate computes floats in."""
+
+    default: str
+    other: str
+    flag: str
+    # A build has the flag if its file holds this text.
+    trace: str
 
 
 @dataclass(frozen=True)
 class Delegate:
     device_type: str
     arguments: tuple[str, ...] = ()
+    precision: PrecisionSwitch | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,10 @@ class BenchmarkProgram:
     delegates: Mapping[str, Delegate]
     # They come last, as some programs want the model's path there.
     arguments: Callable[[Invocation], list[str]]
+    # With {threads} for their number. Empty if it takes none.
+    thread_arguments: tuple[str, ...] = ()
+    # The delegates for the CPU that every build has. Nothing on a board tells which others it was built with.
+    cpu_delegates: tuple[str, ...] = ()
     environment: tuple[str, ...] = ()
     # Sets how many inferences start in a second.
     rate_flag: str | None = None
@@ -62,7 +77,6 @@ def _benchmark_model(invocation: Invocation) -> list[str]:
     shapes = [f"--input_layer={tflite_names(task)}", f"--input_layer_shape={tflite_shapes(task)}"]
     return [
         f"--graph={invocation.remote_path}",
-        f"--num_threads={invocation.threads}",
         f"--min_secs={task.seconds:g}",
         # Its default of 50 runs could take minutes at a low rate.
         *([] if task.scenario is Scenario.BURST else ["--num_runs=1"]),
@@ -73,11 +87,7 @@ def _benchmark_model(invocation: Invocation) -> list[str]:
 
 def _litert_benchmark(invocation: Invocation) -> list[str]:
     require_usual_shapes(invocation.task, "litert-benchmark takes no shapes, so use benchmark_model.")
-    return [
-        f"--model={invocation.remote_path}",
-        f"--num_threads={invocation.threads}",
-        *_signature("--signature", invocation),
-    ]
+    return [f"--model={invocation.remote_path}", *_signature("--signature", invocation)]
 
 
 def _signature(flag: str, invocation: Invocation) -> list[str]:
@@ -89,7 +99,7 @@ def _perf_test(invocation: Invocation) -> list[str]:
     sizes = _named_sizes(invocation) if invocation.task.is_resized else {}
     overrides = [word for name, size in sizes.items() for word in ("-f", f"{name}:{size}")]
     duration = ["-m", "duration", "-t", _whole_seconds(invocation.task)]
-    return ["-I", "-s", *duration, "-x", str(invocation.threads), *overrides, invocation.remote_path]
+    return ["-I", "-s", *duration, *overrides, invocation.remote_path]
 
 
 def _named_sizes(invocation: Invocation) -> dict[str, int]:
@@ -117,8 +127,7 @@ def _benchmark_app(invocation: Invocation) -> list[str]:
     task = invocation.task
     shapes = ",".join(f"{x.name}[{','.join(map(str, x.shape))}]" for x in task.inputs)
     one_at_a_time = ["-hint", "none", "-api", "sync", "-nstreams", "1", "-nireq", "1"]
-    limits = ["-nthreads", str(invocation.threads), "-t", _whole_seconds(task)]
-    return ["-m", invocation.remote_path, *one_at_a_time, *limits, "-shape", shapes]
+    return ["-m", invocation.remote_path, *one_at_a_time, "-t", _whole_seconds(task), "-shape", shapes]
 
 
 def _trtexec(invocation: Invocation) -> list[str]:
@@ -137,10 +146,14 @@ def _with_copies(flags: Sequence[str], get_help: Callable[[], str]) -> list[str]
     return [flag] if not {flag, "--noDataTransfers"} & set(flags) and flag in get_help() else []
 
 
+_XNNPACK_FLOAT16 = PrecisionSwitch("float32", "float16", "--xnnpack_force_fp16=true", "xnnpack_force_fp16")
+_GPU_FLOAT32 = PrecisionSwitch("float16", "float32", "--gpu_precision_loss_allowed=false", "gpu_precision_loss_allowed")
+_TENSORRT_FLOAT16 = PrecisionSwitch("float32", "float16", "--fp16", "--fp16")
+_NUM_THREADS = ("--num_threads={threads}",)
 _TFLITE_DELEGATES = {
-    "xnnpack": Delegate("CPU", ("--use_xnnpack=true",)),
+    "xnnpack": Delegate("CPU", ("--use_xnnpack=true",), _XNNPACK_FLOAT16),
     "cpu": Delegate("CPU", ("--use_xnnpack=false",)),
-    "gpu": Delegate("GPU", ("--use_gpu=true",)),
+    "gpu": Delegate("GPU", ("--use_gpu=true",), _GPU_FLOAT32),
     "nnapi": Delegate("ACCELERATOR", ("--use_nnapi=true",)),
     "hexagon": Delegate("ACCELERATOR", ("--use_hexagon=true",)),
     # Only LiteRT's program of this name has it.
@@ -177,22 +190,30 @@ PROGRAMS = (
         ("tflite",),
         _TFLITE_DELEGATES,
         _benchmark_model,
+        _NUM_THREADS,
+        cpu_delegates=("xnnpack", "cpu"),
         rate_flag="--run_frequency",
         outputs=BENCHMARK_MODEL,
     ),
-    BenchmarkProgram("litert-benchmark", ("tflite",), _LITERT_ACCELERATORS, _litert_benchmark),
-    BenchmarkProgram("onnxruntime_perf_test", ("onnx",), _PROVIDERS, _perf_test),
+    BenchmarkProgram("litert-benchmark", ("tflite",), _LITERT_ACCELERATORS, _litert_benchmark, _NUM_THREADS),
+    BenchmarkProgram("onnxruntime_perf_test", ("onnx",), _PROVIDERS, _perf_test, ("-x", "{threads}")),
     # OpenVINO sends no telemetry from what it takes for a CI job.
     BenchmarkProgram(
         "benchmark_app",
         ("onnx", "tflite"),
         _OPENVINO_DEVICES,
         _benchmark_app,
+        ("-nthreads", "{threads}"),
         environment=("CI=true",),
         rate_flag="-max_irate",
     ),
     BenchmarkProgram(
-        "trtexec", ("onnx",), {"gpu": Delegate("GPU")}, _trtexec, outputs=TRTEXEC, newer_flags=_with_copies
+        "trtexec",
+        ("onnx",),
+        {"gpu": Delegate("GPU", (), _TENSORRT_FLOAT16)},
+        _trtexec,
+        outputs=TRTEXEC,
+        newer_flags=_with_copies,
     ),
 )
 

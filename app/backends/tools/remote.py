@@ -4,19 +4,19 @@ import hashlib
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from app.backends.cpu_names import name_in
+from app.backends.cores import ALL_CORES, cores_in, cores_text, offered_threads, sets_by_speed
 from app.backends.interface import MAX_TEXT_LENGTH, BackendConfig, Hardware, Tool
-from app.backends.tools import options
+from app.backends.tools import options, placeholders
 from app.backends.tools.files import RemoteFiles
-from app.backends.tools.links import CONNECT_SECONDS, Adb, RemoteShell, Ssh
+from app.backends.tools.links import Adb, RemoteShell, Ssh
 from app.backends.tools.outputs import layouts_of
 from app.backends.tools.process import Ended, ToolOutput
-from app.backends.tools.programs import Invocation, program_at
-from app.errors import DeviceOffline, Invalid, Malformed, RunFailed
+from app.backends.tools.programs import BenchmarkProgram, Invocation, program_at
+from app.backends.tools.system import describe
+from app.errors import Invalid, Malformed, RunFailed
 from app.fleet.device import DeviceType
 from app.graph.ir import Array
 from app.schemas.accuracy import FloatFormat
@@ -24,22 +24,7 @@ from app.schemas.agents import Task
 from app.schemas.measurements import ErrorCode, Result
 
 _LINKS: dict[str, type[RemoteShell]] = {"ssh": Ssh, "adb": Adb}
-_OPTIONS = ("target", "tool", "delegate", "flags", "type", "folder", "driver")
-# A launcher that pip wrote stays the same when its package is upgraded. The last lines find that package.
-_QUESTIONS = """exec 2>/dev/null
-echo "android=$(getprop ro.build.fingerprint)"
-echo "phone=$(getprop ro.product.manufacturer) $(getprop ro.product.model)"
-echo "linux=$(. /etc/os-release && echo $PRETTY_NAME $BUILD_ID)"
-echo "kernel=$(uname -sr)"
-echo "board=$(cat /proc/device-tree/model | tr -d '\\0')"
-grep -E '^(model name|CPU implementer|CPU part)' /proc/cpuinfo
-echo "architecture=$(uname -m)"
-echo "hasher=$(command -v sha256sum)"
-tool=$(command -v {tool}) && test -x "$tool" && echo "tool=$(sha256sum < "$tool")"
-tool=$(readlink -f "$tool")
-records=$(grep -lF "../bin/${{tool##*/}}," "${{tool%/*}}"/../lib*/python*/*-packages/*.dist-info/RECORD)
-echo package=$(echo "$records" | sed 's|.*/\\(.*\\)[.]dist-info/RECORD|\\1|')
-"""
+_OPTIONS = ("target", "tool", "delegate", "precision", "flags", "type", "folder", "driver")
 
 
 class RemoteTool(Tool):
@@ -51,29 +36,62 @@ class RemoteTool(Tool):
         self._config = config
         self._tool = _from_home(options.required(config, "tool", "/data/local/tmp/benchmark_model"))
         self._program = program_at(self._tool)
-        delegate_name = config.options.get("delegate", next(iter(self._program.delegates))).lower()
-        self._delegate = self._program.delegate(delegate_name)
-        self._flags = options.words("flags", config.options.get("flags", ""))
+        in_flags = _varied_in_flags(config, self._program)
+        # What fills a placeholder is the user's own, even under the name of one of these options.
+        own = {key: value for key, value in config.options.items() if key not in in_flags}
+        self._delegate_name = own.get("delegate", next(iter(self._program.delegates))).lower()
+        self._delegate = self._program.delegate(self._delegate_name)
+        if "delegate" not in in_flags:
+            _require_one_type(self._program, config.varied.get("delegate", ()))
+        given_flags = options.words("flags", config.options.get("flags", ""))
+        self._flags = [
+            *placeholders.filled(given_flags, placeholders.settings_of(config)),
+            *self._precision_flags(own.get("precision")),
+        ]
         device_type = options.chosen_type(config, self._delegate.device_type)
 
         self.link = link_class(config)
         folder = _from_home(config.options.get("folder") or link_class.default_folder)
         self._files = RemoteFiles(self.link, folder, config.time_limit_seconds)
-        system = describe(self.link, self._tool)
+        switch = self._delegate.precision
+        self._system = system = describe(self.link, self._tool, [switch.trace] if switch else [])
+        self._pinning = self._taskset(config.cores) if config.cores else []
         parts = [
             system.build,
             f"{self._program.name} {system.tool_digest[:8]}",
             *filter(None, [system.package, config.options.get("driver")]),
-            f"delegate={delegate_name}",
+            f"delegate={self._delegate_name}",
             f"threads={config.threads}",
             *self._flags,
         ]
         self.name = config.family
         self.formats = self._program.formats
         self.machine = self.link.target.rpartition("@")[2]
+        self.board = system.boot_id or self.machine
         self.hardware = Hardware(device_type, system.product, _shortened(", ".join(parts)))
         self.can_pace = self._program.rate_flag is not None
         self.precision = _precision(device_type, self._flags)
+
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        settings = {}
+        given_flags = set(map(_flag_name, self._flags))
+        if self._delegate.device_type == DeviceType.CPU:
+            cores = cores_in(config.cores) if config.cores else self._system.cores
+            # Programs differ in what they make of a flag that is given twice.
+            if not given_flags & set(map(_flag_name, self._program.thread_arguments)):
+                settings["threads"] = offered_threads(config.threads, cores)
+            if self._system.has_taskset:
+                settings["cores"] = [ALL_CORES, *sets_by_speed(self._system.clock_by_core)]
+        switch = self._delegate.precision
+        is_switched = switch is not None and _flag_name(switch.flag) in given_flags
+        if self._delegate_name in self._program.cpu_delegates and not is_switched:
+            settings["delegate"] = list(self._program.cpu_delegates)
+        if switch and switch.trace in self._system.traces and not is_switched:
+            settings["precision"] = [switch.default, switch.other]
+        return settings
+
+    def recipe(self, config: BackendConfig) -> list[str]:
+        return [shlex.join([*self._pinning, self._program.name, *self._setting_arguments()])]
 
     def benchmark(self, path: Path, task: Task) -> Result:
         arguments = self._timing_arguments(path, task)
@@ -119,12 +137,50 @@ class RemoteTool(Tool):
         return self._program.newer_flags(self._flags, lambda: self._run(["--help"]).output)
 
     def _timing_arguments(self, path: Path, task: Task) -> list[str]:
-        invocation = Invocation(task, path, self._files.path_of(task), self._config.threads)
-        return [*self._flags, *self._delegate.arguments, *self._program.arguments(invocation)]
+        return [*self._setting_arguments(), *self._program.arguments(Invocation(task, path, self._files.path_of(task)))]
+
+    def _setting_arguments(self) -> list[str]:
+        threads = placeholders.filled(self._program.thread_arguments, {"threads": str(self._config.threads)})
+        return [*self._flags, *self._delegate.arguments, *threads]
+
+    def _precision_flags(self, wanted: str | None) -> list[str]:
+        switch = self._delegate.precision
+        default = switch.default if switch else _precision(self._delegate.device_type, ())
+        if wanted in (None, default):
+            return []
+        if switch and wanted == switch.other:
+            return [switch.flag]
+        advice = f"Use {switch.default} or {switch.other}." if switch else "Leave it out, and use the option 'flags'."
+        raise Invalid(f"{self._program.name}'s delegate {self._delegate_name} has no precision '{wanted}'. {advice}")
+
+    def _taskset(self, cores: str) -> list[str]:
+        if not self._system.has_taskset:
+            raise Invalid(f"The option 'cores' needs taskset on {self.link.target}. Install util-linux there.")
+        if self._system.cores and not cores_in(cores) <= self._system.cores:
+            has = cores_text(self._system.cores)
+            raise Invalid(f"The option 'cores' names {cores}, and a login on {self.link.target} may use {has}.")
+        # Android's takes only a mask, without 0x.
+        return ["taskset", f"{sum(1 << core for core in cores_in(cores)):x}"]
 
     def _run(self, arguments: Sequence[str]) -> Ended:
-        command = " ".join([*self._program.environment, shlex.join([self._tool, *arguments])])
+        command = " ".join([*self._program.environment, shlex.join([*self._pinning, self._tool, *arguments])])
         return self.link.shell(command, self._config.time_limit_seconds)
+
+
+def _varied_in_flags(config: BackendConfig, program: BenchmarkProgram) -> set[str]:
+    """Refuses a placeholder without values, and values that nothing uses."""
+    texts = config.varied.get("flags", [config.options.get("flags", "")])
+    words = [word for text in texts for word in options.words("flags", text)]
+    placeholders.require_known("flags", words, ["threads", *config.varied])
+    in_flags = placeholders.names_in(words) & config.varied.keys()
+    own = {"cores", "delegate", "precision", "flags", *placeholders.names_in(program.thread_arguments)}
+    placeholders.require_used("flags", config.varied, own | in_flags)
+    return in_flags
+
+
+def _require_one_type(program: BenchmarkProgram, delegates: Sequence[str]) -> None:
+    if len({program.delegate(name.lower()).device_type for name in delegates}) > 1:
+        raise Invalid(f"The delegates {', '.join(delegates)} use different hardware. Start an agent for each kind.")
 
 
 def _flag_name(argument: str) -> str:
@@ -152,32 +208,3 @@ def _shortened(driver_version: str) -> str:
         return driver_version
     ending = "... " + hashlib.sha256(driver_version.encode()).hexdigest()[:8]
     return driver_version[: MAX_TEXT_LENGTH - len(ending)] + ending
-
-
-@dataclass(frozen=True)
-class RemoteSystem:
-    product: str
-    # Of the operating system, which holds the drivers.
-    build: str
-    tool_digest: str
-    # The Python package that installed the tool, with its version.
-    package: str | None
-
-
-def describe(link: RemoteShell, tool: str) -> RemoteSystem:
-    """Asks a device what it is. It may run Android or Linux, however it is reached."""
-    ended = link.shell(_QUESTIONS.format(tool=shlex.quote(tool)), 3 * CONNECT_SECONDS)
-    if ended.status is None:
-        raise DeviceOffline(f"{link.target} has stopped answering.")
-    pairs = (line.partition("=") for line in ended.output.splitlines())
-    answers = {key: value.strip() for key, _, value in pairs if value.strip()}
-    if "hasher" not in answers:
-        raise Invalid(f"{link.target} has no sha256sum. Install coreutils or BusyBox there.")
-    if "tool" not in answers:
-        raise Invalid(
-            f"{link.target} has no program {tool}. Copy it there, make it executable, "
-            "and give its full path in the option 'tool'."
-        )
-    product = answers.get("phone") or answers.get("board") or name_in(ended.output) or answers.get("architecture")
-    build = answers.get("android") or ", ".join(answers[key] for key in ("linux", "kernel") if key in answers)
-    return RemoteSystem(product or link.target, build, answers["tool"].split()[0], answers.get("package"))

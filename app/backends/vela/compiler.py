@@ -29,7 +29,7 @@ class VelaCompiler(Compiler):
     def __init__(self, config: BackendConfig) -> None:
         self._board = Board.of(config)
         self.name = f"vela:{self._board.accelerator}"
-        driver_version = ", ".join([f"vela {version('ethos-u-vela')}", *self._board.settings()])
+        driver_version = ", ".join([f"vela {version('ethos-u-vela')}", *self._board.stated()])
         self.hardware = Hardware("ACCELERATOR", f"Arm {self._board.accelerator.title()}", driver_version)
 
     def check_options(self) -> None:
@@ -44,6 +44,12 @@ class VelaCompiler(Compiler):
         by_type = {"int8": macs, "uint8": macs, "int16": macs / 2}
         stated = {"macsPerCycle": by_type, "clockMhz": self._trial.clock_hz / 1e6, "utilization": _UTILIZATION}
         return Speed.model_validate(stated)
+
+    def settings(self, config: BackendConfig) -> dict[str, list[str]]:
+        return {"memory-mode": self._board.memory_modes(), "optimise": ["Performance", "Size"]}
+
+    def recipe(self, config: BackendConfig) -> list[str]:
+        return [self._board.command_line()]
 
     @cached_property
     def _trial(self) -> VelaReport:

@@ -2,6 +2,7 @@
 
 import configparser
 import hashlib
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.resources import files
@@ -23,6 +24,7 @@ _ARMS_INI = "Arm/vela.ini"
 _MEMORIES = ("sram", "flash", "dram")
 _SET_BY_MUSTER = ("accelerator-config", "output-dir", "output-format", "enable-debug-db", "debug-force-legacy-core")
 _SRAM_TARGET = "arena-cache-size"
+_AREAS = ("const_mem_area", "arena_mem_area", "cache_mem_area")
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Board:
             if f"{kind}-bytes" in options
         }
         ini_text = _read_ini(options.pop("config", _ARMS_INI))
-        sections = _sections(ini_text)
+        sections = _parsed(ini_text).sections()
         system, mode = _DEFAULTS[family]
         options["system-config"] = _chosen(sections, "System_Config", options.get("system-config"), system)
         options["memory-mode"] = _chosen(sections, "Memory_Mode", options.get("memory-mode"), mode)
@@ -63,6 +65,24 @@ class Board:
     @property
     def macs_per_cycle(self) -> int:
         return int(self.accelerator.rpartition("-")[2])
+
+    @property
+    def has_own_ini(self) -> bool:
+        return self.ini_text != _read_ini(_ARMS_INI)
+
+    def memory_modes(self) -> list[str]:
+        """The chosen one, and one for each other layout that this system allows. Some differ only in an SRAM's size."""
+        ini = _parsed(self.ini_text)
+        system, chosen = f"System_Config.{self.options['system-config']}", self.options["memory-mode"]
+        # A U55 cannot write through its second port.
+        writable = ("Sram",) if self.accelerator.startswith("ethos-u55") else ("Sram", "Dram")
+        by_layout: dict[tuple[str, ...], str] = {}
+        for mode in (chosen, *_names(ini.sections(), "Memory_Mode")):
+            ports = tuple(_inherited(ini, f"Memory_Mode.{mode}", area) for area in _AREAS)
+            constants, arena, cache = (_inherited(ini, system, f"{port}_port") for port in ports)
+            if mode == chosen or (constants and arena in writable and cache == "Sram"):
+                by_layout.setdefault(ports, mode)
+        return list(by_layout.values())
 
     def aiming_for(self, sram_bytes: int) -> "Board":
         return replace(self, options={**self.options, _SRAM_TARGET: str(sram_bytes)})
@@ -75,10 +95,14 @@ class Board:
                 flags.append(f"--{key}" if value.lower() == "true" else f"--{key}={value}")
         return flags
 
-    def settings(self) -> list[str]:
+    def command_line(self) -> str:
+        config = "YOUR_VELA_INI" if self.has_own_ini else _ARMS_INI
+        return shlex.join(["vela", "model.tflite", f"--config={config}", *self.flags()])
+
+    def stated(self) -> list[str]:
         """Lists every setting that changes a result. The user's vela.ini counts by its content, wherever it lies."""
         stated = {**self.options, **{f"{kind}-bytes": str(count) for kind, count in self.available_bytes.items()}}
-        if self.ini_text != _read_ini(_ARMS_INI):
+        if self.has_own_ini:
             stated["config"] = hashlib.sha256(self.ini_text.encode()).hexdigest()[:12]
         return [self.accelerator, *(f"{key}={value}" for key, value in sorted(stated.items()))]
 
@@ -92,18 +116,30 @@ def _read_ini(name: str) -> str:
         raise Invalid(f"The option 'config' names a vela.ini, and {name} cannot be read: {error.strerror}.") from None
 
 
-def _sections(ini_text: str) -> list[str]:
+def _parsed(ini_text: str) -> configparser.ConfigParser:
     parser = configparser.ConfigParser()
     try:
         parser.read_string(ini_text, "the option 'config'")
     except configparser.Error as error:
         raise Invalid(f"The vela.ini cannot be read. {' '.join(str(error).split())[:500]}") from None
-    return parser.sections()
+    return parser
+
+
+def _inherited(ini: configparser.ConfigParser, section: str, key: str) -> str:
+    for _ in ini.sections():  # Sections that inherit in a circle end this way too.
+        if ini.has_option(section, key):
+            return ini.get(section, key, raw=True)
+        section = ini.get(section, "inherit", raw=True, fallback="")
+    return ""
+
+
+def _names(sections: list[str], kind: str) -> list[str]:
+    return [section.removeprefix(f"{kind}.") for section in sections if section.startswith(f"{kind}.")]
 
 
 def _chosen(sections: list[str], kind: str, wanted: str | None, default: str) -> str:
     """The name of one section of this kind. A file that has only one needs no choice."""
-    names = [section.removeprefix(f"{kind}.") for section in sections if section.startswith(f"{kind}.")]
+    names = _names(sections, kind)
     if wanted is None and len(names) == 1:
         return names[0]
     for name in names:
