@@ -1,11 +1,13 @@
 """The back ends, each tried in a process of its own, so that one which crashes is only a finding."""
 
+import threading
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from app.backends.interface import Backend, BackendConfig
+from app.backends.interface import Backend, BackendConfig, Hardware
 from app.backends.table import BACKENDS, open_for_measuring
 from app.cli.doctor import onnxruntime_builds
 from app.cli.doctor.diagnosis import Diagnosis
@@ -19,6 +21,15 @@ from app.settings import Settings
 _SECONDS_EACH = 60
 # A compiler has no default target, and any one shows whether it works.
 _TRIED_AS = {"vela": "vela:ethos-u55-128"}
+
+
+@dataclass(frozen=True)
+class Working:
+    config: BackendConfig
+    hardware: Hardware
+    # The back ends for other hardware that its runtime knows of.
+    accelerators: list[str]
+    can_vary_cores: bool
 
 
 def examine_installed(settings: Settings) -> Iterator[Diagnosis]:
@@ -36,14 +47,22 @@ def examine_installed(settings: Settings) -> Iterator[Diagnosis]:
 
 
 def examine_backend(config: BackendConfig) -> Diagnosis:
+    found = try_backend(config)
+    if isinstance(found, Diagnosis):
+        return found
+    return Diagnosis(config.name, "ok", f"{found.hardware.product}; {found.hardware.driver_version}")
+
+
+def try_backend(config: BackendConfig, stop: threading.Event | None = None) -> Working | Diagnosis:
+    """A diagnosis here is a fault."""
     if fault := _fault_of_install(config.family, config.suffix):
         return fault
     limits = Limits(_SECONDS_EACH, config.memory_limit_bytes)
     try:
-        (hardware,) = run_isolated(partial(_trial, config), limits)
+        (working,) = run_isolated(partial(_trial, config), limits, stop)
     except (MusterError, ChildLost) as error:
         return Diagnosis(config.name, "fault", error.detail, _remedy(config))
-    return Diagnosis(config.name, "ok", hardware)
+    return working
 
 
 def _fault_of_install(family: str, suffix: str = "") -> Diagnosis | None:
@@ -59,7 +78,7 @@ def _remedy(config: BackendConfig) -> str:
     return f"{advice}: pip install --force-reinstall {wanted}"
 
 
-def _trial(config: BackendConfig) -> Iterator[str]:
+def _trial(config: BackendConfig) -> Iterator[Working]:
     """Runs in the child."""
     try:
         opened = open_for_measuring(config)
@@ -68,7 +87,7 @@ def _trial(config: BackendConfig) -> Iterator[str]:
             _check_adds(opened)
     except (ImportError, OSError) as error:
         raise RunFailed(f"Its library cannot be loaded: {error}") from None
-    yield f"{opened.hardware.product}; {opened.hardware.driver_version}"
+    yield Working(config, opened.hardware, opened.accelerators(), opened.can_vary_cores)
 
 
 def _check_adds(backend: Backend) -> None:

@@ -21,7 +21,10 @@ from app.errors import Invalid
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
 
-Backend = Annotated[str, typer.Option(help=f"One of: {usage()}. opencl is only for a probe.")]
+Backend = Annotated[
+    str,
+    typer.Option(help=f"One of: {usage()}. opencl is only for a probe; auto, for an agent or a worker."),
+]
 Options = Annotated[
     list[str] | None, typer.Option(help="KEY=VALUE for the back end, as in threads=4. May be repeated.")
 ]

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,14 +39,7 @@ class RemoteWorker:
     probe: Callable[[], Capabilities] | None
 
     async def serve(self) -> None:
-        """Serves until SIGTERM or Ctrl-C. A refusal that waiting cannot cure, such as a bad token, is raised."""
-        task = asyncio.create_task(self._keep_joining())
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
-    async def _keep_joining(self) -> None:
+        """Serves until it is cancelled. A refusal that waiting cannot cure, such as a bad token, is raised."""
         while True:
             try:
                 scheduler, credentials = await asyncio.to_thread(self._join)
