@@ -48,8 +48,6 @@ class FleetEvidence:
 
     # The devices with a live worker, and how many unfinished runs each has.
     live: Mapping[str, int] = field(default_factory=dict)
-    # Where a stored model has a choice. What was measured or compiled of it there is of that variant.
-    variants: Mapping[str, KeyedVariant] = field(default_factory=dict)
     measured: Mapping[str, WholeTime] = field(default_factory=dict)
     # Of some of those that were measured: what a meter counted for one inference, and the time once they are hot.
     energies_uj: Mapping[str, float] = field(default_factory=dict)
@@ -58,6 +56,8 @@ class FleetEvidence:
     wrong: Mapping[str, Sequence[KnownWrong]] = field(default_factory=dict)
     # Where the model's file was refused, failed or gave wrong outputs.
     ruled_out: Mapping[str, Reason] = field(default_factory=dict)
+    # Where a stored model has a choice. What was measured or compiled of it there is of that variant.
+    variants: Mapping[str, KeyedVariant] = field(default_factory=dict)
     # All that the fleet has measured, and this graph's case in it. Without a case, no time is fitted.
     history: History | None = None
     case: str | None = None

@@ -18,6 +18,10 @@ class KeyedVariant(NamedTuple):
     def of(cls, variant: Variant, offer: Offer) -> "KeyedVariant":
         return cls(variant, variant_key(variant, offer))
 
+    @property
+    def changes(self) -> Variant:
+        return json.loads(self.key) if self.key else {}
+
 
 DEFAULTS = KeyedVariant({}, "")
 
