@@ -20,8 +20,8 @@ _WORTH_MOVING = 1.02
 _CLOSE = 1.1
 # A value that was this many times as bad as the one that it replaced is not tried in other company.
 _CLEAR_LOSER = 1.5
-# The gain that decides after one round of finals, after two and after the last.
-_DECISIVE_GAINS = (1.5, 1.1, 1.03)
+# The gain that decides after each round of finals.
+_DECISIVE_GAINS = (1.5, 1.1, 1.03, 1.03)
 # These decide where the work is done, and not what is computed.
 _PLACING = ("threads", "cores")
 
@@ -181,17 +181,27 @@ class Search:
             if fault := next(filter(None, map(self._fault_of, defaults)), None):
                 best = min(map(self._typical, sound), key=self._score, default=None)
                 return Ending(default, best, None if best else f"No variant will do. With the defaults: {fault}")
-            # One whose worst turn is no better than the default's best lies within the noise.
-            ahead = [x for x in sound if max(map(self._score, x)) < min(map(self._score, defaults))]
+            ahead = [results for results in sound if self._wins_every_turn(results, defaults)]
             if not ahead:
                 break
-            best = min(map(self._typical, ahead), key=self._score)
-            if self._score(best).beats(self._score(default), decisive_gain):
+            leader = min(ahead, key=lambda results: self._score(self._typical(results)))
+            best = self._typical(leader)
+            is_sure = rounds == len(_DECISIVE_GAINS) or self._lies_apart(leader, defaults)
+            if is_sure and self._score(best).beats(self._score(default), decisive_gain):
                 return Ending(default, best)
             if self.time_used >= 1 and len(self._results(self._default, screening=False)) == rounds:
                 return Ending(default, default, "Time ran out before a gain was sure.")
-            challengers = [results[0].variant for results in ahead]
+            challengers = [best.variant]
         return Ending(default, default, self._why_the_default_stays)
+
+    def _wins_every_turn(self, results: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
+        return all(self._score(x) < self._score(other) for x, other in zip(results, others, strict=True))
+
+    def _lies_apart(self, results: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
+        """Its worst beats the others' best by more than either varies."""
+        ours, theirs = sorted(map(self._score, results)), sorted(map(self._score, others))
+        spread = max(x[-1].cost / x[0].cost if x[0].cost > 0 else 1 for x in (ours, theirs))
+        return ours[-1].beats(theirs[0], spread)
 
     def _measured(self, variant: Variant, rounds: int) -> list[Measurement]:
         results = self._results(variant, screening=False)

@@ -65,6 +65,15 @@ def test_noise_alone_seldom_beats_the_default():
     assert sum(ending.best.variant != DEFAULT for ending in endings) <= 3
 
 
+def test_a_gain_in_every_turn_wins_on_a_machine_that_drifts():
+    finals = itertools.count()
+
+    def device(x, quick):
+        return (1000 if quick else 1000 * 2 ** (next(finals) // 2)) / (1.3 if x == DEFAULT | {"mode": "b"} else 1)
+
+    assert searched(device)[0].best.variant["mode"] == "b"
+
+
 def test_a_lucky_quick_look_does_not_win():
     ending, _ = searched(lambda x, quick: 100 if quick and x["mode"] == "b" else 1000)
     assert (ending.best, ending.best.variant) == (ending.default, DEFAULT)
