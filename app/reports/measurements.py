@@ -123,6 +123,8 @@ def figures_of(measurement: Measurement, verdict: Verdict | None) -> dict[str, o
         "version": measurement.model_version,
         "device": measurement.device,
         "driver": measurement.driver_version,
+        "commit": measurement.commit,
+        "branch": measurement.branch,
         "shapes": shapes_text(measurement.shapes),
         "scenario": measurement.scenario,
         "rate": measurement.rate,

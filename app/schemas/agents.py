@@ -124,6 +124,7 @@ class Task(ResponseModel):
     least_runs: int = Field(1, description="That a budget on a percentile needs")
     data_set: DataSetTask | None = None
     agreement: AgreementTask | None = None
+    budgets: list[str] = Field([], description="A benchmark's, which the server holds the result to")
     max_bytes: int | None = Field(None, description="A check's budget, which a compiler aims for")
 
     def inputs_with(self, given: Mapping[str, Array]) -> list[Array]:

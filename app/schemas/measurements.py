@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from app.base.documents import Amount, Choice, Count, Document, Name, ResponseModel
+from app.base.documents import Amount, Choice, Count, Document, Name, ResponseModel, Text
 from app.base.names import NAME_PATTERN
 from app.capability.document import Source
 from app.graph.ir import Origin
@@ -264,6 +264,8 @@ class Verdict(ResponseModel):
     baseline: dict[str, float] = Field({}, description="Its level, by metric")
     reasons: list[str] = Field([], description="What is worse, or why that cannot be told")
     metrics: list[str] = Field([], description="Those that the reasons quote")
+    budgets: list[str] = Field([], description="Those that its benchmark gave. They leave `outcome` as it is")
+    over_budget: list[str] = Field([], description="How it misses them, or why that cannot be told")
     loose: bool = Field(False, description="It passed only by its job's own threshold, so it closes no regression")
 
 
@@ -282,6 +284,9 @@ class Measurement(Result):
     variant: dict[str, str] = Field({}, description="Setting to value. Empty for the device's defaults")
     scenario: Scenario = Scenario.BURST
     rate: float | None = Field(None, description="Of a paced run, in frames a second")
+    commit: str | None = None
+    branch: str | None = None
+    commit_url: str | None = None
     shapes: dict[str, list[int]] | None = Field(description="Of the inputs; null if that was not recorded")
     own_inputs: bool = Field(description="It ran on the inputs that are kept with the model, not on seeded ones")
     created_at: datetime
@@ -323,7 +328,17 @@ _DEFAULT_SECONDS = {Scenario.BURST: 3, Scenario.SUSTAINED: 300, Scenario.PACED: 
 _LONGEST_BURST_SECONDS = 600
 
 
-class MeasuringRequest(Document):
+class Checkout(Document):
+    """Where in a repository a measurement is asked for."""
+
+    commit: Text | None = None
+    branch: Text | None = None
+    commit_url: Annotated[str, Field(pattern=r"^https?://[^\s@]+$", max_length=1000)] | None = Field(
+        None, description="The commit's page, which the dashboard links to"
+    )
+
+
+class MeasuringRequest(Checkout):
     """What benchmarks and checks share."""
 
     devices: list[Name] | None = Field(None, max_length=10_000, description="Else all that have an agent or a worker")
@@ -381,7 +396,9 @@ class BenchmarkRequest(MeasuringRequest):
     inputs: dict[str, dict[str, Any]] = Field(
         {}, description="For an item of `models` or `drafts`: tensors by input name, instead of those kept with it"
     )
-
+    budgets: list[Text] = Field(
+        [], max_length=100, description="Each as in `p99Us<=5ms`, for the verdict's `overBudget`"
+    )
     variant: Variant | None = Field(None, description="Instead of each model's own choice. Empty for the defaults")
 
     @model_validator(mode="after")

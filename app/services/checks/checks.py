@@ -152,7 +152,7 @@ class Checks:
                 tasks = self._tasks_on_data(request, draft, other, self._one_sample(draft, shapes))
             else:
                 tasks = self._tasks_at_shapes(request, draft, other, shapes)
-            yield [task.in_scenario_of(request).with_task(**aims) for task in tasks]
+            yield [task.as_asked_in(request).with_task(**aims) for task in tasks]
 
     def _tasks_at_shapes(self, request: CheckRequest, draft: Draft, other: Other, shapes: Shapes) -> list[ModelTask]:
         """Both files get the inputs that are kept with the stored model, or neither does."""

@@ -120,7 +120,8 @@ class Assignments:
             if pending.wanted.kind is MeasurementKind.TUNING:
                 advance(connection, pending, self._gate)
             else:
-                self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold)
+                budgets = pending.wanted.task.budgets
+                self._gate.record(connection, pending.id, pending.wanted.subject, result, pending.threshold, budgets)
         announce.finished_benchmarks(connection)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from app.errors import FaultCode, Invalid, NoDevice, NotFound, TooLarge, pointer, suggestion
 from app.fleet.device import Device
+from app.results.budgets import parse_budget
 from app.results.variants import DEFAULTS, KeyedVariant, Variant, require_offered
 from app.schemas.checks import Draft
 from app.schemas.common import Page
@@ -14,6 +15,7 @@ from app.schemas.measurements import (
     Benchmark,
     BenchmarkInfo,
     BenchmarkRequest,
+    Checkout,
     ErrorCode,
     Measurement,
     MeasuringRequest,
@@ -28,7 +30,7 @@ from app.services.fleet_cache import FleetCache
 from app.services.measurements.assignments import WaitingRoom
 from app.services.measurements.data_sets import DataSets
 from app.services.measurements.searches import confirm_choices
-from app.services.measurements.tasks import ModelTask, Tasks
+from app.services.measurements.tasks import ModelTask, Tasks, aims_of
 from app.services.models.catalog import Models
 from app.services.overrules import Overrules
 from app.services.paging import page
@@ -64,7 +66,10 @@ class Benchmarks:
         tasks = [task for key, file in files.items() for task in self.tasks_for(file, request, request.inputs.get(key))]
         # A case's shapes may name no input of some model, which is then measured once.
         distinct = {(x.file.name, getattr(x.file, "version", None), x.resolved.key): x for x in tasks}
-        wanted = [task.on(name) for task in distinct.values() for name in names]
+        aims = aims_of(list(map(parse_budget, request.budgets)))
+        wanted = [
+            task.with_task(**aims, budgets=request.budgets).on(name) for task in distinct.values() for name in names
+        ]
         for key, file in files.items():
             if key in request.inputs and isinstance(file, ModelInfo) and not actor.devices:
                 self._tasks.keep_inputs(actor, file.name, file.version, request.inputs[key])
@@ -83,11 +88,11 @@ class Benchmarks:
     ) -> Iterator[ModelTask]:
         if request.data_set:
             data = self._data_sets.prepare(request, [file])
-            yield self._data_sets.task_for(data, file, request.seconds).in_scenario_of(request)
+            yield self._data_sets.task_for(data, file, request.seconds).as_asked_in(request)
             return
         for shapes in request.shapes_by_case:
             given = self._tasks.decode(file, sent) if sent else self._tasks.kept_inputs(file, shapes)
-            yield self._tasks.task_for(file, shapes, request.seconds, given).in_scenario_of(request)
+            yield self._tasks.task_for(file, shapes, request.seconds, given).as_asked_in(request)
 
     def allowed_devices(self, actor: TokenInfo, request: MeasuringRequest) -> list[str]:
         """A benchmark moves baselines, so it keeps to the token's devices."""
@@ -168,7 +173,7 @@ def measure_again(connection: Connection, device: str, driver: str) -> None:
     confirm_choices(connection, device, driver, _DEFAULT_WAIT_SECONDS)
     wanted = []
     for earlier in measurements.outdated(connection, device, driver):
-        subject = earlier.subject
+        subject = earlier.subject.at(Checkout())  # No commit asked for this.
         model = models.with_digest(connection, subject.graph_digest, subject.model)
         if model:
             wanted.append(replace(earlier, subject=replace(subject, model_version=model.version)))

@@ -1,8 +1,10 @@
 """Finds each new result's baseline, has it judged, and stores the verdict."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from app.results.budgets import parse_budget
 from app.results.judge import Baseline, Terms, judge
 from app.results.series import Level, level_of
 from app.results.standing import answer_of
@@ -41,12 +43,22 @@ class MeasurementGate:
         )
 
     def record(
-        self, connection: Connection, measurement_id: str, subject: Subject, result: Result, threshold: float | None
+        self,
+        connection: Connection,
+        measurement_id: str,
+        subject: Subject,
+        result: Result,
+        threshold: float | None,
+        budgets: Sequence[str] = (),
     ) -> Verdict | None:
         """For a measurement that has just finished with this result. Call `lock_and_bump_version` first."""
         verdict = self.judge(connection, subject, result, threshold)
         if verdict is None:
             return None
+        if budgets:
+            # A model that is over budget still needs a baseline, or it could get slower unseen.
+            by_budgets = judge(result, None, Terms(0, list(map(parse_budget, budgets)), must_run=True))
+            verdict = verdict.model_copy(update={"budgets": list(budgets), "over_budget": by_budgets.reasons})
         measurements.set_verdict(connection, measurement_id, verdict)
         if subject.draft is None and subject.series:
             subject.series.update_open(connection)

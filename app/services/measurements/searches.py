@@ -9,7 +9,7 @@ from app.results.search import Ending, Search, Trial, gain
 from app.results.standing import Answer, answer_of
 from app.results.variants import KeyedVariant, Offer, changes_in, is_offered
 from app.schemas.agents import Task
-from app.schemas.measurements import Measurement, MeasurementKind, Scenario
+from app.schemas.measurements import Checkout, Measurement, MeasurementKind, Scenario
 from app.services.measurements.gate import MeasurementGate
 from app.store import models
 from app.store.database import Connection, now
@@ -78,6 +78,7 @@ def confirm_choices(connection: Connection, device: str, driver: str, wait_secon
         is_stored = wanted and models.with_digest(connection, wanted.subject.graph_digest, choice.model)
         if earlier and wanted and is_stored and not measurements.is_being_tuned(connection, device, choice.model):
             anew = {"incumbent": choice.variant, "explores": False, "limit_seconds": None, "started_at": now()}
+            wanted = replace(wanted, subject=wanted.subject.at(Checkout()))
             begin(connection, device, wait_seconds, [(wanted, earlier[0].terms.model_copy(update=anew))])
 
 

@@ -1,7 +1,7 @@
 """Turns a stored model into what a device needs in order to measure it, and keeps the user's inputs for that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from app.results.cases import shapes_to_measure
 from app.results.metrics import METRICS, Metric
 from app.schemas.agents import Task, TaskInput
 from app.schemas.checks import Draft
-from app.schemas.measurements import MeasurementKind, MeasuringRequest
+from app.schemas.measurements import Checkout, MeasurementKind, MeasuringRequest
 from app.schemas.models import ModelInfo, ModelSummary
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require_on_model
@@ -55,13 +55,14 @@ class ModelTask:
     given: GivenInputs
     # Of the file that the device gets, in which the tensors have this model's names.
     inputs_digest: str | None
+    checkout: Checkout = field(default_factory=Checkout)
 
     def on(self, device: str, kind: MeasurementKind = MeasurementKind.BENCHMARK) -> Wanted:
         subject = subject_of(device, self.file, self.resolved, inputs_digest=self.given.digest, task=self.task)
-        return Wanted(subject, self.task, self.inputs_digest, kind)
+        return Wanted(subject.at(self.checkout), self.task, self.inputs_digest, kind)
 
-    def in_scenario_of(self, request: MeasuringRequest) -> "ModelTask":
-        return self.with_task(scenario=request.scenario, rate=request.rate)
+    def as_asked_in(self, request: MeasuringRequest) -> "ModelTask":
+        return replace(self, checkout=request).with_task(scenario=request.scenario, rate=request.rate)
 
     def with_task(self, **changes: Any) -> "ModelTask":
         return replace(self, task=self.task.model_copy(update=changes))

@@ -15,6 +15,7 @@ from app.results.variants import KeyedVariant, Variant
 from app.schemas.agents import Task
 from app.schemas.measurements import (
     UNFINISHED,
+    Checkout,
     Latency,
     Measurement,
     MeasurementKind,
@@ -61,6 +62,12 @@ class Subject:
     variant_key: str = ""
     # Of the same case with the defaults, if that is another.
     default_case_key: str | None = None
+    commit: str | None = None
+    branch: str | None = None
+    commit_url: str | None = None
+
+    def at(self, checkout: Checkout) -> "Subject":
+        return replace(self, commit=checkout.commit, branch=checkout.branch, commit_url=checkout.commit_url)
 
     def with_variant(self, variant: KeyedVariant) -> "Subject":
         default_case_key = self.default_case_key or self.case_key
@@ -211,6 +218,9 @@ def _measurement(row: sa.Row[*tuple[Any, ...]], result: Mapping[str, Any]) -> Me
         variant=row.variant or {},
         scenario=row.scenario,
         rate=row.rate,
+        commit=row.commit,
+        branch=row.branch,
+        commit_url=row.commit_url,
         metrics=row.metrics,
         device=row.device,
         driver_version=row.driver_version,
