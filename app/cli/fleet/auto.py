@@ -63,7 +63,8 @@ def _those_that_work(shared: BackendConfig, names: list[str]) -> list[Working]:
     working = []
     for name, trial in zip(names, trials, strict=True):
         if isinstance(trial, Diagnosis):
-            _say_left_out(name, trial.detail, trial.remedy)
+            # An accelerator's runtime works already, so installing that again would not help.
+            _say_left_out(name, trial.detail, trial.remedy if name in BACKENDS else None)
         elif trial.hardware.is_software:
             advice = f"Install a real GPU's driver, or use --backend {name}."
             _say_left_out(name, f"{trial.hardware.product} is a program on the CPU. {advice}")

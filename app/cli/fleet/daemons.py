@@ -16,7 +16,7 @@ from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, connect, print_list, say
 from app.cli.fleet.probe import DEFAULT_SECONDS, Backend, Host, Options, Url, Vary, backend_config, device_name, measure
 from app.cli.fleet.together import run_in_threads, serve_until_signal
-from app.errors import Cancelled, Invalid
+from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
@@ -162,9 +162,7 @@ def worker(
 
     def probe_in_turn(config: BackendConfig) -> "Capabilities":
         with probing:
-            if stopping.is_set():
-                raise Cancelled("The worker was stopped.")
-            return measure(config, DEFAULT_SECONDS)
+            return measure(config, DEFAULT_SECONDS, stopping)
 
     with Client(url, token) as client:
         runs = {}

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import socket
+import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from app.backends.table import implementation_of, is_probe_only, open_backend, u
 from app.base.names import NAME_PATTERN, NAME_RULE, as_name, marked
 from app.cli.common.files import check_writable, file_errors
 from app.cli.common.output import console, say
-from app.errors import Invalid
+from app.errors import Cancelled, Invalid
 
 if TYPE_CHECKING:
     from app.capability.document import Capabilities
@@ -71,13 +72,19 @@ def _pairs(arguments: list[str] | None, example: str) -> dict[str, str]:
     return found
 
 
-def measure(backend: BackendConfig, seconds: float) -> "Capabilities":
+def measure(backend: BackendConfig, seconds: float, stopping: threading.Event | None = None) -> "Capabilities":
     from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
     run_probe = _probe_for(backend)
     with Progress(BarColumn(), TimeElapsedColumn(), "{task.description}", console=console(True), transient=True) as bar:
         task = bar.add_task("Starting", total=1)
-        return run_probe(seconds, lambda stage, done: bar.update(task, description=stage, completed=done))
+
+        def on_progress(stage: str, done: float) -> None:
+            if stopping and stopping.is_set():
+                raise Cancelled("The probe was stopped.")
+            bar.update(task, description=stage, completed=done)
+
+        return run_probe(seconds, on_progress)
 
 
 def _probe_for(backend: BackendConfig) -> Callable[..., "Capabilities"]:
