@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from app.backends.interface import BackendConfig
+from app.backends.interface import BackendConfig, SensorOptions
 from app.backends.table import open_for_measuring
 from app.formats.table import read
-from app.measuring.measure import measure
+from app.measuring.measure import Job, measure
 from app.schemas.agents import Assignment, Task, TaskInput
+from app.schemas.measurements import Result
 from tests.support import boards, output_programs
 from tests.support.ethos import pooling
 from tests.support.tflite_models import Model, real, streaming_model
 from tests.support.tool_logs import LOGS
+
+WITHOUT_SENSORS = BackendConfig(sensors=SensorOptions(meter="none", thermometer="none"))
 
 
 def stateful():
@@ -64,10 +67,10 @@ class Device:
         )
         version = opened.hardware.driver_version
         assignment = Assignment(id="1", model=None, model_version=None, driver_version=version, task=task)
-        return measure(lambda: opened, assignment, {digest: path}, given or {})
+        return measure(lambda _: opened, Job(assignment, {digest: path}, given or {}, WITHOUT_SENSORS, None, ()))
 
     def measure(self, *arguments, **more):
-        steps = list(self.steps(*arguments, **more))
+        steps = [step for step in self.steps(*arguments, **more) if isinstance(step, Result)]
         assert {step.latency.median_us for step in steps} == {2500}
         assert not list(self.folder.glob("*/muster-models/*.*.*")), "temporary files are left"
         return steps[-1]

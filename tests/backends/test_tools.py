@@ -156,7 +156,7 @@ def test_a_device_gets_the_file_once_and_its_arguments_as_they_are(remote, model
     assert measure(opened, model).status == "UNSUPPORTED"
     assert copy.stat().st_ino == inode
     copy.write_bytes(b"damaged")
-    measure(opened, model)
+    measure(open_tool(), model)
     assert copy.read_bytes() == model.read_bytes()
 
 
