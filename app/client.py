@@ -290,6 +290,10 @@ class Client:
     def model(self, name: str, version: int | None = None) -> ModelInfo:
         return self._call(ModelInfo, "GET", f"/v1/models/{_segment(name)}", params=_camel({"version": version}))
 
+    def model_versions(self, name: str) -> Iterator[ModelInfo]:
+        """Newest first."""
+        return self._all(ModelInfo, f"/v1/models/{_segment(name)}/versions")
+
     def add_model(
         self, name: str, content: ModelContent, signature: str | None = None, only_if_new: bool = False
     ) -> ModelInfo:

@@ -8,7 +8,7 @@ from pathlib import Path
 from app.backends.compiler import Compiler
 from app.backends.interface import Backend, BackendConfig, BaseBackend, SensorOptions, Tool
 from app.backends.onnx_guard import require_self_contained
-from app.backends.table import config_for, offer_of
+from app.backends.table import config_for
 from app.capability.document import Source
 from app.errors import Conflict, DeviceOffline, Invalid, MusterError, NotRunnable, TooLarge
 from app.graph.ir import Array
@@ -22,6 +22,7 @@ from app.measuring.scenarios import in_process, through_tools
 from app.measuring.sensors.choice import Sensors
 from app.measuring.sensors.instruments import Instruments
 from app.results.metrics import CELSIUS, METRICS, MICROJOULES, WATTS
+from app.results.variants import Offer
 from app.schemas.agents import Assignment, ComparedFile, Progress, Task
 from app.schemas.measurements import ErrorCode, MeasurementStatus, Result, Scenario
 
@@ -42,6 +43,7 @@ class Job:
     coolest_c: float | None
     # What the agent has locked for it.
     claims: Sequence[Claim]
+    offer: Offer
 
     @property
     def task(self) -> Task:
@@ -64,7 +66,7 @@ def measure(opener: OpenBackend, job: Job) -> Iterator[Result | Progress]:
             f"The driver changed from '{job.assignment.driver_version}' to '{backend.hardware.driver_version}'. "
             "Restart the worker or the agent."
         )
-    config = config_for(job.task.variant, offer_of(backend, job.config), job.config) if job.task.variant else job.config
+    config = config_for(job.task.variant, job.offer, job.config)
     try:
         backend = opener(config) if config.changes else backend
     except (Invalid, NotRunnable) as error:

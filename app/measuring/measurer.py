@@ -20,6 +20,7 @@ from app.measuring.measure import Job, OpenBackend, measure
 from app.measuring.timing import PATIENCE
 from app.results.metrics import METRICS, metrics_of
 from app.results.standing import Answer, answer_of
+from app.results.variants import Offer
 from app.schemas.agents import AgentRegistration, AgentWelcome, Assignment, Progress
 from app.schemas.measurements import ErrorCode, Result, Scenario
 from app.settings import Settings
@@ -57,6 +58,7 @@ class Measurer:
     limits: Limits
     config: BackendConfig = field(default_factory=BackendConfig)
     _claims: Sequence[Claim] | None = None
+    _offer: Offer = field(default_factory=dict)
     _coolest_c: float | None = None
 
     @classmethod
@@ -72,6 +74,7 @@ class Measurer:
             )
         except ChildLost as lost:
             raise NotRunnable(f"The back end cannot start. {lost.detail}") from None
+        self._offer = registration.variants
         return registration
 
     def take(self, assignment: Assignment, source: WorkSource) -> Result | None:
@@ -104,7 +107,8 @@ class Measurer:
             # The limit is for each step, and a long scenario reports as it goes.
             step_seconds = PATIENCE * task.seconds if task.scenario is Scenario.BURST else task.seconds / 10
             limits = Limits(self.limits.seconds + step_seconds, self.limits.memory_bytes)
-            job = Job(assignment, paths, given, self.config, self._coolest_c, self._present_claims())
+            claims = self._present_claims()
+            job = Job(assignment, paths, given, self.config, self._coolest_c, claims, self._offer)
             with Locks() as locks:
                 if any(withdrawn.is_set() for _ in locks.take(job.claims)):
                     return None

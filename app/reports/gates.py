@@ -12,6 +12,7 @@ from app.reports.measurements import (
     outcome_of,
     outcome_word,
     remarks,
+    scenario_of,
     shapes_text,
 )
 from app.reports.report import Item, Report
@@ -26,19 +27,25 @@ _OTHER_CHANGES_SHOWN = 5
 
 
 def of_benchmark(benchmark: Benchmark) -> Report:
-    measurements = benchmark.measurements
-    cases = Counter((model_of(each), each.device) for each in measurements)
-    items = [_measured_item(each, has_siblings=cases[model_of(each), each.device] > 1) for each in measurements]
+    return of_measurements(benchmark.measurements, benchmark.model_dump(mode="json"))
+
+
+def of_measurements(measurements: Sequence[Measurement], data: object) -> Report:
+    cases = Counter((model_of(x), x.device, x.scenario) for x in measurements)
+    items = [_measured_item(x, has_siblings=cases[model_of(x), x.device, x.scenario] > 1) for x in measurements]
     failed = sum(bool(item.failures) for item in items)
     headline = f"{counted(len(items), 'measurement')}" + (f", of which {failed} did not pass." if failed else ".")
-    return Report(headline, items, benchmark.model_dump(mode="json"), list(legend(measurements)))
+    return Report(headline, items, data, list(legend(measurements)))
 
 
 def _measured_item(measurement: Measurement, has_siblings: bool) -> Item:
     shapes = shapes_text(measurement.shapes) if has_siblings else None
     name = model_of(measurement) + (f" at {shapes}" if shapes else "")
+    name += f", {scenario}" if (scenario := scenario_of(measurement)) else ""
     verdict = measurement.verdict
-    is_broken = measurement.finished_at is not None and answer_of(measurement) not in (Answer.RUNS, Answer.REFUSED)
+    over_budget = verdict.over_budget if verdict else []
+    has_no_answer = answer_of(measurement) not in (Answer.RUNS, Answer.REFUSED)
+    is_broken = bool(over_budget) or (measurement.finished_at is not None and has_no_answer)
     has_failed = is_broken or (measurement.outcome is not None and not measurement.outcome.is_pass)
     said = list(remarks(measurement, verdict))
     return Item(
@@ -52,7 +59,7 @@ def _measured_item(measurement: Measurement, has_siblings: bool) -> Item:
             "Gate": outcome_of(measurement),
         },
         figures=figures_of(measurement, verdict),
-        failures=((verdict and verdict.reasons) or said) if has_failed else (),
+        failures=((verdict and verdict.all_reasons) or said) if has_failed else (),
         is_broken=is_broken,
         skipped=measurement.error.detail if measurement.error else None if measurement.finished_at else "Unfinished.",
         remarks=[f"{name} on {measurement.device}: {remark}" for remark in said],
@@ -64,12 +71,17 @@ def of_check(check: Check) -> Report:
     data = check.model_dump(mode="json")
     if not check.devices:
         return Report(f"{name} failed. {NO_DEVICE}", [Item(name, "devices", failures=[NO_DEVICE])], data)
-    cases = Counter(row.device for row in check.devices)
-    items = [_checked_item(check, row, has_siblings=cases[row.device] > 1) for row in check.devices]
+    items = checked_items(check)
     failed = {row.device for row in check.devices if not row.passed}
     outcome = f"failed on {len(failed)} of" if failed else "passed on"
     measured = [each for row in check.devices for each in (row.measurement, row.against) if each]
-    return Report(f"{name} {outcome} {counted(len(cases), 'device')}.", items, data, list(legend(measured)))
+    devices = counted(len({row.device for row in check.devices}), "device")
+    return Report(f"{name} {outcome} {devices}.", items, data, list(legend(measured)))
+
+
+def checked_items(check: Check) -> list[Item]:
+    cases = Counter(row.device for row in check.devices)
+    return [_checked_item(check, row, has_siblings=cases[row.device] > 1) for row in check.devices]
 
 
 def has_lost_accuracy(row: DeviceCheck) -> bool:

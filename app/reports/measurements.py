@@ -98,6 +98,8 @@ def outcome_of(measurement: Measurement) -> str | None:
     if measurement.outcome is None or (measurement.error and measurement.outcome is Outcome.NO_BASELINE):
         return None
     word = "accepted" if measurement.accepted_by else outcome_word(measurement.outcome)
+    if measurement.verdict and measurement.verdict.over_budget and measurement.outcome.is_pass:
+        word = "OVER BUDGET"
     return f"{word}, pinned" if measurement.pinned else word
 
 
@@ -160,8 +162,8 @@ def legend(measurements: Sequence[Measurement]) -> Iterator[str]:
 
 def remarks(measurement: Measurement, verdict: Verdict | None) -> Iterator[str]:
     """All that a reader must know before trusting its row."""
-    if verdict and verdict.reasons:
-        yield " ".join(verdict.reasons)
+    if verdict and verdict.all_reasons:
+        yield " ".join(verdict.all_reasons)
     elif measurement.error:
         yield measurement.error.detail
     if measurement.is_compiled and measurement.fallback_count and not measurement.error:

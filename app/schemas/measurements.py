@@ -268,6 +268,10 @@ class Verdict(ResponseModel):
     over_budget: list[str] = Field([], description="How it misses them, or why that cannot be told")
     loose: bool = Field(False, description="It passed only by its job's own threshold, so it closes no regression")
 
+    @property
+    def all_reasons(self) -> list[str]:
+        return list(dict.fromkeys([*self.reasons, *self.over_budget]))
+
 
 class Measurement(Result):
     """What one source says about one model on one device. Once it has finished, it never changes."""

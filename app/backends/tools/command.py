@@ -108,7 +108,8 @@ def _settings_for(run: list[str], config: BackendConfig) -> dict[str, str]:
     fixed_cores = {"cores": config.cores} if config.cores else {}
     placeholders.require_used("run", [*config.varied, *fixed_cores], placeholders.names_in(run))
     settings = placeholders.settings_of(config) | fixed_cores
-    placeholders.require_known("run", run, [*_OF_THE_TASK, *settings])
+    if config.varied:
+        placeholders.require_known("run", run, [*_OF_THE_TASK, *settings])
     return settings
 
 

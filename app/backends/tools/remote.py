@@ -171,7 +171,8 @@ def _varied_in_flags(config: BackendConfig, program: BenchmarkProgram) -> set[st
     """Refuses a placeholder without values, and values that nothing uses."""
     texts = config.varied.get("flags", [config.options.get("flags", "")])
     words = [word for text in texts for word in options.words("flags", text)]
-    placeholders.require_known("flags", words, ["threads", *config.varied])
+    if config.varied:
+        placeholders.require_known("flags", words, ["threads", *config.varied])
     in_flags = placeholders.names_in(words) & config.varied.keys()
     own = {"cores", "delegate", "precision", "flags", *placeholders.names_in(program.thread_arguments)}
     placeholders.require_used("flags", config.varied, own | in_flags)

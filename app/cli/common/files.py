@@ -115,10 +115,10 @@ def store_model(
         return client.add_model(name or default_name(location), content, signature, only_if_new)
 
 
-def upload_draft(client: "Client", location: str, signature: str | None = None) -> "Draft":
+def upload_draft(client: "Client", location: str, signature: str | None = None, name: str | None = None) -> "Draft":
     """From a path or a URL. It makes no version."""
     with _as_local_file(location) as path, _model_content(client, path) as content:
-        return client.add_draft(content, default_name(location), signature)
+        return client.add_draft(content, name or default_name(location), signature)
 
 
 def _as_local_file(location: str) -> contextlib.AbstractContextManager[Path]:

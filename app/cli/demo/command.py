@@ -56,7 +56,7 @@ def _measure_examples(client: "Client", devices: list[str]) -> None:
     names = [client.add_model(Path(file).stem, content).name for file, content in models().items()]
     say("Measuring one small network, as three files, in each runtime on this machine.", "bold")
     benchmark = client.start_benchmark(names, devices=devices, seconds=_SECONDS_PER_MODEL)
-    print_report(of_benchmark(follow(client, benchmark)))
+    print_report(of_benchmark(*follow(client, benchmark)))
     if absent := [name for name in (*_RUNTIMES, "vela") if not BACKENDS[name].is_installed]:
         say(f"For more back ends: pip install '.[{','.join(absent)}]'", "yellow")
 

@@ -9,7 +9,11 @@ from app.cli.common.arguments import Devices, Selector, Shapes, Store, default_c
 from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, Limit, connect, emit, newest, print_list, say, warn
 from app.cli.gates.common import (
+    Branch,
+    Budgets,
+    Commit,
     FailOnFlag,
+    LabPath,
     PinFlag,
     Rate,
     ReportPaths,
@@ -17,6 +21,7 @@ from app.cli.gates.common import (
     Seconds,
     Threshold,
     Wait,
+    checkout_keys,
     clear_reports,
     conclude,
     follow,
@@ -32,7 +37,9 @@ if TYPE_CHECKING:
 
 
 def bench(
-    models: Annotated[list[str], typer.Argument(help="Each NAME, NAME@VERSION, or a file.")],
+    models: Annotated[
+        list[str] | None, typer.Argument(help="Each NAME, NAME@VERSION, or a file. With none, all of muster.toml.")
+    ] = None,
     devices: Devices = None,
     selector: Selector = None,
     shapes: Shapes = None,
@@ -47,6 +54,7 @@ def bench(
     labels: Labels = None,
     state: State = None,
     store: Store = None,
+    budgets: Budgets = None,
     variant: Annotated[
         list[str] | None, typer.Option(help="SETTING=VALUE, or 'defaults', instead of the model's own variant.")
     ] = None,
@@ -58,6 +66,9 @@ def bench(
     fail_on: FailOnFlag = None,
     threshold: Threshold = None,
     pin: PinFlag = False,
+    lab: LabPath = None,
+    commit: Commit = None,
+    branch: Branch = None,
     report: ReportPaths = None,
     as_json: AsJson = False,
 ) -> None:
@@ -66,7 +77,21 @@ def bench(
 
     if detach and (fail_on or pin or report):
         raise Invalid("--fail-on, --pin and --report need the results, so they cannot go with --detach.")
-    clear_reports(report, [*models, *(inputs or ())])
+    clear_reports(report, [*(models or ()), *(inputs or ())])
+    if not models:
+        from app.cli.lab.gates import LabJob, refuse_flags
+
+        refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--store": store})
+        refuse_flags({"--variant": variant, "--scenario": scenario, "--rate": rate, "--detach": detach})
+        if store is False:
+            raise Invalid("To measure a lab and store nothing, use `muster check`.")
+        terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
+        job = LabJob.of(lab, commit, branch, devices=devices, selector=selector, **terms)
+        found, is_check = job.bench(pin), not job.is_on_main()
+        conclude(found, report, as_json, is_gate=fail_on is not None or is_check)
+        return
+    if lab:
+        raise Invalid("Name a model, or give --lab, not both.")
     cases = parse_cases(shapes)
     with connect() as client:
         files = [find_model(client, model, store) for model in models]
@@ -83,11 +108,13 @@ def bench(
             seconds=seconds,
             wait_seconds=wait,
             threshold=threshold,
+            budgets=budgets or None,
+            **checkout_keys(commit, branch),
         )
         if detach:
             emit(benchmark.model_dump_json(indent=2) if as_json else benchmark.id)
             return
-        benchmark = follow(client, benchmark)
+        (benchmark,) = follow(client, benchmark)
         if pin:
             pin_first_good(client, benchmark.measurements)
     if fail_on and (first := sum(each.outcome == "NO_BASELINE" for each in benchmark.measurements)):

@@ -12,13 +12,17 @@ from app.cli.common.arguments import Devices, Selector, Shapes, Signature, names
 from app.cli.common.files import upload_draft
 from app.cli.common.output import AsJson, connect
 from app.cli.gates.common import (
+    Branch,
     Budgets,
+    Commit,
+    LabPath,
     Rate,
     ReportPaths,
     Scenario,
     Seconds,
     Threshold,
     Wait,
+    checkout_keys,
     clear_reports,
     conclude,
     follow,
@@ -31,7 +35,12 @@ if TYPE_CHECKING:
 
 
 def check(
-    file: Annotated[str, typer.Argument(help="The changed model's file. It makes no version.")],
+    file: Annotated[
+        str | None, typer.Argument(help="The changed model's file. It makes no version. With none, all of muster.toml.")
+    ] = None,
+    base: Annotated[
+        str | None, typer.Option(help="With no file: only what changed since this git ref, against what it had.")
+    ] = None,
     devices: Devices = None,
     selector: Selector = None,
     budgets: Budgets = None,
@@ -54,6 +63,9 @@ def check(
     rate: Rate = None,
     seconds: Seconds = None,
     wait: Wait = None,
+    lab: LabPath = None,
+    commit: Commit = None,
+    branch: Branch = None,
     report: ReportPaths = None,
     as_json: AsJson = False,
 ) -> None:
@@ -61,7 +73,20 @@ def check(
     from app.reports.gates import of_check
     from app.results.budgets import parse_budget
 
-    clear_reports(report, [file, against or file, *(inputs or ())])
+    clear_reports(report, filter(None, [file, against, *(inputs or ())]))
+    if file is None:
+        from app.cli.lab.gates import LabJob, refuse_flags
+
+        refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--rate": rate})
+        refuse_flags({"--against": against, "--signature": signature, "--scenario": scenario, "--max-us": max_us})
+        refuse_flags({"--max-bytes": max_bytes, "--fully-accelerated": fully_accelerated})
+        refuse_flags({"--min-agreement": min_agreement})
+        terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
+        job = LabJob.of(lab, commit, branch, devices=devices, selector=selector, **terms)
+        conclude(job.check(base), report, as_json, is_gate=True)
+        return
+    if base or lab:
+        raise Invalid("--base and --lab are for a whole muster.toml. Leave out the file, or give it --against.")
     for budget in budgets or ():
         parse_budget(budget)  # A mistake is named before any file is sent.
     if min_agreement is not None and not (against and inputs):
@@ -89,9 +114,9 @@ def check(
             rate=rate,
             seconds=seconds,
             wait_seconds=wait,
+            **checkout_keys(commit, branch),
         )
-        if started.devices:
-            follow(client, client.benchmark(started.id))
+        follow(client, client.benchmark(started.id))
         finished = client.check(started.id)
     flags = []
     for flag, values in (("--inputs", inputs), ("--state", state), ("--shape", shapes)):

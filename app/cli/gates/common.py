@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,7 +15,7 @@ from app.errors import Invalid
 if TYPE_CHECKING:
     from app.client import Client
     from app.reports.report import Report
-    from app.schemas.measurements import Benchmark, Measurement
+    from app.schemas.measurements import Benchmark, BenchmarkInfo, Measurement
 
 
 class FailOn(StrEnum):
@@ -31,6 +31,9 @@ FailOnFlag = Annotated[
 Budgets = Annotated[
     list[str] | None, typer.Option("--budget", help="On any metric, as in 'p99Us<=5ms'. May be repeated.")
 ]
+Commit = Annotated[str | None, typer.Option(help="What is measured. [default: the CI's, or git's]")]
+Branch = Annotated[str | None, typer.Option(help="The commit's branch. [default: the CI's, or git's]")]
+LabPath = Annotated[Path | None, typer.Option("--lab", help="With no model. [default: the nearest muster.toml]")]
 Threshold = Annotated[float | None, typer.Option(min=0, help="Allowed slowdown, as in 0.15.")]
 PinFlag = Annotated[bool, typer.Option("--pin", help="Pin a good result as the baseline, unless one is pinned.")]
 ReportPaths = Annotated[list[Path] | None, typer.Option(help="Also write a .json, .csv, .md or JUnit .xml file.")]
@@ -87,27 +90,46 @@ def pin_first_good(client: "Client", measurements: Iterable["Measurement"]) -> N
             client.pin_measurement(measurement.id)
 
 
-def follow(client: "Client", benchmark: "Benchmark", is_tuning: bool = False) -> "Benchmark":
-    """Shows progress until it ends. Ctrl-C cancels it, and keeps what has been measured."""
+def follow(client: "Client", *benchmarks: "Benchmark", is_tuning: bool = False) -> "list[Benchmark]":
+    """Shows progress until they end. Ctrl-C cancels them, and keeps what has been measured."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+    total = sum(benchmark.total for benchmark in benchmarks)
+    if not total:
+        return list(benchmarks)
     if is_tuning:
-        say(f"Tuning {benchmark.id}. Ctrl-C cancels it.", stderr=True)
+        say(f"Tuning {benchmarks[0].id}. Ctrl-C cancels it.", stderr=True)
     else:
-        say(f"Benchmark {benchmark.id}: {counted(benchmark.total, 'measurement')}.", stderr=True)
-    wanted = {measurement.device for measurement in benchmark.measurements}
+        name = f"Benchmark {benchmarks[0].id}" if len(benchmarks) == 1 else counted(len(benchmarks), "benchmark")
+        say(f"{name}: {counted(total, 'measurement')}.", stderr=True)
+    waits = {each.device: benchmark.wait_seconds for benchmark in benchmarks for each in benchmark.measurements}
     for device in client.devices():
-        if device.name in wanted and device.status not in ("AVAILABLE", "BUSY"):
-            say(f"{device.name} is {device.status}. Waiting up to {benchmark.wait_seconds} s.", "yellow", stderr=True)
+        if device.name in waits and device.status not in ("AVAILABLE", "BUSY"):
+            say(f"{device.name} is {device.status}. Waiting up to {waits[device.name]} s.", "yellow", stderr=True)
     # A search decides as it goes how many trials it needs.
-    counts = (
-        [TextColumn("{task.completed:.0f} trials done")] if is_tuning else [TaskProgressColumn(), MofNCompleteColumn()]
-    )
+    trials_done = TextColumn("{task.completed:.0f} trials done")
+    counts = [trials_done] if is_tuning else [TaskProgressColumn(), MofNCompleteColumn()]
+    ended: list[Benchmark] = []
     try:
         with Progress(BarColumn(), *counts, TimeElapsedColumn(), console=console(stderr=True), transient=True) as bar:
-            task = bar.add_task("", total=None if is_tuning else benchmark.total)
-            return client.wait_for_benchmark(
-                benchmark.id, lambda progress: bar.update(task, completed=progress.finished + progress.under_way)
-            )
+            task = bar.add_task("", total=None if is_tuning else total)
+
+            def show(progress: "BenchmarkInfo") -> None:
+                bar.update(task, completed=sum(x.total for x in ended) + progress.finished + progress.under_way)
+
+            for benchmark in benchmarks:
+                ended.append(client.wait_for_benchmark(benchmark.id, show))
+            return ended
     except KeyboardInterrupt:
-        return client.cancel_benchmark(benchmark.id)
+        return [client.cancel_benchmark(benchmark.id) for benchmark in benchmarks]
+
+
+def checkout_keys(commit: str | None, branch: str | None) -> dict[str, Any]:
+    """For a model that is named, a repository that git will not read is no reason to stop."""
+    from app.lab.git import Repository, checkout_of
+
+    try:
+        repository = Repository.around(Path.cwd())
+    except Invalid:
+        repository = None
+    return dict(checkout_of(repository, commit, branch))

@@ -14,6 +14,7 @@ from app.cli.gates.common import (
     Scenario,
     Seconds,
     Wait,
+    checkout_keys,
     clear_reports,
     conclude,
     follow,
@@ -71,6 +72,7 @@ def tune(
             seconds=seconds,
             limit_seconds=limit,
             wait_seconds=wait,
+            **checkout_keys(None, None),
         )
         if detach:
             emit(tuning.model_dump_json(indent=2) if as_json else tuning.id)

@@ -11,7 +11,17 @@ from app.base.text import decode, parse_json
 from app.cli.common.arguments import Shapes, parse_shapes
 from app.cli.common.files import parse_pairs, read_body
 from app.cli.common.output import AsJson, connect, warn
-from app.cli.gates.common import FailOnFlag, PinFlag, ReportPaths, Threshold, clear_reports, conclude, pin_first_good
+from app.cli.gates.common import (
+    Commit,
+    FailOnFlag,
+    PinFlag,
+    ReportPaths,
+    Threshold,
+    checkout_keys,
+    clear_reports,
+    conclude,
+    pin_first_good,
+)
 from app.errors import Malformed, MusterError, NotFound, UnknownFormat
 
 if TYPE_CHECKING:
@@ -27,7 +37,7 @@ def upload(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would change, and store nothing.")] = False,
     report: ReportPaths = None,
     threshold: Threshold = None,
-    commit: Annotated[str | None, typer.Option(envvar=["GITHUB_SHA", "CI_COMMIT_SHA"], help="What was tested.")] = None,
+    commit: Commit = None,
     job_url: Annotated[str | None, typer.Option(envvar="CI_JOB_URL", help="A link to the job.")] = None,
     type: Annotated[str | None, typer.Option(help="CPU, GPU, ACCELERATOR or OTHER.")] = None,
     host: Annotated[str | None, typer.Option(help="The machine that the device is in.")] = None,
@@ -42,6 +52,7 @@ def upload(
 
     clear_reports(report, [file])
     device_flags = {"type": type, "host": host, "labels": parse_pairs(label, "--label", "lab=east")}
+    commit = checkout_keys(commit, None)["commit"]
     options = {"dry_run": dry_run, "threshold": threshold, "commit": commit, "job_url": job_url or _github_job_url()}
     with connect() as client:
         content = read_body(client, file)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from app.fleet.device import Device
@@ -101,6 +101,7 @@ class Observations:
                 verdict = self._gate.judge(connection, subject_of(name, model, resolved), result, options.threshold)
         else:
             observed = _Observed.of(self._fleet_cache.fleet().get(name), model, resolved, result)
+            observed = observed._replace(subject=replace(observed.subject, commit=(options.commit or "")[:255] or None))
             with self._database.versioned_write() as connection:
                 measurement_id, verdict = self._add(connection, observed, options.threshold)
                 audit.add(connection, actor.name, "observe", name, detail=model.digest)
