@@ -1,7 +1,8 @@
-"""`muster tune` against a benchmark of every variant, on two runtimes. Give it ONNX files."""
+"""`muster tune` against a benchmark of every variant, on one runtime. Give it a back end, and then files."""
 
 import itertools
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -10,7 +11,6 @@ from app.results.variants import changes_in, variant_text
 from benchmarks.support import own_models, table
 from tests.support.processes import TOKEN, Process, Server, eventually
 
-RUNTIMES = ("onnxruntime", "openvino")
 # An exhaustive search's best time is partly luck, so the two winners are measured again, in turns.
 TURNS = 2
 
@@ -44,19 +44,18 @@ def compare(client, model, device, shapes):
 
 
 def main():
-    rows = []
+    runtime, rows = sys.argv.pop(1), []
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder), workers=0) as server:
         models = {}
         for name, content, inputs in own_models(__doc__):
             server.client.add_model(name, content)
             models[name] = {key: list(x.shape) for key, x in inputs.items()}
-        for runtime in RUNTIMES:
-            flags = "--name", runtime, "--backend", runtime, "--option", "meter=none"
-            with Process(Path(folder, runtime), "agent", *flags, url=server.url, token=TOKEN) as agent:
-                eventually(lambda: "is ready" in agent.log, 120)
-                for name, shapes in models.items():
-                    rows.append(compare(server.client, name, runtime, shapes))
-                    print(*rows[-1], flush=True)
+        flags = "--name", runtime, "--backend", runtime, "--option", "meter=none"
+        with Process(Path(folder, "agent"), "agent", *flags, url=server.url, token=TOKEN) as agent:
+            eventually(lambda: "is ready" in agent.log, 120)
+            for name, shapes in models.items():
+                rows.append(compare(server.client, name, runtime, shapes))
+                print(*rows[-1], flush=True)
     table(("Model", "Runtime", "Variants", "Winner", "Gain", "Over the best", "Share of the time"), rows)
 
 

@@ -124,7 +124,7 @@ def _naming(model: LabModel) -> Iterator[None]:
         yield
     except MusterError as error:
         if not error.detail.startswith(f"{model.name}:"):
-            error.detail = f"{model.name}: {error.detail}"
+            raise type(error)(f"{model.name}: {error.detail}", error.faults, **error.extra) from None
         raise
 
 
