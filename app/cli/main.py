@@ -13,6 +13,7 @@ from app.cli.demo.command import demo
 from app.cli.doctor.command import doctor
 from app.cli.fleet import daemons, devices, probe
 from app.cli.gates import bench, check, diff, measurements, tune, upload
+from app.cli.lab import ci, init
 from app.cli.running import models, place, runs
 from app.errors import MusterError, Unavailable, Unreachable
 
@@ -22,6 +23,9 @@ for command in (
     demo,
     probe.probe,
     upload.upload,
+    init.init,
+    init.schema,
+    ci.ci,
     bench.bench,
     measurements.regressions,
     check.check,

@@ -16,12 +16,16 @@ class ModelFormat:
     name: str
     recognises: Callable[[memoryview], bool]
     read: Callable[[memoryview, int], Graph]
+    # Only a search for model files goes by these.
+    suffixes: tuple[str, ...]
+    # Where other files have the same suffix: something that every model holds.
+    telltale: bytes = b""
 
 
 FORMATS = (
-    ModelFormat("tflite", tflite_file.recognises, tflite_file.read),
-    ModelFormat("onnx", onnx_file.recognises, onnx_file.read),
-    ModelFormat("json", json_graph.recognises, json_graph.read),
+    ModelFormat("tflite", tflite_file.recognises, tflite_file.read, (".tflite", ".lite")),
+    ModelFormat("onnx", onnx_file.recognises, onnx_file.read, (".onnx",)),
+    ModelFormat("json", json_graph.recognises, json_graph.read, (".json",), telltale=b'"operations"'),
 )
 
 

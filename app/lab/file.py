@@ -189,9 +189,8 @@ class Lab:
     @classmethod
     def find(cls, path: Path | None = None) -> "Lab":
         """That file, or the nearest one from the working folder upwards."""
-        nearest = (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))
-        found = next(filter(Path.is_file, [path] if path else nearest), None)
-        if found is None:
+        found = path or nearest_file()
+        if found is None or not found.is_file():
             raise Invalid(f"There is no {path or FILE_NAME} here. Name a model, or write one with `muster init`.")
         with found.open("rb") as file:
             return cls.parse(found.absolute(), file.read(_MAX_BYTES + 1))
@@ -210,6 +209,10 @@ class Lab:
         for model in models.values():
             model.terms_on()
         return cls(path, stated.main, models)
+
+
+def nearest_file() -> Path | None:
+    return next(filter(Path.is_file, (folder / FILE_NAME for folder in (Path.cwd(), *Path.cwd().parents))), None)
 
 
 def _model(name: str, entry: ModelEntry, top: LabFile) -> LabModel:

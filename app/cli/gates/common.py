@@ -60,13 +60,17 @@ def clear_reports(paths: Sequence[Path] | None, inputs: Iterable[str | Path]) ->
             path.unlink(missing_ok=True)
 
 
-def conclude(report: "Report", paths: Sequence[Path] | None, as_json: bool, is_gate: bool) -> None:
-    """Writes and prints the report, and exits with 1 unless it has passed."""
+def write_reports(report: "Report", paths: Sequence[Path] | None) -> None:
     from app.reports.formats import BY_SUFFIX
 
     for path in paths or ():
         with file_errors(path):
             path.write_text(BY_SUFFIX[path.suffix.lower()](report), "utf-8", newline="")
+
+
+def conclude(report: "Report", paths: Sequence[Path] | None, as_json: bool, is_gate: bool) -> None:
+    """Writes and prints the report, and exits with 1 unless it has passed."""
+    write_reports(report, paths)
     print_report(report, as_json)
     if not report.has_passed(is_gate):
         raise typer.Exit(1)
