@@ -35,6 +35,10 @@ class Terminal:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         self.env = environment(data_dir=folder / "data", port=free_port()) | {"PATH": PATH, "COLUMNS": "200"}
+        # A CI service's own variables would name its branch.
+        self.env = {key: value for key, value in self.env.items() if not key.startswith(("GITHUB_", "CI_"))}
+        for role in ("AUTHOR", "COMMITTER"):
+            self.env |= {f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"}
         self.status = 0
         (folder / "examples").symlink_to(ROOT / "examples")
 
@@ -44,6 +48,8 @@ class Terminal:
             program = ["env", *variables, "bash", "-c", command.removesuffix("&")]
             process = self.stack.enter_context(Process(self.folder / uuid.uuid4().hex, program=program))
             eventually(lambda: shows(process.log, expected_lines), 90)
+        elif command.startswith("cd "):
+            self.folder /= command.removeprefix("cd ")
         elif command == "echo $?":
             assert [str(self.status)] == expected_lines
             self.status = 0
@@ -68,7 +74,7 @@ class Terminal:
 def test_the_walk_through(tmp_path):
     with contextlib.ExitStack() as stack:
         Terminal(tmp_path, stack).follow("docs/walk-through.md")
-    assert "lab-npu" in (tmp_path / "check.md").read_text()
+    assert "lab-npu" in (tmp_path / "my-models/check.md").read_text()
 
 
 def is_part_of(shown, whole):

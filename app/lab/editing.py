@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tomlkit
-from tomlkit.items import InlineTable, Table
+from tomlkit.items import AoT, InlineTable, Table
 
 from app.base.text import printable
 from app.errors import Invalid, Malformed
@@ -71,6 +71,8 @@ def with_budgets(text: str, name: str, proposal: Proposal) -> str:
     if proposal.overrides and "overrides" not in entry:
         entry["overrides"] = tomlkit.array().multiline(not isinstance(entry, InlineTable))
     for devices, budgets in proposal.overrides:
-        entry["overrides"].append({"devices": devices, "budgets": budgets})
+        override = tomlkit.table() if isinstance(entry["overrides"], AoT) else tomlkit.inline_table()
+        override.update(devices=devices, budgets=budgets)
+        entry["overrides"].append(override)
     body.extend(ending)
     return document.as_string()
