@@ -6,6 +6,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlsplit
@@ -33,6 +34,7 @@ from app.schemas.devices import (
     Upload,
     WorkerInfo,
 )
+from app.schemas.histories import History
 from app.schemas.measurements import Benchmark, BenchmarkInfo, DataSetInfo, Measurement
 from app.schemas.models import ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
@@ -108,6 +110,10 @@ def _by_name(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _tensors_json(inputs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tensors.to_json(x, True) if isinstance(x, np.ndarray) else x for name, x in _by_name(inputs).items()}
+
+
+def _report_scope(models: Sequence[str] | None, selector: str | None, since: datetime | None) -> dict[str, Any]:
+    return _camel({"model": models, "selector": selector, "since": since and since.isoformat()})
 
 
 def _is_repeatable(method: str, path: str, options: Mapping[str, Any]) -> bool:
@@ -397,6 +403,26 @@ class Client:
 
     def pin_measurement(self, measurement_id: str, pinned: bool = True) -> None:
         self.request("PUT" if pinned else "DELETE", f"/v1/measurements/{_segment(measurement_id)}/pin")
+
+    def history(
+        self, model: str, device: str, shapes: Mapping[str, Sequence[int]] | None = None, scenario: str | None = None
+    ) -> History:
+        """The lasting steps in each series that matches."""
+        shape = [f"{name}={','.join(map(str, sizes))}" for name, sizes in (shapes or {}).items()]
+        params = _camel({"device": device, "shape": shape, "scenario": scenario})
+        return self._call(History, "GET", f"/v1/models/{_segment(model)}/history", params=params)
+
+    def report_page(
+        self, models: Sequence[str] | None = None, selector: str | None = None, since: datetime | None = None
+    ) -> Iterator[bytes]:
+        """One HTML page that stands alone, a piece at a time."""
+        return self.download("/v1/report.html", params=_report_scope(models, selector, since))
+
+    def results_csv(
+        self, models: Sequence[str] | None = None, selector: str | None = None, since: datetime | None = None
+    ) -> Iterator[bytes]:
+        """A row for each result and metric, a piece at a time."""
+        return self.download("/v1/results.csv", params=_report_scope(models, selector, since))
 
     def regressed_revisions(self) -> Iterator[RevisionInfo]:
         """The open ones. `measurements(open=True)` gives the other kind of regression."""

@@ -4,9 +4,10 @@ import logging
 import re
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from fastapi import Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api import (
@@ -14,6 +15,7 @@ from app.api import (
     agents,
     devices,
     health,
+    histories,
     inference,
     measurements,
     models,
@@ -33,6 +35,7 @@ _RESOURCES = (
     measurements.router,
     measurements.checks_router,
     tunings.router,
+    histories.router,
     placements.router,
     reports.router,
     admin.workers_router,
@@ -52,12 +55,14 @@ def install(app: FastAPI) -> None:
     app.add_middleware(RequestLog)
     app.include_router(inference.router)
     app.include_router(health.router)
-    strict = [Depends(refuse_unknown_query_keys)]
     for router in _RESOURCES:
-        app.include_router(router, prefix="/v1", dependencies=[Depends(caller), *strict], responses=_COMMON_ERRORS)
-    app.include_router(
-        agents.router, prefix="/v1", dependencies=[Depends(any_caller), *strict], responses=_COMMON_ERRORS
-    )
+        add_resource(app, router)
+    add_resource(app, agents.router, any_caller)
+
+
+def add_resource(app: FastAPI, router: APIRouter, admitted: Callable[..., object] = caller) -> None:
+    dependencies = [Depends(admitted), Depends(refuse_unknown_query_keys)]
+    app.include_router(router, prefix="/v1", dependencies=dependencies, responses=_COMMON_ERRORS)
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from app.cli.common.output import emit, print_error_json, report_error
 from app.cli.demo.command import demo
 from app.cli.doctor.command import doctor
 from app.cli.fleet import daemons, devices, probe
-from app.cli.gates import bench, check, diff, measurements, tune, upload
+from app.cli.gates import bench, check, diff, history, measurements, tune, upload
 from app.cli.running import models, place, runs
 from app.errors import MusterError, Unavailable, Unreachable
 
@@ -26,6 +26,8 @@ for command in (
     measurements.regressions,
     check.check,
     diff.diff,
+    history.history,
+    history.report,
     tune.tune,
     place.place,
     place.run,

@@ -1,7 +1,7 @@
 """Measurements: the list, one with its operations and its history, and the open regressions."""
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 
@@ -15,9 +15,9 @@ from app.dashboard.pages import Start, Stretch, previous_page, redirect, render
 from app.dashboard.progress import Followed, follow
 from app.dashboard.viewers import Viewer
 from app.reports import diffs
+from app.reports.histories import by_result
+from app.results.changes import changes_in
 from app.results.metrics import METRICS
-from app.schemas.common import Page
-from app.schemas.measurements import Measurement, MeasurementKind
 from app.services.container import Services
 
 router = APIRouter()
@@ -25,6 +25,7 @@ router = APIRouter()
 _ROWS = 40
 _OPERATIONS_SHOWN = 300
 _CHARTED = 60
+_STEPS_LISTED = 20
 # A history shows these together, and any other metric on request.
 _MAIN_METRICS = ("medianUs", "acceleratorUs", "sustainedUs", "missedShare", "energyUj", "powerW", "idleW")
 
@@ -54,10 +55,6 @@ def measurement_page(
 ) -> Response:
     measurement = services.measurements.get(id)
     fallen_back = (x for x in measurement.operations if x.accelerated is False)
-    history = _history(services, measurement)
-    labels = {name: x.label for name, x in METRICS.items() if any(name in each.metrics for each in history.items)}
-    metric = metric if metric in labels else None
-    charted = [METRICS[name] for name in ([metric] if metric else _MAIN_METRICS) if name in labels]
     return render(
         request,
         "measurement.html",
@@ -66,24 +63,33 @@ def measurement_page(
         in_use=measurement.model and InUse.of(services, measurement.model, measurement.device),
         operations=Stretch.of(measurement.operations, operations, _OPERATIONS_SHOWN),
         fallbacks=Counter((x.op, x.reason) for x in fallen_back).most_common(),
-        history=history,
         layers=Stretch.of(measurement.diff.layers if measurement.diff else [], layers, _OPERATIONS_SHOWN),
         layer_chart=measurement.diff and layer_chart(measurement.diff),
         diff_words=diffs,
         curve_plots=curve_plots(measurement),
-        history_plots=histories.series_plots(history.items[::-1], charted, id),
-        metric=metric,
-        views={None: "Time and energy", **labels},
         followed=None if measurement.finished_at else follow(services, measurement.benchmark),
+        **_history(services, id, metric),
     )
 
 
-def _history(services: Services, shown: Measurement) -> Page[Measurement]:
-    """Its series, newest first."""
-    if shown.model is None or shown.kind in (MeasurementKind.CHECK, MeasurementKind.TUNING):
-        return Page(items=[], next=None)
-    latest = services.measurements.list(_CHARTED, model=shown.model, device=shown.device, case_key=shown.case)
-    return Page(items=[each for each in latest.items if each.verdict], next=latest.next)
+def _history(services: Services, measurement_id: str, metric: str | None) -> dict[str, Any]:
+    """What the page's history card shows."""
+    series = services.histories.series_of(measurement_id)
+    if series is None:
+        return {}
+    results = series.results[-_CHARTED:]
+    labels = {name: x.label for name, x in METRICS.items() if any(name in each.metrics for each in results)}
+    metric = metric if metric in labels else None
+    charted = [METRICS[name] for name in ([metric] if metric else _MAIN_METRICS) if name in labels]
+    changes = changes_in(series, [each for each in charted if each.room])
+    return {
+        "history_plots": histories.series_plots(results, changes, charted, measurement_id),
+        "history_length": len(results),
+        "has_older": series.has_older or len(series.results) > len(results),
+        "steps": by_result(changes)[::-1][:_STEPS_LISTED],
+        "metric": metric,
+        "views": {None: "Time and energy", **labels},
+    }
 
 
 @router.post("/measurements/{id}/{action}")

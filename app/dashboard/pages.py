@@ -16,7 +16,7 @@ from app import __version__
 from app.base import units
 from app.dashboard.viewers import csrf_token
 from app.graph.ir import describe_shape
-from app.reports import measurements
+from app.reports import histories, measurements
 from app.reports.formats import csv_text
 from app.results.metrics import METRICS
 from app.schemas.measurements import MeasuringRequest
@@ -71,7 +71,11 @@ _templates.filters.update(
     shape=describe_shape, energy=units.energy, power=units.power, heat=_heat, shade=_shade, moment=_moment, ago=_ago
 )
 _templates.globals.update(version=__version__, Right=Right, words=measurements, usual_seconds=_usual_seconds, zip=zip)
-_templates.globals.update(metrics=METRICS)
+_templates.globals.update(metrics=METRICS, history_words=histories)
+
+
+def filled(template: str, **context: Any) -> str:
+    return _templates.get_template(template).render(**context)
 
 
 def render(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:
@@ -94,7 +98,7 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
         "query": request.query_params,
         "server_url": str(request.base_url).rstrip("/"),
     }
-    return HTMLResponse(_templates.get_template(template).render(**shared, **context), status, _HEADERS)
+    return HTMLResponse(filled(template, **shared, **context), status, _HEADERS)
 
 
 def redirect(path: str, **query: Any) -> RedirectResponse:

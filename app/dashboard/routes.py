@@ -7,10 +7,12 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from app.api.routes import add_resource
 from app.dashboard import (
     admin,
     devices,
     fleet,
+    lab_report,
     matrix,
     measurements,
     models,
@@ -24,7 +26,7 @@ from app.dashboard.pages import previous_page, redirect, render
 from app.dashboard.viewers import viewer
 from app.errors import MusterError, NotFound, Unauthenticated
 
-_SIGNED_IN = (matrix, models, measurements, tunings, placements, runs, uploads, fleet, devices, admin)
+_SIGNED_IN = (matrix, models, measurements, tunings, placements, runs, uploads, fleet, devices, lab_report, admin)
 
 
 async def _show_errors_as_pages(request: Request) -> None:
@@ -44,6 +46,7 @@ def install(app: FastAPI) -> None:
     for group in _SIGNED_IN:
         pages.include_router(group.router, dependencies=[Depends(viewer)])
     app.include_router(pages)
+    add_resource(app, lab_report.api_router)
     app.mount("/static", StaticFiles(directory=str(resources.files("app.dashboard") / "static")), "static")
     answer_as_api: Any = app.exception_handlers[HTTPException]
 

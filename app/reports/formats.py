@@ -26,8 +26,12 @@ def as_csv(report: Report) -> str:
 
 
 def csv_text(headings: Sequence[str], rows: Rows) -> str:
+    return csv_lines((headings, *rows))
+
+
+def csv_lines(rows: Rows) -> str:
     output = io.StringIO()
-    csv.writer(output).writerows([_csv_cell(cell) for cell in row] for row in (headings, *rows))
+    csv.writer(output).writerows([_csv_cell(cell) for cell in row] for row in rows)
     return output.getvalue()
 
 

@@ -9,6 +9,7 @@ from app.reports.report import Cells
 from app.results.metrics import METRICS, Metric
 from app.results.variants import variant_text
 from app.schemas.accuracy import FloatFormat
+from app.schemas.histories import Case
 from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome, Result, Scenario, Verdict
 
 # For CSV.
@@ -28,7 +29,7 @@ def shapes_text(shapes: Mapping[str, Sequence[int]] | None) -> str:
     return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in (shapes or {}).items())
 
 
-def scenario_of(measurement: Measurement) -> str | None:
+def scenario_of(measurement: Measurement | Case) -> str | None:
     """None for a burst, which needs no word."""
     if measurement.rate:
         return f"paced at {measurement.rate:g}/s"

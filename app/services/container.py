@@ -16,6 +16,8 @@ from app.services.devices.revocations import Revocations
 from app.services.devices.uploads import Uploads
 from app.services.devices.workers import Workers, WorkerWatch
 from app.services.fleet_cache import FleetCache
+from app.services.histories.histories import Histories
+from app.services.histories.lab_reports import LabReports
 from app.services.measurements.assignments import Assignments, WaitingRoom
 from app.services.measurements.benchmarks import Benchmarks, Measurements
 from app.services.measurements.data_sets import DataSets
@@ -108,6 +110,8 @@ class Services:
         evidence = EvidenceCache(database)
         self.planner = Planner(self.fleet_cache, graphs, self.models, evidence, pool)
         self.matrix = Matrix(database, self.models, self.planner, evidence, self.fleet_cache)
+        self.histories = Histories(database, self.fleet_cache, self.models)
+        self.lab_reports = LabReports(database, self.fleet_cache, self.models, self.matrix)
         self.placements = Placements(database, files, graphs)
 
         attempts = settings.max_run_attempts

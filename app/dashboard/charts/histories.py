@@ -6,18 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from app.dashboard.charts.drawing import Box, Chart, Label
 from app.dashboard.charts.plots import Axis, Dot, Plot, Point, Spot
 from app.graph.types import OperandType
+from app.reports.histories import short_commit, size_text
 from app.results.metrics import COUNT, MICROSECONDS, Metric
+from app.results.variants import variant_text
 from app.schemas.devices import RevisionInfo
-from app.schemas.measurements import Measurement, Outcome
+from app.schemas.histories import Cause, Change, PastResult
+from app.schemas.measurements import Outcome
 from app.services.placements.matrix import OF_THE_METER
 
 # What may explain a step in a series, by its CSS class.
-_CAUSES: dict[str, Callable[[Measurement], object]] = {
+_CAUSES: dict[str, Callable[[PastResult], object]] = {
     "driver": lambda each: each.driver_version or "unknown",
     "version": lambda each: each.model_version,
-    "meter": lambda each: each.meter and each.meter.name,
+    "variant": lambda each: variant_text(each.variant),
+    "meter": lambda each: each.meter,
 }
 _LINE_HEIGHT = 1.2
+_STEP_SPOTS = [Spot(right, -up, anchor) for up in (0.8, 2, 3.2) for right, anchor in ((0.4, "start"), (-0.4, "end"))]
 
 
 class _LogAxis:
@@ -84,17 +89,27 @@ def _draw_series(
     chart.height = max(chart.height, label_y + 8)
 
 
-def series_plots(history: Sequence[Measurement], metrics: Sequence[Metric], shown_id: str) -> list[Plot]:
+def series_plots(
+    history: Sequence[PastResult],
+    changes: Sequence[Change],
+    metrics: Sequence[Metric],
+    shown_id: str | None = None,
+    links_to_server: bool = True,
+) -> list[Plot]:
     """One for each metric, oldest first, on a scale from zero. The first names the drivers and the versions."""
     if len(history) < 2:
         return []
     plots = []
+    has_variants = any(each.variant for each in history)
     unnamed = set(_CAUSES)
     for metric in metrics:
-        causes = [cause for cause in _CAUSES if cause != "meter" or metric.name in OF_THE_METER]
+        values = [each.metrics[metric.name] for each in history if metric.name in each.metrics]
+        if not values:
+            continue
+        is_shown = {"meter": metric.name in OF_THE_METER, "variant": has_variants}
+        causes = [cause for cause in _CAUSES if is_shown.get(cause, True)]
         named = [cause for cause in causes if cause in unnamed]
         unnamed -= set(named)
-        values = [each.metrics[metric.name] for each in history if metric.name in each.metrics]
         # A count's ticks must be whole.
         axis = Axis.from_zero([*values, 4] if metric.unit is COUNT else values)
         is_estimated = metric.unit is MICROSECONDS and any(each.is_compiled for each in history)
@@ -102,13 +117,14 @@ def series_plots(history: Sequence[Measurement], metrics: Sequence[Metric], show
         plot = Plot(title, axis, metric.write, top=0.8 + _LINE_HEIGHT * len(named))
         for cause in causes:
             _mark_changes(plot, history, cause, named.index(cause) if cause in named else None)
-        _draw_values(plot, history, metric, shown_id)
+        _draw_values(plot, history, metric, shown_id, links_to_server)
+        _mark_steps(plot, history, [change for change in changes if change.metric == metric.name])
         plots.append(plot)
     return plots
 
 
-def _mark_changes(plot: Plot, history: Sequence[Measurement], cause: str, label_line: int | None) -> None:
-    """Where each driver, version or meter starts."""
+def _mark_changes(plot: Plot, history: Sequence[PastResult], cause: str, label_line: int | None) -> None:
+    """Where each driver, version, variant or meter starts."""
     before = None
     for at, value in enumerate(map(_CAUSES[cause], history)):
         if value is not None and value != before:
@@ -120,8 +136,22 @@ def _mark_changes(plot: Plot, history: Sequence[Measurement], cause: str, label_
                 plot.label(Point(x, 0.7 + _LINE_HEIGHT * label_line), f"{cause} {value}", [Spot(), Spot(anchor="end")])
 
 
-def _draw_values(plot: Plot, history: Sequence[Measurement], metric: Metric, shown_id: str) -> None:
-    """A measurement without this metric leaves a gap, and one that failed is a cross on the axis."""
+def _mark_steps(plot: Plot, history: Sequence[PastResult], changes: Sequence[Change]) -> None:
+    """Each is named near the axis. A model's links to its commit."""
+    places = {each.id: at / len(history) for at, each in enumerate(history)}
+    for change in (each for each in changes if each.measurement in places):
+        x = places[change.measurement]
+        style = "worse" if change.is_worse else "better"
+        plot.upright(x, f"step {style}")
+        commit = change.commit if change.cause is Cause.MODEL else None
+        text = " ".join(filter(None, [size_text(change), change.cause, commit and short_commit(commit)]))
+        plot.label(Point(x, plot.bottom), text, _STEP_SPOTS, f"named {style}", commit and change.commit_url)
+
+
+def _draw_values(
+    plot: Plot, history: Sequence[PastResult], metric: Metric, shown_id: str | None, links_to_server: bool
+) -> None:
+    """A result without this metric leaves a gap, and one that failed is a cross on the axis."""
     points: list[Point | None] = []
     for at, each in enumerate(history):
         x = (at + 0.5) / len(history)
@@ -136,13 +166,13 @@ def _draw_values(plot: Plot, history: Sequence[Measurement], metric: Metric, sho
         point = Point(x, plot.y_of(value))
         points.append(point)
         title = f"{metric.write(value, each.is_compiled)}, version {each.model_version}, driver {each.driver_version}"
+        title += f", commit {short_commit(each.commit)}" if each.commit else ""
         style = "worse" if _has_regressed(each, metric) else "d0"
         radius = 0.55 if each.id == shown_id else 0.3
-        plot.dots.append(Dot(point, style, title, radius, link=f"/measurements/{each.id}"))
+        plot.dots.append(Dot(point, style, title, radius, link=f"/measurements/{each.id}" if links_to_server else None))
     plot.line(points, "line d0")
 
 
-def _has_regressed(measurement: Measurement, metric: Metric) -> bool:
-    quoted = measurement.verdict.metrics if measurement.verdict else ()
-    is_blamed = metric.name in quoted or (metric.name == "medianUs" and "quietUs" in quoted)
-    return is_blamed and measurement.outcome is Outcome.REGRESSION
+def _has_regressed(result: PastResult, metric: Metric) -> bool:
+    is_blamed = metric.name in result.quoted or (metric.name == "medianUs" and "quietUs" in result.quoted)
+    return is_blamed and result.outcome is Outcome.REGRESSION

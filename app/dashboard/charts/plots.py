@@ -92,6 +92,7 @@ class Text(NamedTuple):
     spot: Spot
     text: str
     style: str
+    link: str | None = None
 
 
 class _Area(NamedTuple):
@@ -163,13 +164,15 @@ class Plot:
             x, y = dot.at.x * width, dot.at.y
             self._taken[screen].append(_Area(x - dot.radius, x + dot.radius, y - dot.radius, y + dot.radius))
 
-    def label(self, at: Point, text: str, spots: Sequence[Spot], style: str = "") -> None:
+    def label(self, at: Point, text: str, spots: Sequence[Spot], style: str = "", link: str | None = None) -> None:
         """At the first spot that is free. On a screen where none is, it is left out."""
         text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 9]}…{text[-8:]}"
         chosen = {screen: self._take_spot(screen, at, len(text) * _LETTER, spots) for screen in _WIDTHS}
         if len(set(chosen.values())) == 1:
             chosen = {"": chosen.popitem()[1]}
-        self.texts += [Text(at, spot, text, f"{style} {screen}".strip()) for screen, spot in chosen.items() if spot]
+        for screen, spot in chosen.items():
+            if spot:
+                self.texts.append(Text(at, spot, text, f"{style} {screen}".strip(), link))
 
     def _take_spot(self, screen: str, at: Point, length: float, spots: Sequence[Spot]) -> Spot | None:
         width, taken = _WIDTHS[screen], self._taken[screen]

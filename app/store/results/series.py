@@ -23,7 +23,7 @@ _ENTRIES = sa.select(
 ).where(measurements.c.outcome.is_not(None))
 
 
-def _of_model(name: str) -> sa.ColumnElement[bool]:
+def of_model(name: str) -> sa.ColumnElement[bool]:
     """A removed model of the same name counts only with the files that this one has too."""
     is_own = sa.or_(
         measurements.c.id > models.first_own_id(name), measurements.c.graph_digest.in_(models.files_of(name))
@@ -58,7 +58,7 @@ class MeasurementSeries:
         return sa.and_(measurements.c.case_key == self.case_key, measurements.c.device == self.device)
 
     def entries(self, connection: Connection) -> list[Entry]:
-        return list(map(_entry, connection.execute(_ENTRIES.where(self._includes, _of_model(self.model)))))
+        return list(map(_entry, connection.execute(_ENTRIES.where(self._includes, of_model(self.model)))))
 
     def mark(self, connection: Connection, pinned: Collection[str], accepted: tuple[str, str] | None) -> None:
         self._set_only(connection, "pinned", pinned)
@@ -81,7 +81,7 @@ class MeasurementSeries:
 def by_device(connection: Connection, model: str, names: Collection[str]) -> dict[str, list[list[Entry]]]:
     """This model's series on these devices: those of the variant in use, or of the defaults while that has none."""
     in_use = variants.in_use(connection, model)
-    rows = connection.execute(_ENTRIES.where(_of_model(model), measurements.c.device.in_(names))).all()
+    rows = connection.execute(_ENTRIES.where(of_model(model), measurements.c.device.in_(names))).all()
     keys = {x.device: x.variant_key for x in rows if x.variant_key == in_use.get(x.device, DEFAULTS).key}
     by_case: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:

@@ -1,0 +1,1 @@
+"""What past results say: the history of a series, and the report on a whole lab."""
