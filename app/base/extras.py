@@ -10,6 +10,7 @@ _SERVER_MODULES = (
     "uvicorn",
     "sqlalchemy",
     "alembic",
+    "asv",
     "fsspec",
     "safetensors",
     "python_multipart",

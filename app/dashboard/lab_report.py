@@ -1,5 +1,6 @@
 """The report: one page that needs no server, no script and no login."""
 
+import math
 from importlib import resources
 from typing import NamedTuple
 
@@ -67,11 +68,11 @@ def _page(report: LabReport) -> str:
 
 
 def _in_order(row: ModelRow) -> list[Cell]:
-    """Those with trouble, then the quickest. A device that has not answered is left out."""
+    """Those with trouble, then the quickest. A device of which nothing is known is left out."""
 
     def place_of(cell: Cell) -> tuple[bool, bool, float]:
-        is_troubled = cell.regression is not None or cell.runs is False
-        return not is_troubled, cell.comparable(TIME) is None, cell.us or 0
+        is_troubled = cell.regression or (cell.measurement and cell.runs is False)
+        return not is_troubled, cell.comparable(TIME) is None, cell.us or math.inf
 
     return sorted((cell for cell in row.cells if cell.measurement or cell.outdated or cell.reasons), key=place_of)
 

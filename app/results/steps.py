@@ -19,10 +19,8 @@ from app.results.series import LASTING_RESULTS
 _NEAR = 2
 # How many results on each side tell a step's levels.
 _SIDE = 30
-# Neighbouring results share the machine's mood, so a side never counts as more independent results than this.
-_MOST_INDEPENDENT = 12
 # The chance that normal noise passes the test, anywhere among the known changes or among all results.
-_CHANCE_AT_KNOWN = 0.01
+_CHANCE_AT_KNOWN = 0.02
 _CHANCE_ELSEWHERE = 0.001
 # What an edge costs the staircase, in standard deviations. It is low, as the test comes later.
 _EDGE_COST = 3
@@ -108,8 +106,7 @@ class _Test:
         if self.is_exact:
             return self.noise
         spread = _PER_DEVIATION * median([*_deviations(before), *_deviations(after)])
-        counts = (min(len(side), _MOST_INDEPENDENT) for side in (before, after))
-        return _MEDIAN_ERROR * max(self.noise, spread) * math.sqrt(sum(1 / count for count in counts))
+        return _MEDIAN_ERROR * max(self.noise, spread) * math.sqrt(1 / len(before) + 1 / len(after))
 
     def _errors_needed(self, at: int) -> float:
         """The more places are tried, the more each must show. Known changes are few, so less will do there."""

@@ -82,10 +82,8 @@ def test_other_variants_and_drafts_are_no_part_of_a_history(server, name):
     lab.agent.answer(timed(5000))
 
     history = lab.client.history(name, name)
-    assert ([x.metrics["medianUs"] for x in history.series[0].results], history.changes) == (
-        [1000, 1001, 999, 1000],
-        [],
-    )
+    assert [x.metrics["medianUs"] for x in history.series[0].results] == [1000, 1001, 999, 1000]
+    assert history.changes == []
     assert "All 2" in said(server, f"/measurements/{one_off}")
 
 
@@ -93,12 +91,8 @@ def test_each_shape_has_its_own_history(process_server, name):
     lab = Lab(process_server, name)
     lab.measure(100, 100, 100, 200, 200, 200)
     lab.measure(800, 800, shapes={"x": [8, 4]})
-    assert [len(lab.medians(shapes=x)) for x in (None, {"x": [1, 4]}, {"renamed": [1, 4]}, {"x": [8, 4]})] == [
-        1,
-        1,
-        1,
-        0,
-    ]
+    for shapes, count in ((None, 1), ({"x": [1, 4]}, 1), ({"renamed": [1, 4]}, 1), ({"x": [8, 4]}, 0)):
+        assert len(lab.medians(shapes=shapes)) == count
     with pytest.raises(NotFound, match="results at: x=8,4; x=1,4"):
         lab.medians(scenario="paced")
 
