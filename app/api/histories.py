@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime, StringConstraints
 
 from app.api.problems import documented
-from app.api.requests import PathName, ServicesDep, reply
+from app.api.requests import PathName, ServicesDep, gives_text, reply
 from app.base.names import NAME_PATTERN
 from app.base.units import parse_shape
 from app.reports.formats import csv_lines
@@ -47,7 +47,7 @@ def get_history(
     return reply(services.histories.of_model(name, device, shapes, scenario))
 
 
-@router.get("/results.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+@router.get("/results.csv", **gives_text("text/csv"))
 def get_results(services: ServicesDep, scope: ReportScope) -> Response:
     """A row for each result and metric."""
     # Without the mark at its start, Excel would not read it as UTF-8.

@@ -31,6 +31,11 @@ GIVES_FILE: dict[int | str, dict[str, Any]] = {200: {"content": _FILE_CONTENT}}
 LARGE_BYTES = 4 * 2**20
 
 
+def gives_text(media_type: str) -> dict[str, Any]:
+    """The options of a route whose answer is not JSON."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {"schema": {"type": "string"}}}}}}
+
+
 def services_of(request: Request) -> Services:
     services: Services = request.app.state.services
     return services

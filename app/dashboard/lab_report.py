@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse
 
 from app.api.histories import ReportScope
 from app.api.problems import documented
-from app.api.requests import ServicesDep
+from app.api.requests import ServicesDep, gives_text
 from app.dashboard.charts.histories import series_plots
 from app.dashboard.charts.plots import Plot
 from app.dashboard.pages import download, filled
@@ -43,7 +43,7 @@ class _Charted(NamedTuple):
 
 
 @router.get("/report.html")
-@api_router.get("/report.html", response_class=Response, responses={200: {"content": {"text/html": {}}}})
+@api_router.get("/report.html", **gives_text("text/html"))
 def get_report(services: ServicesDep, scope: ReportScope) -> Response:
     """One page that stands alone: what needs attention, what changed, and where each model stands."""
     return download(_page(services.lab_reports.report(scope)).encode(), "report.html", HTMLResponse.media_type)
