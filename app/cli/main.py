@@ -12,8 +12,8 @@ from app.cli.common.output import emit, print_error_json, report_error
 from app.cli.demo.command import demo
 from app.cli.doctor.command import doctor
 from app.cli.fleet import daemons, devices, probe
-from app.cli.lab import ci, init
 from app.cli.gates import bench, check, diff, history, measurements, tune, upload
+from app.cli.lab import ci, init
 from app.cli.running import models, place, runs
 from app.errors import MusterError, Unavailable, Unreachable
 

@@ -18,6 +18,7 @@ from app.schemas.measurements import Measurement
 # A quick look is noisy, so the walk moves only for this gain. Within the second factor a variant may yet be the best.
 _WORTH_MOVING = 1.02
 _CLOSE = 1.1
+_TIE = 1.05
 # A value that was this many times as bad as the one that it replaced is not tried in other company.
 _CLEAR_LOSER = 1.5
 # The gain that decides after each round of finals.
@@ -122,6 +123,17 @@ class Search:
             before = best
             for setting in self.offer:
                 best = self._best_along(setting, best, losers)
+            if best == before:
+                best = self._best_of_near_ties(best)
+
+    def _best_of_near_ties(self, best: Variant) -> Variant:
+        """Two changes that each do about as well may gain together."""
+        changes = [(x, value) for x, values in self.offer.items() for value in values if value != best[x]]
+        seen = [change for change in changes if self._results(_with(best, *change), screening=True)]
+        scores = sorted((self._screened(_with(best, *change)), change) for change in seen)
+        ties = [change for score, change in scores if not self._screened(best).beats(score, _TIE)]
+        both = {**best, **dict(ties[:2])}
+        return both if self._screened(both).beats(self._screened(best), _WORTH_MOVING) else best
 
     def _best_along(self, setting: str, start: Variant, losers: set[tuple[str, str]]) -> Variant:
         best = start
@@ -129,7 +141,7 @@ class Search:
             for value in values:
                 if (setting, value) in losers:
                     break
-                variant = {**start, setting: value}
+                variant = _with(start, setting, value)
                 score = self._screened(variant)
                 if score.beats(self._screened(best), _WORTH_MOVING):
                     best = variant
@@ -230,6 +242,10 @@ def _directions(values: Sequence[str], present: str) -> list[list[str]]:
     ordered = sorted(values, key=int)
     at = ordered.index(present)
     return [ordered[at + 1 :], ordered[:at][::-1]]
+
+
+def _with(variant: Variant, setting: str, value: str) -> Variant:
+    return {**variant, setting: value}
 
 
 def _computing(variant: Variant) -> Variant:

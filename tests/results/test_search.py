@@ -74,6 +74,20 @@ def test_a_gain_in_every_turn_wins_on_a_machine_that_drifts():
     assert searched(device)[0].best.variant["mode"] == "b"
 
 
+def test_two_settings_that_each_tie_are_tried_together():
+    def device(x, _):
+        if (x["threads"], x["precision"]) == ("16", "half") and x["mode"] == "a":
+            return 1800
+        return (
+            16_000
+            / min(int(x["threads"]), 8)
+            * (1.03 if x["precision"] == "half" else 1)
+            * (1 + "abc".index(x["mode"]))
+        )
+
+    assert searched(device)[0].best.variant == {"threads": "16", "mode": "a", "precision": "half"}
+
+
 def test_a_lucky_quick_look_does_not_win():
     ending, _ = searched(lambda x, quick: 100 if quick and x["mode"] == "b" else 1000)
     assert (ending.best, ending.best.variant) == (ending.default, DEFAULT)

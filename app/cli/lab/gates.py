@@ -1,6 +1,7 @@
 """`muster bench` and `muster check` for a whole lab."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,9 @@ from app.lab.git import Repository, checkout_of, is_pull_request
 from app.reports.labs import of_lab_benchmarks, of_lab_checks
 from app.reports.report import Report
 from app.schemas.measurements import Checkout
+
+# The server words its advice for the command line.
+_SHAPE_FLAG = re.compile(r"--shape (\S+)=((?:\w+,)*\w+)")
 
 
 @dataclass(frozen=True)
@@ -123,9 +127,8 @@ def _naming(model: LabModel) -> Iterator[None]:
             raise Invalid(f"There is no file {model.file}. Paths are relative to the folder {Path.cwd()}.")
         yield
     except MusterError as error:
-        if not error.detail.startswith(f"{model.name}:"):
-            raise type(error)(f"{model.name}: {error.detail}", error.faults, **error.extra) from None
-        raise
+        detail = _SHAPE_FLAG.sub(r'shapes = { "\1" = [\2] }', error.detail.removeprefix(f"{model.name}: "))
+        raise type(error)(f"{model.name}: {detail}", error.faults, **error.extra) from None
 
 
 def refuse_flags(flags: Mapping[str, object]) -> None:
