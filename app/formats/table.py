@@ -1,5 +1,6 @@
 """Tells a model's format from its content."""
 
+from pathlib import Path
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -20,6 +21,8 @@ class ModelFormat:
     suffixes: tuple[str, ...]
     # Where other files have the same suffix: something that every model holds.
     telltale: bytes = b""
+    # The other files that a model at this path consists of, relative to its folder.
+    companions: Callable[[Path], list[str]] = lambda _: []
 
 
 FORMATS = (

@@ -197,6 +197,10 @@ class Graph:
     output_aliases: Mapping[str, str] = field(default_factory=dict)
     # Weights that the file lets a run replace. They are not among `inputs`.
     optional_inputs: frozenset[str] = frozenset()
+    # It only stands for a file whose graph Muster does not read. See `outline.py`.
+    is_outline: bool = False
+    # What the file says of itself, such as its architecture.
+    facts: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> dict[str, Operation]:

@@ -23,6 +23,8 @@ class ModelSummary(ResponseModel):
     bytes: int
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
+    has_graph: bool = Field(True, description="If false, it is only measured, gated and placed whole")
+    facts: dict[str, str] = Field({}, description="What the file says of itself, such as its architecture")
     operations: int = Field(description="After constants are folded")
     operators: dict[str, int]
     unrunnable: list[str] = Field(description="Operators that Muster has no kernel for. A runtime may have")

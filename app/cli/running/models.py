@@ -20,7 +20,7 @@ def list_models(as_json: AsJson = False) -> None:
     """List the latest version of each model."""
     with connect() as client:
         models = list(client.models())
-    rows = ((x.name, x.version, x.format, size(x.bytes), x.operations) for x in models)
+    rows = ((x.name, x.version, x.format, size(x.bytes), x.operations or None) for x in models)
     headers = ("Name", "Version>", "Format", "Size>", "Operations>")
     print_list(as_json, models, headers, rows, "No models. Try: muster models add FILE")
 
@@ -58,7 +58,9 @@ def _print_model(model: "ModelInfo", as_json: bool) -> None:
     if as_json:
         print_json(model)
         return
-    about = f"{model.format}, {size(model.bytes)}, {counted(model.operations, 'operation')}"
+    about = f"{model.format}, {size(model.bytes)}"
+    if model.operations or model.has_graph:
+        about += f", {counted(model.operations, 'operation')}"
     say(f"{model.name}, version {model.version}: {about}", "bold")
     rows = []
     for side, tensors in (("input", model.inputs), ("output", model.outputs)):
@@ -69,7 +71,11 @@ def _print_model(model: "ModelInfo", as_json: bool) -> None:
     table(("", "", "", ""), rows)
     if len(model.signatures) > 1:
         say(signature_note(model))
-    say("Operators: " + ", ".join(f"{op} ({count})" for op, count in model.operators.items()))
-    if model.unrunnable:
+    table(("", ""), model.facts.items())
+    if model.operators:
+        say("Operators: " + ", ".join(f"{op} ({count})" for op, count in model.operators.items()))
+    if not model.has_graph:
+        say(f"Muster reads no graph from it, so only a device that takes {model.format} files measures or runs it.")
+    elif model.unrunnable:
         remedy = "It can be placed but not run" if model.format == "json" else "Only a vendor's runtime can run it"
         say(f"{remedy}: Muster has no kernel for {', '.join(model.unrunnable)}.", "yellow")

@@ -176,13 +176,17 @@ def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
     of_input, of_output = (
         {name: alias for alias, name in x.items()} for x in (graph.input_aliases, graph.output_aliases)
     )
+    outputs = [_tensor_info(graph.operands[name], of_output.get(name)) for name in graph.outputs]
+    operators = [x.op for x in (graph.file_operations if graph.is_outline else graph.operations)]
     return ModelSummary(
         format=kind,
         bytes=size,
         inputs=[_tensor_info(graph.operands[name], of_input.get(name)) for name in graph.inputs],
-        outputs=[_tensor_info(graph.operands[name], of_output.get(name)) for name in graph.outputs],
-        operations=len(graph.operations),
-        operators=dict(Counter(operation.op for operation in graph.operations).most_common()),
+        outputs=[tensor for tensor in outputs if tensor.dtype or not graph.is_outline],
+        has_graph=not graph.is_outline,
+        facts=dict(graph.facts),
+        operations=len(operators),
+        operators=dict(Counter(operators).most_common()),
         unrunnable=resolved.operators_without_kernel,
     )
 
