@@ -1,8 +1,8 @@
 """Tells a model's format from its content."""
 
-from pathlib import Path
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from app.base.text import decode
 from app.errors import UnknownFormat

@@ -37,7 +37,15 @@ def carry_over(before: Graph, after: Graph) -> Graph:
         folded = tuple(sorted(folded + _missing_from(after, live)))
     of_file = {
         key: getattr(before, key)
-        for key in ("file_operations", "format", "input_aliases", "output_aliases", "optional_inputs", "is_outline", "facts")
+        for key in (
+            "file_operations",
+            "format",
+            "input_aliases",
+            "output_aliases",
+            "optional_inputs",
+            "is_outline",
+            "facts",
+        )
     }
     return replace(after, folded=folded, **of_file)
 

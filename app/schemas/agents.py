@@ -23,7 +23,8 @@ from app.schemas.variants import Offer, Variant
 LONGEST_WAIT_SECONDS = 50
 # An agent makes a file's name of these two.
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-FileFormat = Annotated[str, Field(pattern=r"^[a-z0-9]{1,16}$")]
+FORMAT_PATTERN = r"^[a-z0-9]{1,16}$"
+FileFormat = Annotated[str, Field(pattern=FORMAT_PATTERN)]
 
 
 class AgentRegistration(Document):

@@ -13,11 +13,11 @@ from app.backends.tools.process import ToolOutput, require_usual_shapes
 from app.backends.tools.programs import tflite_names
 from app.errors import DeviceOffline, Invalid, RunFailed
 from app.fleet.device import DeviceType
-from app.schemas.agents import Task
+from app.schemas.agents import FORMAT_PATTERN, Task
 from app.schemas.measurements import Result
 
 _OPTIONS = ("run", "ready", "driver", "type", "product", "format")
-_FORMATS = ("tflite", "onnx")
+_USUAL_FORMATS = ("tflite", "onnx")
 # The placeholders that each benchmark fills.
 _OF_THE_TASK = ("model", "inputs", "shapes", "seconds", "rate")
 _READY_SECONDS = 30
@@ -114,10 +114,11 @@ def _settings_for(run: list[str], config: BackendConfig) -> dict[str, str]:
 
 
 def _formats(config: BackendConfig) -> tuple[str, ...]:
-    given = config.options.get("format", "").lower()
-    if given and given not in _FORMATS:
-        raise Invalid(f"The option 'format' is {' or '.join(_FORMATS)}, not '{given}'.")
-    return (given,) if given else _FORMATS
+    given = [name.strip().lower() for name in config.options.get("format", "").split(",") if name.strip()]
+    for name in given:
+        if not re.fullmatch(FORMAT_PATTERN, name):
+            raise Invalid(f"The option 'format' has names of letters and digits, as in rknn,onnx; not '{name}'.")
+    return tuple(given) or _USUAL_FORMATS
 
 
 def _without_arguments(arguments: Iterable[str], text: str) -> str:

@@ -6,10 +6,10 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from app.base.text import decode
 from app.errors import Invalid, RunFailed, TooLarge
@@ -17,6 +17,7 @@ from app.fleet.device import DeviceType
 from app.formats.tflite_signatures import signatures_of
 from app.importers.detect import MAX_REPORT_BYTES, read_report
 from app.importers.evidence import result_on
+from app.importers.json_metrics import printed_metrics, result_of_metrics
 from app.importers.report import ModelRun, ReportedDevice
 from app.schemas.agents import Task
 from app.schemas.measurements import ErrorCode, Result
@@ -88,6 +89,8 @@ class ToolOutput:
 
     def result(self, device_type: str) -> Result:
         timed = self._timed_devices()
+        if not timed and self.ended.status == 0 and (printed := printed_metrics(self.ended.output)):
+            return self._of_metrics(printed)
         run = timed[0].run if len(timed) == 1 else None
         if failure := self._failure(run, len(timed)):
             return failure
@@ -100,6 +103,19 @@ class ToolOutput:
             return result
         if run.ignored_flags:
             result = result.with_note(self.censor(f"The program does not know {', '.join(run.ignored_flags)}."))
+        return self._with_what_was_left_out(result)
+
+    def _of_metrics(self, printed: Mapping[str, Any]) -> Result:
+        try:
+            result = result_of_metrics(printed)
+        except Invalid as error:
+            return self._failed(ErrorCode.RUNTIME_ERROR, self.censor(error.detail))
+        if result.error:
+            return Result.failure(ErrorCode.REFUSED, self.censor(result.error.detail))
+        details = {key: self.censor(text) for key, text in result.details.items()}
+        return self._with_what_was_left_out(result.model_copy(update={"details": details}))
+
+    def _with_what_was_left_out(self, result: Result) -> Result:
         if self.task.own_inputs:
             result = result.with_note("The tool was timed on its own inputs, not on those kept with the model.")
         if self.task.agreement or self.task.data_set:

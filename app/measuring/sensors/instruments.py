@@ -144,7 +144,7 @@ class Instruments:
     def added_to(self, result: Result) -> Result:
         metrics = {name: float(f"{value:.6g}") for name, value in self._metrics.items()}
         changes = {"metrics": metrics | result.metrics, "notes": [*result.notes, *self._notes]}
-        return result.model_copy(update=changes | {"meter": self._meter_info or result.meter})
+        return result.model_copy(update=changes | {"meter": result.meter or self._meter_info})
 
 
 def _has_seen_enough(power: Recording, window: Window) -> bool:
