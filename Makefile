@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/.demo
 	$(BIN)/muster demo
 
-test: .venv/.dev
+test: .venv/.dev .venv/.executorch
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/.dev
@@ -20,9 +20,9 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix .
 
 # Records the versions in .venv for CI. Run it once the tests pass with them.
-constraints: .venv/.dev
+constraints: .venv/.dev .venv/.executorch
 	$(BIN)/python -m pip list --disable-pip-version-check --format=freeze \
-		--exclude muster-registry --exclude pip --exclude setuptools > constraints.txt
+		--exclude muster-registry --exclude pip --exclude setuptools | sed 's/+cpu$$//' > constraints.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -37,4 +37,11 @@ INSTALL_FLAGS := $(if $(CI),--constraint constraints.txt,--editable)
 .venv/.demo .venv/.dev: pyproject.toml | $(BIN)/python
 	@echo "Installing into .venv; the first time takes about a minute."
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(INSTALL_FLAGS) '.[$(EXTRAS)]'
+	@touch $@
+
+# The `executorch` extra, less the many packages that only other delegates' exporters import. Little of the rest is
+# imported either, so none is compiled ahead. For a pinned version of PyTorch, pip prefers a CPU build if it finds one.
+.venv/.executorch: constraints.txt | .venv/.dev
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --no-deps --no-compile \
+		executorch torch torchao sympy mpmath networkx
 	@touch $@

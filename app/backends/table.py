@@ -66,6 +66,9 @@ BACKENDS = {
         has_options=True,
         is_automatic=True,
     ),
+    "executorch": Family(
+        "app.backends.executorch.backend:ExecuTorchBackend", "executorch", ("executorch", "torch"), is_automatic=True
+    ),
     "vela": Family("app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", has_options=True),
     "opencl": Family(
         "app.backends.opencl.backend:OpenClBackend", "opencl", ("pyopencl",), has_options=True, is_probe_only=True

@@ -52,6 +52,8 @@ class Operand:
     declared_type: OperandType | None = None
     # For an input with dynamic sizes, the shape to assume when a request gives none.
     usual_shape: tuple[int, ...] | None = None
+    # For an input with dynamic sizes, the bound on each, if the file sets one.
+    largest_shape: tuple[int, ...] | None = None
     # An NNAPI-style extension type, as "name:id".
     extension: str | None = None
     # The serialized ONNX type of a sequence, map or optional value.

@@ -48,9 +48,17 @@ def _input_with_shape(graph: Graph, name: str, shape: Sequence[int]) -> Operand:
     if name not in graph.inputs:
         hint = suggestion(name, graph.inputs) or f" Its inputs are: {', '.join(graph.inputs) or 'none'}."
         raise Invalid.at(pointer("shapes", name), f"The graph has no input '{name}'.{hint}", FaultCode.UNKNOWN_KEY)
-    operand = graph.operands[name]
+    return with_shape(graph.operands[name], shape)
+
+
+def with_shape(operand: Operand, shape: Sequence[int]) -> Operand:
+    """Raises Invalid unless the input can have that shape."""
+    name, largest = operand.name, operand.largest_shape
     if not fits(operand.shape, tuple(shape)):
         detail = f"Input '{name}' has the shape {describe_shape(operand.shape)}, not {list(shape)}."
+        raise Invalid.at(pointer("shapes", name), detail, FaultCode.MISMATCH)
+    if largest and any(size > bound for size, bound in zip(shape, largest, strict=True)):
+        detail = f"Input '{name}' was exported for shapes up to {list(largest)}, not {list(shape)}."
         raise Invalid.at(pointer("shapes", name), detail, FaultCode.MISMATCH)
     return replace(operand, shape=tuple(shape))
 

@@ -30,6 +30,8 @@ _PEERS = {
     # Some custom operators run only with XNNPACK.
     "tflite": [BackendConfig("litert", options={"xnnpack": "false"}), BackendConfig("litert")],
 }
+# The formats that Muster's engine runs.
+_GRAPH_FORMATS = ("onnx", "tflite", "json")
 _TRIALS_ON_INPUTS = 16
 _QUANTIZED_STEP = 2.0**-7
 
@@ -38,6 +40,8 @@ def with_accuracy(
     result: Result, backend: Backend | None, task: Task, path: Path, inputs: Sequence[Array], outputs: Sequence[Array]
 ) -> Result:
     """Adds the comparison, or a note on why there is none. `backend` is None for a tool on another machine."""
+    if task.format not in _GRAPH_FORMATS:
+        return result.with_note(f"The outputs were not compared: Muster has no reference for {task.format} files.")
     precision = FloatFormat.used(result.details, is_cpu=backend is not None and backend.hardware.type == "CPU")
     failures = []
     for open_reference in references_for(backend, task):

@@ -12,8 +12,9 @@ def available(server, name):
 
 @pytest.fixture
 def two_runtimes(tmp_path, monkeypatch):
-    """OpenVINO crashes, and the only GPU is a program."""
-    (tmp_path / "openvino.py").write_text("import os; os._exit(9)")
+    """OpenVINO and PyTorch crash, and the only GPU is a program."""
+    for module in ("openvino", "torch"):
+        (tmp_path / f"{module}.py").write_text("import os; os._exit(9)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     for key, value in vulkan_environment().items():
         monkeypatch.setenv(key, value)
@@ -30,6 +31,7 @@ def test_an_agent_attaches_what_works_and_outlasts_a_refusal(sqlite_server, name
         assert agent.process.wait(10) == 0
     left_out = dict(line.split(": ", 1) for line in agent.log.splitlines() if line.startswith("Left out"))
     assert "status 9" in left_out["Left out openvino"]
+    assert "status 9" in left_out["Left out executorch"]
     assert "program on the CPU" in left_out["Left out litert:gpu"]
     assert "program on the CPU" in left_out["Left out onnxruntime:WebGpu"]
 

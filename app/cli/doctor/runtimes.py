@@ -83,7 +83,8 @@ def _trial(config: BackendConfig) -> Iterator[Working]:
     try:
         opened = open_for_measuring(config)
         opened.check_options()
-        if isinstance(opened, Backend):
+        # Muster writes the trial as a graph or as a TFLite file.
+        if isinstance(opened, Backend) and (opened.takes_graphs or "tflite" in opened.formats):
             _check_adds(opened)
     except (ImportError, OSError) as error:
         raise RunFailed(f"Its library cannot be loaded: {error}") from None

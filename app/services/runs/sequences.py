@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from app.errors import Invalid, NotFound, NotRunnable, TooLarge, Unavailable
+from app.formats.pte_file import STATE_FACT
 from app.formats.tflite_file import holds_state
 from app.graph.codec import dequantize, quantize
 from app.graph.ir import Array
@@ -83,7 +84,8 @@ class Sequences:
 
     def _start(self, name: str, version: int | None, call: SequenceCall, inputs: Mapping[str, Array]) -> Sequence:
         model = self._models.get(name, version)
-        if model.format == "tflite" and holds_state(self._models.file(name, model.version)):
+        has_variables = model.format == "tflite" and holds_state(self._models.file(name, model.version))
+        if has_variables or (model.format == "pte" and STATE_FACT in model.facts):
             raise NotRunnable(
                 f"{name} holds its state in variables, which start afresh in every call, so a sequence would get "
                 "wrong answers. Export it with the state as inputs and outputs."

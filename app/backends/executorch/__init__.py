@@ -1,0 +1,1 @@
+"""ExecuTorch, through the runtime that its Python package holds."""
