@@ -23,7 +23,7 @@ _MAX_NAMED = 20
 _MAX_VALUES_PER_OPERATION = 4
 _MAX_ELEMENTS = 2**40
 # Views, and arithmetic on sizes. No delegate is meant to take them.
-_BOOKKEEPING = "executorch_prim::"
+_BOOKKEEPING = ("executorch_prim::", "aten::sym_size.", "aten::sym_numel")
 
 # From ExecuTorch's program.fbs: the fields that are read, with their numbers. A union takes two, its kind first.
 _PROGRAM_PLANS, _PROGRAM_SEGMENTS = 1, 4

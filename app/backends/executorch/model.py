@@ -3,8 +3,8 @@
 import io
 import mmap
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +36,11 @@ class ExecuTorchModel:
 
     def _load(self) -> None:
         runtime.use_threads(self._threads)
-        with _failing_as(NotRunnable, "ExecuTorch cannot load the model"):
-            self._loaded = runtime.LoadedMethod(self._path, self._method.name)
+        try:
+            with redirect_stderr(io.StringIO()) as log:
+                self._loaded = runtime.LoadedMethod(self._path, self._method.name)
+        except RuntimeError as error:
+            raise _quoting(NotRunnable, "ExecuTorch cannot load the model", log, error) from error
         self._has_run = False
 
     def bind(self, inputs: Sequence[Array]) -> None:
@@ -53,13 +56,13 @@ class ExecuTorchModel:
     def invoke(self) -> None:
         self._has_run = True
         try:
-            with _failing_as(RunFailed, "ExecuTorch failed"):
+            with redirect_stderr(io.StringIO()) as log:
                 # A run may reuse its inputs' memory, so an application too must set them each time.
                 self._loaded.native.set_inputs(self._arguments)
                 self._loaded.native.execute()
-        except RunFailed:
+        except RuntimeError as error:
             self._loaded.native = None  # It stopped halfway, so the next inputs get it afresh.
-            raise
+            raise _quoting(RunFailed, "ExecuTorch failed", log, error) from error
 
     def outputs(self) -> list[Array]:
         results = self._loaded.native.get_outputs()
@@ -92,15 +95,9 @@ def _require_runnable(method: pte_file.Method) -> None:
         raise NotRunnable(f"ExecuTorch's Python package has no kernel for {', '.join(operators)}. {advice}")
 
 
-@contextmanager
-def _failing_as(kind: type[MusterError], what: str) -> Iterator[None]:
-    """Its exceptions hold only a code, and the words are in the log that it writes to `sys.stderr`."""
-    log = io.StringIO()
-    try:
-        with redirect_stderr(log):
-            yield
-    except RuntimeError as error:
-        raise quoting(kind, what, RuntimeError(" ".join([*log.getvalue().split(), str(error)]))) from error
+def _quoting(kind: type[MusterError], what: str, log: io.StringIO, error: RuntimeError) -> MusterError:
+    """Its exceptions hold only a code. The words are in the log that it writes to `sys.stderr`."""
+    return quoting(kind, what, RuntimeError(" ".join([*log.getvalue().split(), str(error)])))
 
 
 def _tensor_for(argument: pte_file.TensorArgument, array: Array) -> Any:
