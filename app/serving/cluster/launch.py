@@ -137,7 +137,7 @@ async def worker(
     try:
         try:
             await nanny.start()
-        except (RuntimeError, TimeoutError) as error:
+        except (RuntimeError, TimeoutError, AssertionError) as error:  # Dask asserts if the start outlasts its limit.
             raise Unreachable(
                 f"The worker could not join the scheduler at {scheduler}: {error.__cause__ or error}."
             ) from None
