@@ -55,7 +55,7 @@ def test_everything_is_listed(page, names):
         (
             "results",
             "## Metrics",
-            "[a-z]+(Us|Uj|Bytes|W|Db|C|Seconds|Share)|fallbacks|agreement|top[0-9]|p[0-9]+Us",
+            "[a-z]+(Us|Uj|Bytes|W|Db|C|Seconds|Share)|fallbacks|agreement|perplexity|offloadedLayers|firstTokenUs|[a-zA-Z]+PerSecond|top[0-9]|p[0-9]+Us",
             set(METRICS),
         ),
         ("results", "## Verdicts", "[A-Z_]{4,}", set(Outcome)),

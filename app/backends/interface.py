@@ -250,6 +250,8 @@ class BaseBackend:
     takes_graphs = False
     # The machine that the device is in, if that is known. A plan may give that machine's CPU what the device leaves.
     machine: str | None = None
+    # Whether it surely computes on this machine, so that the locks and the sensors here are its own.
+    is_local = False
     # The way to the shell of a device that is on another machine.
     link: "RemoteShell | None" = None
     # Names that other machine, alike by every way to it, until it next boots.
@@ -294,6 +296,7 @@ class Backend(BaseBackend):
     """A back end that computes in this process: Muster's engine, or a vendor's runtime."""
 
     takes_graphs = True
+    is_local = True
     machine = socket.gethostname()
     # Whether a relaxed request makes it compute float32 as float16, on this hardware and with these options.
     relaxes = False
@@ -350,3 +353,7 @@ class Tool(BaseBackend):
     def outputs(self, path: Path, task: "Task", inputs: "Sequence[Array]") -> "list[Array]":
         """Those of one inference from a fresh start. Call it after `benchmark`. A MusterError says why it has none."""
         raise NotRunnable(f"The back end `{self.name}` fetches none.")
+
+    def perplexity(self, path: Path, task: "Task", text: bytes) -> float:
+        """A language model's, on that text. Call it after `benchmark`. A MusterError says why it has none."""
+        raise NotRunnable(f"The back end `{self.name}` scores no text.")

@@ -1,6 +1,7 @@
 """Every back end. To add one, write its class and give it a row."""
 
 import pkgutil
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -19,6 +20,8 @@ class Family:
     # The extra that installs its library, and the modules to look for.
     extra: str | None = None
     modules: tuple[str, ...] = ()
+    # The program that it drives, which is looked for on the PATH. Such a back end only measures.
+    program: str | None = None
     # What may follow the colon in `--backend`.
     suffix: str | None = None
     # Whether it has options beside `threads`.
@@ -35,7 +38,7 @@ class Family:
 
     @property
     def is_installed(self) -> bool:
-        return all(find_spec(module) for module in self.modules)
+        return bool(shutil.which(self.program)) if self.program else all(map(find_spec, self.modules))
 
 
 BACKENDS = {
@@ -70,9 +73,12 @@ BACKENDS = {
     "opencl": Family(
         "app.backends.opencl.backend:OpenClBackend", "opencl", ("pyopencl",), has_options=True, is_probe_only=True
     ),
+    "llama.cpp": Family(
+        "app.backends.tools.llama_cpp:LocalLlamaCpp", program="llama-bench", has_options=True, is_automatic=True
+    ),
     "command": Family("app.backends.tools.command:CommandTool", has_options=True),
-    "ssh": Family("app.backends.tools.remote:RemoteTool", has_options=True),
-    "adb": Family("app.backends.tools.remote:RemoteTool", has_options=True),
+    "ssh": Family("app.backends.tools.remote:open_remote", has_options=True),
+    "adb": Family("app.backends.tools.remote:open_remote", has_options=True),
 }
 
 

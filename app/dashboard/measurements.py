@@ -27,7 +27,18 @@ _OPERATIONS_SHOWN = 300
 _CHARTED = 60
 _STEPS_LISTED = 20
 # A history shows these together, and any other metric on request.
-_MAIN_METRICS = ("medianUs", "acceleratorUs", "sustainedUs", "missedShare", "energyUj", "powerW", "idleW")
+_MAIN_METRICS = (
+    "medianUs",
+    "acceleratorUs",
+    "sustainedUs",
+    "missedShare",
+    "energyUj",
+    "powerW",
+    "idleW",
+    "promptTokensPerSecond",
+    "tokensPerSecond",
+    "perplexity",
+)
 
 
 @router.get("/measurements")

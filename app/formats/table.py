@@ -6,7 +6,7 @@ from pathlib import Path
 
 from app.base.text import decode
 from app.errors import UnknownFormat
-from app.formats import json_graph, onnx_file, tflite_file
+from app.formats import gguf_file, json_graph, onnx_file, tflite_file
 from app.graph.ir import Graph
 
 DEFAULT_MAX_OPERATIONS = 100_000
@@ -27,6 +27,7 @@ class ModelFormat:
 
 FORMATS = (
     ModelFormat("tflite", tflite_file.recognises, tflite_file.read, (".tflite", ".lite")),
+    ModelFormat("gguf", gguf_file.recognises, gguf_file.read, (".gguf",), companions=gguf_file.companions),
     ModelFormat("onnx", onnx_file.recognises, onnx_file.read, (".onnx",)),
     ModelFormat("json", json_graph.recognises, json_graph.read, (".json",), telltale=b'"operations"'),
 )

@@ -12,6 +12,7 @@ from app.importers import (
     clinfo,
     documents,
     litert_benchmark,
+    llama_bench,
     masks,
     mlperf_tiny,
     offload,
@@ -42,6 +43,7 @@ class ReportFormat:
 
 # Tried in this order, so a format that is recognised only loosely belongs near the end.
 FORMATS = (
+    ReportFormat("llama-bench", "text", llama_bench.read),
     ReportFormat("data sheets", "text", documents.read_text),
     ReportFormat("capability documents", "json", documents.read_json),
     ReportFormat("clinfo", "json", clinfo.read_json),

@@ -9,7 +9,7 @@ from app.base.names import marked
 from app.capability.document import TOOL_SETTINGS, FloatFlag
 from app.fleet.device import DeviceType
 from app.graph.ir import Operand
-from app.schemas.measurements import Result
+from app.schemas.measurements import Lengths, Result
 
 PRECISION_BITS = {"half": 16, "single": 32, "double": 64}
 
@@ -48,6 +48,9 @@ class ModelRun:
     # For a log that names the inputs. It may leave some out.
     named_shapes: dict[str, list[int]] = field(default_factory=dict)
     batch: int | None = None
+    # Of a language model. Its tool tells the size of its weights, and not that of its file.
+    lengths: Lengths | None = None
+    weight_bytes: int | None = None
     # The tool takes from the file any shape that its log does not state.
     keeps_file_shapes: bool = False
     signature: str | None = None

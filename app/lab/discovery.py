@@ -7,6 +7,7 @@ from pathlib import Path
 
 from app.errors import Invalid, MusterError
 from app.formats import table
+from app.formats.gguf_file import is_later_shard
 from app.graph.ir import Graph, Shape
 from app.lab.git import Repository
 from app.results.cases import default_shape
@@ -53,7 +54,7 @@ def _is_passed_over(path: Path) -> bool:
 def _is_model(folder: Path, file: Path) -> bool:
     path = folder / file
     claimed = next((each for each in table.FORMATS if file.suffix.lower() in each.suffixes), None)
-    if claimed is None or not path.is_file():
+    if claimed is None or not path.is_file() or is_later_shard(path):
         return False
     if any(_is_passed_over(folder / part) for part in (file, *file.parents[:-1])):
         return False

@@ -13,7 +13,7 @@ from app.base.text import decode
 from app.errors import FaultCode, Invalid, Malformed, TooLarge
 from app.fleet.labels import parse_selector
 from app.results.budgets import parse_budget
-from app.schemas.measurements import Scenario
+from app.schemas.measurements import AskedLengths, Scenario
 
 FILE_NAME = "muster.toml"
 _MAX_BYTES = 2**20
@@ -64,8 +64,13 @@ class Terms(Document):
     shapes: Annotated[list[_Shapes], BeforeValidator(_listed, json_schema_input_type=list[_Shapes] | _Shapes)] = Field(
         [], description="A case for each item, which gives shapes by input name"
     )
+    lengths: Annotated[
+        list[AskedLengths], BeforeValidator(_listed, json_schema_input_type=list[AskedLengths] | AskedLengths)
+    ] = Field([], description="Of a language model: a case for each item, as in { prompt = 512, answer = 128 }")
     inputs: Annotated[list[Location], BeforeValidator(_listed, json_schema_input_type=list[str] | str)] = Field(
-        [], description="A data set: an .npz, or NAME=FILE.npy, with the samples along the first axis"
+        [],
+        description="A data set: an .npz, or NAME=FILE.npy, with the samples along the first axis. "
+        "For a language model, a text",
     )
     labels: Text | None = Field(None, description="The array of `inputs` that has each sample's class")
     state: dict[Text, Text] = Field({}, description="Outputs, each with the input that gets it with the next sample")

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 import filelock
 
 from app.backends.compiler import Compiler
-from app.backends.interface import Backend, BaseBackend
+from app.backends.interface import BaseBackend
 
 _POLL_SECONDS = 0.02
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -38,7 +38,7 @@ def claims_of(backend: BaseBackend, host: str | None) -> list[Claim]:
     hardware = backend.hardware
     if isinstance(backend, Compiler):
         return [USING_THE_CORES]
-    if isinstance(backend, Backend):
+    if backend.is_local:
         # An accelerator that is no card shares its chip's memory and power with the cores.
         if hardware.pci_bus_id is None or hardware.is_software:
             return [TIMING_THE_CORES]

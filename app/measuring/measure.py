@@ -5,6 +5,8 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from app.backends.compiler import Compiler
 from app.backends.interface import Backend, BackendConfig, BaseBackend, SensorOptions, Tool
 from app.backends.onnx_guard import require_self_contained
@@ -147,7 +149,11 @@ def _benchmarked(tool: Tool, job: Job) -> Iterator[Result | Progress]:
         raise
     except MusterError as error:
         result = _failure(error)
-    if result.error or task.is_screening:
+    if task.has_text and not result.error and "perplexity" in (task.screens_for or ["perplexity"]):
+        yield from _with_perplexity(result, tool, job)
+        return
+    # A language model has no outputs to compare.
+    if result.error or task.is_screening or task.lengths:
         yield result
         return
     yield result.with_note("The outputs were not compared: the run that writes them did not finish.")
@@ -164,6 +170,19 @@ def _benchmarked(tool: Tool, job: Job) -> Iterator[Result | Progress]:
         for _ in locks.take([] if TIMING_THE_CORES in job.claims else [USING_THE_CORES]):
             yield Progress(1, 1)
         yield with_accuracy(result, None, task, path, inputs, outputs)
+
+
+def _with_perplexity(result: Result, tool: Tool, job: Job) -> Iterator[Result]:
+    assert job.task.data_set
+    yield result.with_note("The run over the text crashed, or ran out of time or memory.")
+    try:
+        with np.load(job.paths[job.task.data_set.data_digest]) as arrays:
+            (text,) = arrays.values()
+        perplexity = tool.perplexity(job.path, job.task, text.tobytes())
+    except (MusterError, OSError) as error:  # Even if the device is lost now, its time stands.
+        yield result.with_note(f"It has no perplexity. {error}")
+        return
+    yield result.model_copy(update={"metrics": {**result.metrics, "perplexity": perplexity}})
 
 
 def _compiled(

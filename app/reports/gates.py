@@ -100,6 +100,9 @@ def _checked_item(check: Check, row: DeviceCheck, has_siblings: bool) -> Item:
     said = list(remarks(draft, row.verdict)) if draft else list(row.reasons)
     if draft and other and sorted((other.shapes or {}).values()) != sorted((draft.shapes or {}).values()):
         said.append(f"It was measured at {shapes_text(draft.shapes)}, and the other at {shapes_text(other.shapes)}.")
+    if row.passed and draft and other and "perplexity" in draft.metrics.keys() & other.metrics.keys():
+        before, after = other.metrics["perplexity"], draft.metrics["perplexity"]
+        said.append(f"Its perplexity is {after / before - 1:+.1%} from the other file's {before:,.3f}.")
     return Item(
         group=check.draft.name,
         name=name,

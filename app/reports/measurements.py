@@ -152,6 +152,8 @@ def legend(measurements: Sequence[Measurement]) -> Iterator[str]:
         yield "est. is a compiler's estimate: nothing ran on the NPU."
     if any(map(_is_unsettled, measurements)):
         yield "~ The median was still moving when time ran out. Give more --seconds."
+    if any(x.is_per_token for x in measurements):
+        yield "A language model's median and energy are for one generated token. Its memory is llama.cpp's buffers."
     devices_by_text: dict[str, dict[str, None]] = defaultdict(dict)
     for each in measurements:
         if each.meter:

@@ -7,11 +7,16 @@ from collections.abc import Iterable, Sequence
 from app.errors import Invalid
 from app.graph.ir import Operand, Shape, describe_shape
 from app.schemas.agents import Task
-from app.schemas.measurements import Scenario
+from app.schemas.measurements import Lengths, Scenario
 
 
 def case_key(
-    model: str | None, shapes: Iterable[Sequence[int]], inputs_digest: str | None, relaxed: bool, task: Task | None
+    model: str | None,
+    shapes: Iterable[Sequence[int]],
+    inputs_digest: str | None,
+    relaxed: bool,
+    task: Task | None,
+    lengths: Lengths | None = None,
 ) -> str:
     """The same for every version and driver. Inputs count without their names and order, which converters change.
 
@@ -21,11 +26,19 @@ def case_key(
     if task and task.scenario is not Scenario.BURST:
         # A device is hotter after five minutes than after one.
         parts.append([task.scenario, float(task.rate or task.seconds)])
+    if lengths:
+        parts.append(lengths.as_shapes)
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 def case_key_with_variant(default_case_key: str, variant_key: str) -> str:
     return hashlib.sha256(f"{default_case_key} {variant_key}".encode()).hexdigest() if variant_key else default_case_key
+
+
+def speaks_for_usual_lengths(lengths: Lengths) -> bool:
+    """A token takes much the same time up to these. Longer ones are slower, and may not fit where these do."""
+    usual = Lengths()
+    return lengths.prompt <= usual.prompt and 0 < lengths.answer <= usual.answer
 
 
 def default_shape(operand: Operand) -> Shape | None:

@@ -21,6 +21,10 @@ _MOST_DISTURBANCE = 10
 _NOTABLE_PACE = 1.02
 _OTHER_WORK = "Other work took the machine's cores meanwhile. Measure again when it is idle."
 _SPEEDS = ("medianUs", "quietUs", "acceleratorUs")
+# A language model's, for its prompt and its answer. In each, the first that both results have decides.
+_PROMPT_SPEEDS = ("promptTokensPerSecond", "firstTokenUs")
+_ANSWER_SPEED = "tokensPerSecond"
+_RUNS_VARY = "The runs vary too much to be sure. Measure again with more runs."
 # Of several outcomes, the first of these is the verdict's.
 _WORST_FIRST = (Outcome.REGRESSION, Outcome.FAILED, Outcome.UNKNOWN, Outcome.TOO_NOISY, Outcome.PASSED)
 
@@ -87,6 +91,8 @@ def judge(result: Result, baseline: Baseline | None, terms: Terms) -> Verdict:
         grounds += _lost_values(result)
         if result.labelled and "top1" not in metrics:
             grounds.append(_Ground(Outcome.UNKNOWN, "Top-1 is unknown: the device did not get through the data set."))
+        if result.has_text and "perplexity" not in metrics:
+            grounds.append(_Ground(Outcome.UNKNOWN, "Perplexity is unknown: the device did not get through the text."))
         grounds += [_Ground(Outcome.UNKNOWN, text) for text in terms.unknowns]
     outcomes = {ground.outcome for ground in grounds}
     was_compared = baseline and result.error is None and _has_speed(baseline.metrics) >= _has_speed(metrics)
@@ -169,11 +175,22 @@ def _against_baseline(
     result: Result, metrics: Mapping[str, float], baseline: Baseline, threshold: float
 ) -> Iterator[_Ground]:
     comparison = _Comparison(result, metrics, baseline, threshold)
-    speed = list(comparison.speed())
+    # A token's time is its rate over again.
+    generation = list(comparison.generation())
+    speed = generation or list(comparison.speed())
+    yield from comparison.prompt()
     yield from speed
     yield from comparison.fallbacks()
     yield from comparison.energy()
-    worse = [name for name in METRICS if name not in (*_SPEEDS, "fallbacks", "energyUj") and comparison.is_worse(name)]
+    judged = (
+        *_SPEEDS,
+        *_PROMPT_SPEEDS,
+        _ANSWER_SPEED,
+        "fallbacks",
+        "energyUj",
+        *(["sustainedUs"] if generation else ()),
+    )
+    worse = [name for name in METRICS if name not in judged and comparison.is_worse(name)]
     # Some figures only follow from others, and would say the same again.
     if any(ground.outcome is not Outcome.PASSED for ground in speed):
         worse = [name for name in worse if name not in ("p90Us", "p99Us")]
@@ -235,7 +252,7 @@ class _Comparison:
         if deciding == "quietUs":
             noise, why = max(self.pace, 1), self._machine_was_slow
         else:
-            noise, why = self._uncertainty, "The runs vary too much to be sure. Measure again with more runs."
+            noise, why = _uncertainty(self.baseline.result.latency, self.result.latency), _RUNS_VARY
         if self.is_worse(deciding, noise):
             return _Ground(Outcome.REGRESSION, self.change(quoted), quoted)
         return self._too_noisy(quoted, why)
@@ -246,15 +263,18 @@ class _Comparison:
             return "That lies on the limit. Measure again."
         return f"The machine itself was {self.pace:.2f}x as slow throughout. Measure again when it is idle."
 
-    @property
-    def _uncertainty(self) -> float:
-        """The ratio of two medians that their standard errors can explain."""
-        before, after = self.baseline.result.latency, self.result.latency
-        if before is None or after is None:
-            return 1
-        return (
-            1 + _STANDARD_ERRORS * math.hypot(_standard_error_us(before), _standard_error_us(after)) / before.median_us
-        )
+    def prompt(self) -> Iterator[_Ground]:
+        if name := next(filter(self.both_have, _PROMPT_SPEEDS), None):
+            yield from self._beyond_spread(name, self.baseline.result.prompt_latency, self.result.prompt_latency)
+
+    def generation(self) -> Iterator[_Ground]:
+        return self._beyond_spread(_ANSWER_SPEED, self.baseline.result.latency, self.result.latency)
+
+    def _beyond_spread(self, name: str, before: Latency | None, after: Latency | None) -> Iterator[_Ground]:
+        if self.is_worse(name, _uncertainty(before, after)):
+            yield _Ground(Outcome.REGRESSION, self.change(name), name)
+        elif self.is_worse(name):
+            yield self._too_noisy(name, _RUNS_VARY)
 
     def worsening(self, name: str) -> _Ground:
         """For a metric that lies beyond its room."""
@@ -315,6 +335,13 @@ class _Comparison:
         if is_worse:
             which = _fallen_back(self.result, self.baseline.result)
             yield _Ground(Outcome.REGRESSION, f"Fallbacks went from {before:.0f} to {after:.0f}{which}.", "fallbacks")
+
+
+def _uncertainty(before: Latency | None, after: Latency | None) -> float:
+    """The ratio of two medians that their standard errors can explain."""
+    if before is None or after is None:
+        return 1
+    return 1 + _STANDARD_ERRORS * math.hypot(_standard_error_us(before), _standard_error_us(after)) / before.median_us
 
 
 def _standard_error_us(latency: Latency) -> float:

@@ -33,6 +33,8 @@ SHARE = Unit("share", "{:.2%}".format, {"%": 0.01})
 _IDENTICAL_DB = 400
 _DB_IN_WORDS: dict[float, str] = {_IDENTICAL_DB: "identical", -_IDENTICAL_DB: "lost"}
 DECIBELS = Unit("dB", lambda value: _DB_IN_WORDS.get(value, f"{value:.1f} dB"), {"dB": 1})
+TOKEN_RATE = Unit("tokens/s", lambda rate: f"{rate:,.{0 if rate >= 1000 else 1 if rate >= 10 else 2}f} t/s", {"t/s": 1})
+SCORE = Unit("score", "{:,.3f}".format, {})
 COUNT = Unit("count", "{:,.0f}".format, {})
 
 
@@ -115,6 +117,8 @@ _TIMED_ONCE = Room(share=1, amount=10_000)
 _RESIDENT = Room(amount=2 * 2**20)
 # The threshold is for times. Losing that share of right answers would be a disaster.
 _ONE_POINT = Room(amount=0.01, takes_threshold=False)
+# Nor is it for perplexity. Eight bits cost under 1%, and a good mix of four a few percent.
+_CLEAR_RISE = Room(share=0.05, takes_threshold=False)
 
 _ROWS = (
     Metric("medianUs", "Median", MICROSECONDS, _latency("median_us"), Room(), is_column=True),
@@ -125,6 +129,9 @@ _ROWS = (
     Metric("sustainedUs", "Sustained", MICROSECONDS, room=Room(), is_column=True, scenario=Scenario.SUSTAINED),
     Metric("throttleSeconds", "Throttled after", SECONDS, higher_is_better=True, is_column=True),
     Metric("missedShare", "Late frames", SHARE, room=_ONE_POINT, is_column=True, scenario=Scenario.PACED),
+    Metric("promptTokensPerSecond", "Prompt", TOKEN_RATE, room=Room(), higher_is_better=True, is_column=True),
+    Metric("tokensPerSecond", "Generation", TOKEN_RATE, room=Room(), higher_is_better=True, is_column=True),
+    Metric("firstTokenUs", "First token", MICROSECONDS, room=Room(), is_column=True),
     Metric("loadUs", "Load", MICROSECONDS, lambda result: result.load_us, _TIMED_ONCE, is_column=True),
     Metric("firstUs", "First", MICROSECONDS, lambda result: result.first_us, _TIMED_ONCE, is_column=True),
     Metric("coldUs", "Cold start", MICROSECONDS, _cold_us, _TIMED_ONCE),
@@ -135,6 +142,7 @@ _ROWS = (
     Metric("dramBytes", "DRAM", BOARD_BYTES, _board_memory("dram"), Room(), is_exact=True, is_column=True),
     Metric("fileBytes", "File", BYTES, is_exact=True),
     Metric("fallbacks", "Fallbacks", COUNT, lambda result: result.fallback_count, Room(), is_exact=True),
+    Metric("offloadedLayers", "Offloaded layers", COUNT, higher_is_better=True, is_exact=True),
     Metric("energyUj", "Energy", MICROJOULES, room=Room(), is_column=True),
     Metric("powerW", "Power", WATTS, is_column=True),
     Metric("idleW", "Idle power", WATTS),
@@ -144,6 +152,7 @@ _ROWS = (
     Metric("top5", "Top-5", SHARE, room=_ONE_POINT, higher_is_better=True, is_exact=True, is_column=True),
     Metric("agreement", "Agreement", SHARE, _agreement, higher_is_better=True, is_exact=True, is_column=True),
     Metric("snrDb", "SNR", DECIBELS, _snr_db, higher_is_better=True, is_exact=True, is_column=True),
+    Metric("perplexity", "Perplexity", SCORE, room=_CLEAR_RISE, is_exact=True, is_column=True),
 )
 METRICS = {metric.name: metric for metric in _ROWS}
 

@@ -14,7 +14,7 @@ from app.fleet.device import DeviceType
 from app.fleet.labels import MAX_LABELS, Labels
 from app.graph.ir import Array
 from app.graph.samples import random_tensor
-from app.schemas.measurements import Latency, MeasurementStatus, MeterInfo, Result, Scenario
+from app.schemas.measurements import Latency, Lengths, MeasurementStatus, MeterInfo, Result, Scenario
 from app.schemas.models import TensorInfo
 from app.schemas.placements import TensorJson
 from app.schemas.variants import Offer, Variant
@@ -117,6 +117,7 @@ class Task(ResponseModel):
     own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")
     reduced_precision: bool = Field(description="The model computes in 16 bits or fewer")
     quantized: bool = Field(False, description="It rounds its inner results to integers")
+    lengths: Lengths | None = Field(None, description="Of a language model, whose data set is the bytes of a text")
     variant: Variant = {}
     screens_for: list[str] | None = Field(None, description="Set for a quick look, which needs only these metrics")
     scenario: Scenario = Scenario.BURST
@@ -146,6 +147,10 @@ class Task(ResponseModel):
     @property
     def is_screening(self) -> bool:
         return self.screens_for is not None
+
+    @property
+    def has_text(self) -> bool:
+        return self.lengths is not None and self.data_set is not None
 
     @property
     def is_resized(self) -> bool:

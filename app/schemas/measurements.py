@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from app.base.documents import Amount, Choice, Count, Document, Name, ResponseModel, Text
 from app.base.names import NAME_PATTERN
@@ -61,6 +61,29 @@ class Scenario(Choice):
     SUSTAINED = "sustained"
     # Frames come at a rate, as from a camera.
     PACED = "paced"
+
+
+class Lengths(Document):
+    """Of a language model's case, in tokens. The defaults are llama-bench's. A saved table may lack either test."""
+
+    prompt: int = Field(512, ge=0, le=2**24)
+    answer: int = Field(128, ge=0, le=2**24, description="The tokens that it generates")
+
+    @property
+    def as_shapes(self) -> dict[str, list[int]]:
+        """A measurement shows them where other models have their inputs' shapes."""
+        return {"prompt": [self.prompt], "answer": [self.answer]}
+
+
+def _has_both_tests(lengths: Lengths) -> Lengths:
+    if not (lengths.prompt and lengths.answer):
+        raise ValueError("The prompt and the answer each need a token or more")
+    return lengths
+
+
+AskedLengths = Annotated[Lengths, AfterValidator(_has_both_tests)]
+# In the details of a result whose inference is one generated token.
+PER_TOKEN = {"inference": "one generated token"}
 
 
 class ErrorCode(Choice):
@@ -187,6 +210,7 @@ class Result(ResponseModel):
     source: Source = Field(Source.MEASURED, description="`estimated` from a compiler, which runs nothing on the device")
     metrics: Metrics = Field({}, description="By name. A device sends only those that have no key of their own")
     latency: Latency | None = None
+    prompt_latency: Latency | None = Field(None, description="Of a language model, for its whole prompt")
     load_us: Microseconds | None = None
     first_us: Microseconds | None = Field(None, description="The first inference, which is cold")
     peak_bytes: int | None = Field(None, ge=0, lt=2**63, description="What loading and running added to the process")
@@ -200,6 +224,7 @@ class Result(ResponseModel):
     agreement: Agreement | None = None
     diff: LayerDiff | None = Field(None, description="Against another file, layer by layer")
     labelled: bool = Field(False, description="It was asked for its accuracy against labels")
+    has_text: bool = Field(False, description="It was asked for its perplexity on a text")
     details: dict[Line, Line] = Field({}, max_length=100, description="Such as the precision that was really used")
     recipe: list[Line] = Field([], max_length=100, description="The lines that apply its variant in an application")
     screening: bool = Field(False, description="It was only a quick look, to rule out clear losers")
@@ -215,6 +240,10 @@ class Result(ResponseModel):
     @property
     def is_compiled(self) -> bool:
         return self.source is Source.ESTIMATED
+
+    @property
+    def is_per_token(self) -> bool:
+        return self.details.items() >= PER_TOKEN.items()
 
     def with_note(self, note: str) -> "Result":
         return self.model_copy(update={"notes": [*self.notes, note[:2000]]})
@@ -350,6 +379,7 @@ class MeasuringRequest(Checkout):
     shapes: Shapes | Annotated[list[Shapes], Field(min_length=1, max_length=100)] = Field(
         {}, description="Input name to shape, for each model that has such an input. A list has a case for each item"
     )
+    lengths: list[AskedLengths] = Field([], max_length=100, description="For language models. A case for each item")
     scenario: Scenario = Scenario.BURST
     rate: Annotated[Amount, Field(ge=0.01, le=10_000)] | None = Field(None, description="Frames a second, for `paced`")
     seconds: Annotated[Amount, Field(ge=0.1, le=86_400)] = Field(

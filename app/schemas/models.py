@@ -31,6 +31,11 @@ class ModelSummary(ResponseModel):
     signatures: list[str] = Field([], description="All those of a TFLite file")
     signature: str | None = Field(None, description="The one that this version runs")
 
+    @property
+    def is_language_model(self) -> bool:
+        """It is measured at lengths and on a text, where others have shapes and samples."""
+        return self.format == "gguf"
+
 
 class ModelInfo(ModelSummary):
     name: str

@@ -27,6 +27,8 @@ class TuningRequest(MeasuringRequest):
     def _has_one_case(self) -> Self:
         if len(self.shapes_by_case) > 1:
             raise ValueError("A model has one variant on a device, whatever its shapes. Give the one that matters")
+        if len(self.lengths) > 1:
+            raise ValueError("A model has one variant on a device, whatever its lengths. Give those that matter")
         return self
 
 

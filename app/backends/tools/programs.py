@@ -184,6 +184,8 @@ _OPENVINO_DEVICES = {
     "npu": Delegate("ACCELERATOR", ("-d", "NPU")),
 }
 
+# It is no row, as it takes lengths in place of shapes and a duration. `llama_cpp.py` drives it.
+LLAMA_BENCH = "llama-bench"
 PROGRAMS = (
     BenchmarkProgram(
         "benchmark_model",
@@ -223,5 +225,5 @@ def program_at(path: str) -> BenchmarkProgram:
     for program in PROGRAMS:
         if program.name in PurePosixPath(path).name:
             return program
-    names = ", ".join(program.name for program in PROGRAMS)
+    names = ", ".join([*(program.name for program in PROGRAMS), LLAMA_BENCH])
     raise Invalid(f"The name of the tool '{path}' must hold one of: {names}. For another, use the back end `command`.")

@@ -1,21 +1,20 @@
 """The back ends `ssh` and `adb`: they copy the file to a device, and run a benchmark program there."""
 
-import hashlib
 import re
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from app.backends.cores import ALL_CORES, cores_in, cores_text, offered_threads, sets_by_speed
-from app.backends.interface import MAX_TEXT_LENGTH, BackendConfig, Hardware, Tool
+from app.backends.cores import cores_in, offered_threads
+from app.backends.interface import BackendConfig, Hardware, Tool
 from app.backends.tools import options, placeholders
-from app.backends.tools.files import RemoteFiles
-from app.backends.tools.links import Adb, RemoteShell, Ssh
+from app.backends.tools.links import RemoteShell
+from app.backends.tools.llama_cpp import RemoteLlamaCpp
 from app.backends.tools.outputs import layouts_of
 from app.backends.tools.process import Ended, ToolOutput
-from app.backends.tools.programs import BenchmarkProgram, Invocation, program_at
-from app.backends.tools.system import describe
+from app.backends.tools.programs import LLAMA_BENCH, BenchmarkProgram, Invocation, program_at
+from app.backends.tools.remote_program import RemoteProgram, shortened, tool_path
 from app.errors import Invalid, Malformed, RunFailed
 from app.fleet.device import DeviceType
 from app.graph.ir import Array
@@ -23,19 +22,20 @@ from app.schemas.accuracy import FloatFormat
 from app.schemas.agents import Task
 from app.schemas.measurements import ErrorCode, Result
 
-_LINKS: dict[str, type[RemoteShell]] = {"ssh": Ssh, "adb": Adb}
-_OPTIONS = ("target", "tool", "delegate", "precision", "flags", "type", "folder", "driver")
+_OPTIONS = ("tool", "delegate", "precision", "flags", "type", "driver")
+
+
+def open_remote(config: BackendConfig) -> Tool:
+    """The name of the option `tool` says which program it is."""
+    return RemoteLlamaCpp(config) if LLAMA_BENCH in PurePosixPath(tool_path(config)).name else RemoteTool(config)
 
 
 class RemoteTool(Tool):
     link: RemoteShell
 
     def __init__(self, config: BackendConfig) -> None:
-        link_class = _LINKS[config.family]
-        options.refuse_unknown(config, (*_OPTIONS, *link_class.own_options))
         self._config = config
-        self._tool = _from_home(options.required(config, "tool", "/data/local/tmp/benchmark_model"))
-        self._program = program_at(self._tool)
+        self._program = program_at(tool_path(config))
         in_flags = _varied_in_flags(config, self._program)
         # What fills a placeholder is the user's own, even under the name of one of these options.
         own = {key: value for key, value in config.options.items() if key not in in_flags}
@@ -50,12 +50,10 @@ class RemoteTool(Tool):
         ]
         device_type = options.chosen_type(config, self._delegate.device_type)
 
-        self.link = link_class(config)
-        folder = _from_home(config.options.get("folder") or link_class.default_folder)
-        self._files = RemoteFiles(self.link, folder, config.time_limit_seconds)
         switch = self._delegate.precision
-        self._system = system = describe(self.link, self._tool, [switch.trace] if switch else [])
-        self._pinning = self._taskset(config.cores) if config.cores else []
+        self._remote = remote = RemoteProgram(config, _OPTIONS, [switch.trace] if switch else [])
+        self._files = remote.files
+        self._system = system = remote.system
         parts = [
             system.build,
             f"{self._program.name} {system.tool_digest[:8]}",
@@ -66,9 +64,8 @@ class RemoteTool(Tool):
         ]
         self.name = config.family
         self.formats = self._program.formats
-        self.machine = self.link.target.rpartition("@")[2]
-        self.board = system.boot_id or self.machine
-        self.hardware = Hardware(device_type, system.product, _shortened(", ".join(parts)))
+        self.link, self.machine, self.board = remote.link, remote.machine, remote.board
+        self.hardware = Hardware(device_type, system.product, shortened(", ".join(parts)))
         self.can_pace = self._program.rate_flag is not None
         self.precision = _precision(device_type, self._flags)
 
@@ -81,7 +78,7 @@ class RemoteTool(Tool):
             if not given_flags & set(map(_flag_name, self._program.thread_arguments)):
                 settings["threads"] = offered_threads(config.threads, cores)
             if self._system.has_taskset:
-                settings["cores"] = [ALL_CORES, *sets_by_speed(self._system.clock_by_core)]
+                settings["cores"] = self._remote.offered_cores
         switch = self._delegate.precision
         is_switched = switch is not None and _flag_name(switch.flag) in given_flags
         if self._delegate_name in self._program.cpu_delegates and not is_switched:
@@ -91,7 +88,7 @@ class RemoteTool(Tool):
         return settings
 
     def recipe(self, config: BackendConfig) -> list[str]:
-        return [shlex.join([*self._pinning, self._program.name, *self._setting_arguments()])]
+        return [shlex.join([*self._remote.pinning, self._program.name, *self._setting_arguments()])]
 
     def benchmark(self, path: Path, task: Task) -> Result:
         arguments = self._timing_arguments(path, task)
@@ -153,18 +150,8 @@ class RemoteTool(Tool):
         advice = f"Use {switch.default} or {switch.other}." if switch else "Leave it out, and use the option 'flags'."
         raise Invalid(f"{self._program.name}'s delegate {self._delegate_name} has no precision '{wanted}'. {advice}")
 
-    def _taskset(self, cores: str) -> list[str]:
-        if not self._system.has_taskset:
-            raise Invalid(f"The option 'cores' needs taskset on {self.link.target}. Install util-linux there.")
-        if self._system.cores and not cores_in(cores) <= self._system.cores:
-            has = cores_text(self._system.cores)
-            raise Invalid(f"The option 'cores' names {cores}, and a login on {self.link.target} may use {has}.")
-        # Android's takes only a mask, without 0x.
-        return ["taskset", f"{sum(1 << core for core in cores_in(cores)):x}"]
-
     def _run(self, arguments: Sequence[str]) -> Ended:
-        command = " ".join([*self._program.environment, shlex.join([*self._pinning, self._tool, *arguments])])
-        return self.link.shell(command, self._config.time_limit_seconds)
+        return self._remote.run([self._remote.path, *arguments], self._program.environment)
 
 
 def _varied_in_flags(config: BackendConfig, program: BenchmarkProgram) -> set[str]:
@@ -196,16 +183,3 @@ def _precision(device_type: str, flags: Sequence[str]) -> FloatFormat:
     if device_type != DeviceType.CPU or any("fp16" in name for name in switched_on):
         return FloatFormat.FLOAT16
     return FloatFormat.FLOAT32
-
-
-def _from_home(path: str) -> str:
-    """Paths are quoted, so the device would not expand a tilde. A login starts in the home folder."""
-    return "./" + path.removeprefix("~/") if path.startswith("~/") else path
-
-
-def _shortened(driver_version: str) -> str:
-    """Ends a long version with its digest, so that a change in the part that is cut off still shows."""
-    if len(driver_version) <= MAX_TEXT_LENGTH:
-        return driver_version
-    ending = "... " + hashlib.sha256(driver_version.encode()).hexdigest()[:8]
-    return driver_version[: MAX_TEXT_LENGTH - len(ending)] + ending

@@ -74,6 +74,8 @@ def _remedy(config: BackendConfig) -> str:
     if config.family == onnxruntime_builds.PLAIN:
         return f"{advice}: {onnxruntime_builds.reinstall(config.suffix)}"
     family = BACKENDS.get(config.family)
+    if family and family.program:
+        return f"Check that {family.program} runs by hand, or install it again."
     wanted = f"'.[{family.extra}]'" if family and family.extra else "."
     return f"{advice}: pip install --force-reinstall {wanted}"
 

@@ -17,13 +17,16 @@ from app.errors import Invalid, NotRunnable
 _LAST_RESORT = "numpy"
 
 
-def working_backends(shared: BackendConfig) -> list[Working]:
+def working_backends(shared: BackendConfig, must_compute: bool) -> list[Working]:
     """Each has the options of `shared`. Prints what is left out, and why."""
     _require_shared_options(shared)
     families = {name: family for name, family in BACKENDS.items() if family.is_automatic}
+    if must_compute:
+        families = {name: family for name, family in families.items() if not family.program}
     for name, family in families.items():
         if not family.is_installed:
-            _say_left_out(name, f"It is not installed. In a checkout: pip install '.[{family.extra}]'")
+            by_pip = f"It is not installed. In a checkout: pip install '.[{family.extra}]'"
+            _say_left_out(name, f"There is no {family.program} on the PATH." if family.program else by_pip)
     runtimes = _those_that_work(shared, [name for name, family in families.items() if family.is_installed])
     accelerators = _those_that_work(shared, [name for runtime in runtimes for name in runtime.accelerators])
     if runtimes:

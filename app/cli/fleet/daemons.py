@@ -67,7 +67,7 @@ def agent(
             ).run()
 
         if config.family == AUTO:
-            found = _found_here(name, host, config)
+            found = _found_here(name, host, config, must_compute=False)
             run_in_threads({device: partial(run, device, x.config, f"{device}: ") for device, x in found.items()})
         else:
             run(_checked_name(name, host, config), config)
@@ -81,7 +81,7 @@ def _checked_name(name: str | None, host: str | None, config: BackendConfig) -> 
     return device
 
 
-def _found_here(name: str | None, host: str | None, shared: BackendConfig) -> "dict[str, Working]":
+def _found_here(name: str | None, host: str | None, shared: BackendConfig, must_compute: bool) -> "dict[str, Working]":
     """By their devices' names."""
     from app.cli.fleet.auto import working_backends
 
@@ -89,7 +89,7 @@ def _found_here(name: str | None, host: str | None, shared: BackendConfig) -> "d
         return device_name(name and f"{name}-{as_name(backend.lower())}", host, backend)
 
     name_for(AUTO)  # It refuses a bad name before the trials.
-    return {name_for(x.config.name): x for x in working_backends(shared)}
+    return {name_for(x.config.name): x for x in working_backends(shared, must_compute)}
 
 
 def _say_ready(name: str, device: "AgentRegistration") -> None:
@@ -153,7 +153,8 @@ def worker(
     logs.configure(settings.log_level)
     chosen = backend_config(backend, option, vary)
     if chosen.family == AUTO:
-        devices = {device: (x.config, x.hardware) for device, x in _found_here(name, host, chosen).items()}
+        found = _found_here(name, host, chosen, must_compute=True)
+        devices = {device: (x.config, x.hardware) for device, x in found.items()}
     else:
         devices = {_checked_name(name, host, chosen): (chosen, open_backend(chosen).hardware)}
     if port + len(devices) - 1 > _LAST_PORT:

@@ -14,6 +14,7 @@ from app.cli.gates.common import (
     Commit,
     FailOnFlag,
     LabPath,
+    Lengths,
     PinFlag,
     Rate,
     ReportPaths,
@@ -25,6 +26,7 @@ from app.cli.gates.common import (
     clear_reports,
     conclude,
     follow,
+    parse_lengths,
     pin_first_good,
     print_report,
 )
@@ -43,12 +45,14 @@ def bench(
     devices: Devices = None,
     selector: Selector = None,
     shapes: Shapes = None,
+    lengths: Lengths = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option(
             "--inputs",
             "-i",
-            help="An .npz, or NAME=FILE.npy. Kept with the model; with --labels or --state, a data set.",
+            help="An .npz, or NAME=FILE.npy. Kept with the model; with --labels or --state, a data set. "
+            "For a language model, a text.",
         ),
     ] = None,
     labels: Labels = None,
@@ -83,6 +87,7 @@ def bench(
 
         refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--store": store})
         refuse_flags({"--variant": variant, "--scenario": scenario, "--rate": rate, "--detach": detach})
+        refuse_flags({"--lengths": lengths})
         if store is False:
             raise Invalid("To measure a lab and store nothing, use `muster check`.")
         terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
@@ -92,10 +97,11 @@ def bench(
         return
     if lab:
         raise Invalid("Name a model, or give --lab, not both.")
-    cases = parse_cases(shapes)
+    cases, asked_lengths = parse_cases(shapes), parse_lengths(lengths)
     with connect() as client:
         files = [find_model(client, model, store) for model in models]
-        data_set = data_set_keys(client, inputs, files[0], labels, state) if labels or state else {}
+        is_data_set = labels or state or files[0].is_language_model
+        data_set = data_set_keys(client, inputs, files[0], labels, state) if is_data_set else {}
         benchmark = client.start_benchmark(
             **_naming(files, None if data_set else inputs),
             **data_set,
@@ -103,6 +109,7 @@ def bench(
             selector=selector,
             shapes=cases,
             variant=_asked_variant(variant),
+            lengths=asked_lengths,
             scenario=scenario,
             rate=rate,
             seconds=seconds,

@@ -16,6 +16,7 @@ from app.cli.gates.common import (
     Budgets,
     Commit,
     LabPath,
+    Lengths,
     Rate,
     ReportPaths,
     Scenario,
@@ -26,6 +27,7 @@ from app.cli.gates.common import (
     clear_reports,
     conclude,
     follow,
+    parse_lengths,
 )
 from app.cli.gates.data_sets import DataSetFiles, Labels, State, data_set_keys
 from app.errors import Invalid
@@ -58,6 +60,7 @@ def check(
         float | None, typer.Option(min=0, max=1, help="The least top-1 agreement with --against, such as 0.98.")
     ] = None,
     shapes: Shapes = None,
+    lengths: Lengths = None,
     signature: Signature = None,
     scenario: Scenario = None,
     rate: Rate = None,
@@ -80,7 +83,7 @@ def check(
         refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--rate": rate})
         refuse_flags({"--against": against, "--signature": signature, "--scenario": scenario, "--max-us": max_us})
         refuse_flags({"--max-bytes": max_bytes, "--fully-accelerated": fully_accelerated})
-        refuse_flags({"--min-agreement": min_agreement})
+        refuse_flags({"--min-agreement": min_agreement, "--lengths": lengths})
         terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
         job = LabJob.of(lab, commit, branch, devices=devices, selector=selector, **terms)
         conclude(job.check(base), report, as_json, is_gate=True)
@@ -92,7 +95,7 @@ def check(
     if min_agreement is not None and not (against and inputs):
         raise Invalid("--min-agreement compares two files over a data set. Give --against and --inputs too.")
     budget_bytes = None if max_bytes is None else parse_size(max_bytes, "--max-bytes")
-    cases = parse_cases(shapes)
+    cases, asked_lengths = parse_cases(shapes), parse_lengths(lengths)
     with connect() as client:
         draft = upload_draft(client, file, signature)
         other = upload_draft(client, against, signature) if against and names_a_file(against) else None
@@ -110,6 +113,7 @@ def check(
             **data_set_keys(client, inputs, draft, labels, state),
             min_agreement=min_agreement,
             shapes=cases,
+            lengths=asked_lengths,
             scenario=scenario,
             rate=rate,
             seconds=seconds,

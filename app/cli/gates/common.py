@@ -1,5 +1,6 @@
 """What `muster bench`, `check` and `upload` share: their flags, their reports and their exit status."""
 
+import re
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -42,7 +43,20 @@ Seconds = Annotated[
 ]
 Scenario = Annotated[str | None, typer.Option(help="burst, sustained, or paced with --rate. [default: burst]")]
 Rate = Annotated[float | None, typer.Option(help="Frames a second, for --scenario paced.")]
+Lengths = Annotated[
+    list[str] | None,
+    typer.Option(help="A language model's PROMPT+ANSWER, in tokens. Each is a case. [default: 512+128]"),
+]
 Wait = Annotated[int | None, typer.Option(min=0, help="Seconds to wait for an offline device. [default: 300]")]
+
+
+def parse_lengths(values: Sequence[str] | None) -> list[dict[str, int]] | None:
+    cases = []
+    for value in values or ():
+        if not (found := re.fullmatch(r" *([1-9][0-9]{0,6}) *\+ *([1-9][0-9]{0,6}) *", value)):
+            raise Invalid(f"--lengths takes the tokens of the prompt and of the answer, as in 512+128; not '{value}'.")
+        cases.append({"prompt": int(found[1]), "answer": int(found[2])})
+    return cases or None
 
 
 def clear_reports(paths: Sequence[Path] | None, inputs: Iterable[str | Path]) -> None:

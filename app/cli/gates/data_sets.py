@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from app.base.text import decode
 from app.cli.common.files import file_errors, parse_pairs, read_bytes, require_size, uploaded_pieces
 from app.errors import Invalid
 
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 
 DataSetFiles = Annotated[
     list[str] | None,
-    typer.Option("--inputs", "-i", help="An .npz, or NAME=FILE.npy: real values, samples along the first axis."),
+    typer.Option(
+        "--inputs",
+        "-i",
+        help="An .npz, or NAME=FILE.npy: real values, samples along the first axis. For a language model, a text.",
+    ),
 ]
 Labels = Annotated[str | None, typer.Option(help="The array of --inputs that has each sample's class.")]
 State = Annotated[
@@ -50,16 +55,38 @@ def data_set_keys(
 def _as_one_archive(arguments: Sequence[str], model: "ModelSummary") -> Iterator[Path]:
     from app.cli.common.arrays import name_and_file
 
-    if len(arguments) == 1 and Path(arguments[0]).is_file() and zipfile.is_zipfile(arguments[0]):
+    if (
+        not model.is_language_model
+        and len(arguments) == 1
+        and Path(arguments[0]).is_file()
+        and zipfile.is_zipfile(arguments[0])
+    ):
         yield Path(arguments[0])
         return
     with tempfile.TemporaryDirectory(prefix="muster-") as folder:
         path = Path(folder) / "data.npz"
         with zipfile.ZipFile(path, "w") as archive:
-            for name, file in dict.fromkeys(name_and_file(argument, model) for argument in arguments):
-                with file_errors(Path(file)):
-                    _add_arrays(archive, name, Path(file))
+            if model.is_language_model:
+                _add_text(archive, arguments)
+            else:
+                for name, file in dict.fromkeys(name_and_file(argument, model) for argument in arguments):
+                    with file_errors(Path(file)):
+                        _add_arrays(archive, name, Path(file))
         yield path
+
+
+def _add_text(archive: zipfile.ZipFile, files: Sequence[str]) -> None:
+    """The same words are the same case, however a system saved them."""
+    import numpy as np
+
+    lines = []
+    for file in files:
+        text = decode(read_bytes(Path(file)))
+        if "\0" in text or not text.strip():
+            raise Invalid(f"{file} holds no text. A language model's --inputs is a plain text, for its perplexity.")
+        lines += text.splitlines()
+    with archive.open("text.npy", "w", force_zip64=True) as target:
+        np.save(target, np.frombuffer("\n".join(lines).encode(errors="replace"), np.uint8))
 
 
 def _add_arrays(archive: zipfile.ZipFile, name: str, path: Path) -> None:

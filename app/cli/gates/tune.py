@@ -9,6 +9,7 @@ from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, connect, emit, print_list, say, table
 from app.cli.gates.common import (
     Budgets,
+    Lengths,
     Rate,
     ReportPaths,
     Scenario,
@@ -18,6 +19,7 @@ from app.cli.gates.common import (
     clear_reports,
     conclude,
     follow,
+    parse_lengths,
     print_report,
 )
 from app.cli.gates.data_sets import DataSetFiles, Labels, State, data_set_keys
@@ -39,6 +41,7 @@ def tune(
     metric: Annotated[str, typer.Option("--for", help="The metric to make best, such as energyUj.")] = "medianUs",
     budgets: Budgets = None,
     shapes: Shapes = None,
+    lengths: Lengths = None,
     inputs: DataSetFiles = None,
     labels: Labels = None,
     state: State = None,
@@ -67,6 +70,7 @@ def tune(
             budgets=budgets or None,
             shapes=parse_shapes(shapes),
             **data_set_keys(client, inputs, stored[0], labels, state),
+            lengths=parse_lengths(lengths),
             scenario=scenario,
             rate=rate,
             seconds=seconds,

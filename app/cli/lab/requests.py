@@ -34,6 +34,7 @@ class Requests:
                     **dict(choosing),
                     **data_set,
                     "shapes": terms.shapes or None,
+                    "lengths": [x.to_json() for x in terms.lengths] if file.is_language_model else None,
                     "scenario": scenario.name,
                     "rate": scenario.rate,
                     "seconds": scenario.seconds or (terms.seconds if scenario.name is Scenario.BURST else None),

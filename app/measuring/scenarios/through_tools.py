@@ -66,7 +66,9 @@ def _run(tool: Tool, path: Path, task: Task) -> _Run:
     if result.latency is None or result.latency.runs is None:
         return _Run(result, ended, min(task.seconds, (ended - start) / 2))
     period_seconds = 1 / task.rate if task.rate and tool.can_pace else 0
-    loop_seconds = result.latency.runs * max(result.latency.median_us / 1e6, period_seconds)
+    # A run of llama-bench is a whole answer, and each of its tokens an inference.
+    each = task.lengths.answer if task.lengths and result.is_per_token else 1
+    loop_seconds = result.latency.runs * each * max(result.latency.median_us / 1e6, period_seconds)
     return _Run(result, ended, min(loop_seconds, ended - start))
 
 
@@ -115,6 +117,9 @@ def _joined(latencies: Sequence[Latency]) -> Latency:
 def _sustained(result: Result, runs: Sequence[_Run], start: float, instruments: Instruments, trace: Trace) -> Result:
     stretches = [Stretch(run.window, [run.latency.median_us], run.latency.runs or 1) for run in runs]
     result = with_curve(result, stretches, start, trace)
+    if result.is_per_token:
+        hot = {"tokensPerSecond": 1e6 / result.metrics["sustainedUs"]}
+        result = result.model_copy(update={"metrics": result.metrics | hot})
     windows = [stretch.window for stretch in last_quarter(stretches, start)]
     instruments.note_energy(trace, windows, result.metrics["sustainedUs"])
     rest = 1 - sum(run.loop_seconds for run in runs) / (runs[-1].ended - start)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
-from app.backends.interface import Backend, BaseBackend, SensorOptions
+from app.backends.interface import BaseBackend, SensorOptions
 from app.backends.tools.options import program_in
 from app.errors import Invalid
 from app.measuring.sensors import battery, command, hwmon, nvml, powercap, thermal
@@ -22,7 +22,7 @@ class Sensors:
         self._options = options
         self._files = files or (FilesOverShell(backend.link) if backend.link else LocalFiles())
         # A command's device could be anywhere, and a compiler has none.
-        self._is_local = isinstance(backend, Backend)
+        self._is_local = backend.is_local
         self._is_in_reach = self._is_local or backend.link is not None
 
     @cached_property

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from app.errors import NotFound, TooLarge
+from app.errors import Invalid, NotFound, TooLarge
+from app.formats.gguf_file import VOCABULARY
 from app.graph import tensors
 from app.graph.codec import dequantize
+from app.graph.outline import require_graph
 from app.results.metrics import METRICS
 from app.results.series import last_good_version
 from app.schemas.agents import AgreementTask
@@ -145,14 +147,22 @@ class Checks:
     def _cases(self, request: CheckRequest, draft: Draft, other: Other) -> Iterator[list[ModelTask]]:
         """Each case's tasks. The other file's comes first, so that the draft's can wait out noise to match it."""
         aims = aims_of(budgets_of(request))
+        files = [other, draft] if other else [draft]
+        if request.layers:
+            for file in files:
+                require_graph(self._models.resolved(file).graph, "Comparing layers")
+        if other:
+            _require_comparable(draft, other, request.has_data_set)
         for shapes in request.shapes_by_case:
-            if request.has_data_set:
+            if request.has_data_set and draft.is_language_model:
+                tasks = [self._data_sets.task_on_text(request, file, request.inputs) for file in files]
+            elif request.has_data_set:
                 tasks = self._tasks_on_data(request, draft, other, request.inputs)
             elif request.layers:
                 tasks = self._tasks_on_data(request, draft, other, self._one_sample(draft, shapes))
             else:
                 tasks = self._tasks_at_shapes(request, draft, other, shapes)
-            yield [task.as_asked_in(request).with_task(**aims) for task in tasks]
+            yield from map(list, zip(*(task.with_task(**aims).as_asked_in(request) for task in tasks), strict=True))
 
     def _tasks_at_shapes(self, request: CheckRequest, draft: Draft, other: Other, shapes: Shapes) -> list[ModelTask]:
         """Both files get the inputs that are kept with the stored model, or neither does."""
@@ -181,6 +191,16 @@ class Checks:
             files = {"draft": data.compared_file(draft), "stored": data.compared_file(other)}
             of_draft = of_draft.with_task(agreement=AgreementTask(**files, data_digest=data.digest))
         return [self._data_sets.task_for(data, other, request.seconds), of_draft]
+
+
+def _require_comparable(draft: Draft, other: ModelInfo | Draft, has_text: bool) -> None:
+    if draft.is_language_model != other.is_language_model:
+        raise Invalid(f"Of {draft.name} and {other.name}, only one is a language model, so their times do not compare.")
+    if has_text and draft.is_language_model and draft.facts.get(VOCABULARY) != other.facts.get(VOCABULARY):
+        raise Invalid(
+            f"{draft.name} and {other.name} have different vocabularies, so their perplexities do not compare. "
+            "Leave out --inputs, or give two quantizations of one model."
+        )
 
 
 def _pairs(devices: Sequence[str], ids: Sequence[str], has_other: bool) -> list[Pair]:

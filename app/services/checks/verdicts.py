@@ -35,6 +35,8 @@ def judge_pair(
         baseline, unknowns = _baseline(draft, other, terms.requirements)
         if terms.data_digest and not (draft.diff if terms.requirements.layers else draft.agreement):
             unknowns.append("The outputs' agreement is unknown: the device did not get through the data set.")
+        if baseline and "perplexity" in draft.metrics and "perplexity" not in baseline.metrics:
+            unknowns.append("The other file's perplexity is unknown: the device did not get through the text.")
         budgets = budgets_of(terms.requirements)
         verdict = judge(draft, baseline, Terms(terms.threshold, budgets, True, constant_operations, unknowns))
     medians_us = [each.metrics.get("medianUs") if each else None for each in (other, draft)]

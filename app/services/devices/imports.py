@@ -118,7 +118,13 @@ class Imports:
         if entry.model is None or entry.reported.run is None:
             return upload
         measured = self._observations.add_logged(
-            actor, entry.name, entry.model.info, entry.model.resolved, entry.reported.run.result, options
+            actor,
+            entry.name,
+            entry.model.info,
+            entry.model.resolved,
+            entry.reported.run.result,
+            options,
+            entry.reported.run.lengths,
         )
         # Scripts go by `regression` alone, so it is also true for what could not be told.
         is_worse = measured.verdict is not None and not measured.verdict.outcome.is_pass

@@ -7,6 +7,7 @@ from typing import Any
 
 from app.base.units import size
 from app.errors import Invalid, NotFound, TooLarge
+from app.formats.gguf_file import WEIGHT_BYTES, counted_fact
 from app.graph.ir import describe_shape
 from app.graph.work import work_of
 from app.importers.pairing import is_trace_of, paired_kernels, traced_shapes
@@ -18,6 +19,8 @@ from app.services.models.graphs import ResolvedModel, Shapes
 
 # Logs give a file's size to six digits.
 _SIZE_TOLERANCE = 1e-4
+# A Markdown table gives the size of the weights to a hundredth of a MiB or a GiB.
+_WEIGHTS_TOLERANCE = 0.005
 _VERSIONS_TRIED = 100
 _MODELS_TRIED = 1000
 
@@ -51,6 +54,11 @@ def find_logged_model(models: Models, run: ModelRun, name: str | None, given: Sh
         if name:
             raise
         return None
+    if run.lengths:
+        info = _version_of_weights(versions, run.weight_bytes)
+        return LoggedModel(info, models.resolved(info, given))
+    if versions[0].is_language_model:
+        raise Invalid(f"{versions[0].name} is a language model, and this is no table of llama-bench. Check --model.")
     info = _version_of_signature(_versions_of_size(versions, run.file_bytes), run.signature)
     if run.trace and (traced := _at_traced_shapes(models, info, run)):
         return traced
@@ -113,6 +121,20 @@ def _at_traced_shapes(models: Models, info: ModelInfo, run: ModelRun) -> LoggedM
         if (shapes := traced_shapes(run.trace, info.inputs)) is not None:
             return LoggedModel(info, models.resolved(info, shapes))
     return None
+
+
+def _version_of_weights(newest_first: list[ModelInfo], weight_bytes: int | None) -> ModelInfo:
+    """Their size tells a model's quantizations apart. That of a split model is not known."""
+    for version in newest_first:
+        stored = counted_fact(version.facts, WEIGHT_BYTES)
+        fits = not (stored and weight_bytes) or math.isclose(stored, weight_bytes, rel_tol=_WEIGHTS_TOLERANCE)
+        if version.is_language_model and fits:
+            return version
+    raise Invalid(
+        f"The table is of a GGUF file with {size(weight_bytes or 0)} of weights, and no version of "
+        f"{newest_first[0].name} is one. Store the file that was run, and name it with --model. "
+        "Of a table with several models, choose one run with --index."
+    )
 
 
 def _versions_of_size(newest_first: list[ModelInfo], file_bytes: float | None) -> list[ModelInfo]:

@@ -100,6 +100,8 @@ class Assignments:
             result = Result.failure(ErrorCode.NOT_OFFERED, detail)
         if pending.wanted.task.data_set and pending.wanted.task.data_set.has_labels:
             result = result.model_copy(update={"labelled": True})
+        if pending.wanted.task.has_text:
+            result = result.model_copy(update={"has_text": True})
         may_count = pending.wanted.kind is not MeasurementKind.CHECK and not pending.wanted.task.is_screening
         is_learnt_from = result.latency is not None and may_count
         resolved = self._tasks.resolved(pending.wanted.task) if is_learnt_from else None

@@ -65,7 +65,7 @@ class Benchmarks:
             raise TooLarge(f"A benchmark has at most {MAX_MEASUREMENTS} measurements. Choose fewer models or devices.")
         tasks = [task for key, file in files.items() for task in self.tasks_for(file, request, request.inputs.get(key))]
         # A case's shapes may name no input of some model, which is then measured once.
-        distinct = {(x.file.name, getattr(x.file, "version", None), x.resolved.key): x for x in tasks}
+        distinct = {(x.file.name, getattr(x.file, "version", None), x.resolved.key, x.task.lengths): x for x in tasks}
         aims = aims_of(list(map(parse_budget, request.budgets)))
         wanted = [
             task.with_task(**aims, budgets=request.budgets).on(name) for task in distinct.values() for name in names
@@ -86,13 +86,16 @@ class Benchmarks:
     def tasks_for(
         self, file: ModelInfo | Draft, request: MeasuringRequest, sent: Mapping[str, Any] | None = None
     ) -> Iterator[ModelTask]:
+        if request.data_set and file.is_language_model:
+            yield from self._data_sets.task_on_text(request, file).as_asked_in(request)
+            return
         if request.data_set:
             data = self._data_sets.prepare(request, [file])
-            yield self._data_sets.task_for(data, file, request.seconds).as_asked_in(request)
+            yield from self._data_sets.task_for(data, file, request.seconds).as_asked_in(request)
             return
         for shapes in request.shapes_by_case:
             given = self._tasks.decode(file, sent) if sent else self._tasks.kept_inputs(file, shapes)
-            yield self._tasks.task_for(file, shapes, request.seconds, given).as_asked_in(request)
+            yield from self._tasks.task_for(file, shapes, request.seconds, given).as_asked_in(request)
 
     def allowed_devices(self, actor: TokenInfo, request: MeasuringRequest) -> list[str]:
         """A benchmark moves baselines, so it keeps to the token's devices."""
@@ -193,6 +196,8 @@ def _found(connection: Connection, benchmark_id: str) -> BenchmarkInfo:
 
 
 def check_shape_names(request: MeasuringRequest, chosen: Sequence[ModelSummary]) -> None:
+    if request.lengths and not any(model.is_language_model for model in chosen):
+        raise Invalid.at(pointer("lengths"), "Only a language model, in a GGUF file, has lengths. Use shapes.")
     known = dict.fromkeys(name for model in chosen for x in model.inputs for name in (x.name, x.alias) if name)
     for name in (name for shapes in request.shapes_by_case for name in shapes):
         if name not in known:

@@ -120,6 +120,20 @@ class DataSets:
         )
         return task.with_task(data_set=data_set)
 
+    def task_on_text(self, request: MeasuringRequest, file: File, inline: Mapping[str, Any] | None = None) -> ModelTask:
+        """A language model's data set is one array: the bytes of the text that its perplexity is taken on."""
+        if request.labels is not None or request.state:
+            raise Invalid(f"{file.name} is a language model, so its data set is a text, with no labels or state.")
+        with _npz_of(inline) if inline else self._opened(request.data_set or "") as source:
+            archive = self._archive(source)
+            (key, header), *others = archive.headers.items()
+            if others or header.dtype != np.uint8 or len(header.shape) != 1 or not header.nbytes:
+                raise Invalid(f"{file.name} is a language model. Give it a text: one array of its UTF-8, as uint8.")
+            digest = self._store(archive, header.nbytes, [(key, [])])
+        compared = ComparedFile(digest=file.graph_digest, format=file.format, inputs=[], outputs=[])
+        task = self._tasks.task_for(file, {}, request.seconds, GivenInputs({}, digest))
+        return task.with_task(data_set=DataSetTask(file=compared, data_digest=digest, samples=1))
+
     def _opened(self, digest: str) -> IO[bytes]:
         try:
             return self._files.open(digest)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from app.fleet.device import Device
 from app.results.variants import KeyedVariant
 from app.schemas.devices import ModelVerdict, ObservationRequest, UploadOptions
-from app.schemas.measurements import Latency, MeasurementStatus, Result, Verdict
+from app.schemas.measurements import Latency, Lengths, MeasurementStatus, Result, Verdict
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
@@ -52,9 +52,15 @@ class _Observed(NamedTuple):
 
     @classmethod
     def of(
-        cls, device: Device, model: ModelInfo | None, resolved: ResolvedModel, result: Result, relaxed: bool = False
+        cls,
+        device: Device,
+        model: ModelInfo | None,
+        resolved: ResolvedModel,
+        result: Result,
+        relaxed: bool = False,
+        lengths: Lengths | None = None,
     ) -> "_Observed":
-        subject = subject_of(device.name, model, resolved, relaxed)
+        subject = subject_of(device.name, model, resolved, relaxed, lengths=lengths)
         return cls(subject, device.driver_version, result, expectation_of(resolved, device, relaxed))
 
 
@@ -93,14 +99,16 @@ class Observations:
         resolved: ResolvedModel,
         result: Result,
         options: UploadOptions,
+        lengths: Lengths | None,
     ) -> ModelVerdict:
         """What another tool's log says of a model. A dry run only judges it. The caller has checked the rights."""
         measurement_id = None
         if options.dry_run:
             with self._database.read() as connection:
-                verdict = self._gate.judge(connection, subject_of(name, model, resolved), result, options.threshold)
+                subject = subject_of(name, model, resolved, lengths=lengths)
+                verdict = self._gate.judge(connection, subject, result, options.threshold)
         else:
-            observed = _Observed.of(self._fleet_cache.fleet().get(name), model, resolved, result)
+            observed = _Observed.of(self._fleet_cache.fleet().get(name), model, resolved, result, lengths=lengths)
             observed = observed._replace(subject=replace(observed.subject, commit=(options.commit or "")[:255] or None))
             with self._database.versioned_write() as connection:
                 measurement_id, verdict = self._add(connection, observed, options.threshold)

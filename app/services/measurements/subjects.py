@@ -8,11 +8,11 @@ from app.fleet.device import Device
 from app.fleet.snapshot import Fleet
 from app.planning.cost.fleet_costs import price_fleet
 from app.planning.cost.workload import LAST_RESORT
-from app.results.cases import case_key
+from app.results.cases import case_key, speaks_for_usual_lengths
 from app.results.standing import Asked
 from app.schemas.agents import Task
 from app.schemas.checks import Draft
-from app.schemas.measurements import Scenario
+from app.schemas.measurements import Lengths, Scenario
 from app.schemas.models import ModelInfo
 from app.services.models.graphs import ResolvedModel, equivalent_keys
 from app.store.results.measurements import Expectation, Subject
@@ -35,17 +35,21 @@ def subject_of(
     relaxed: bool = False,
     inputs_digest: str | None = None,
     task: Task | None = None,
+    lengths: Lengths | None = None,
 ) -> Subject:
     """`file` is None for a graph that was posted, and `task` for what no benchmark asked for."""
     graph = resolved.graph
     shapes = {name: list(resolved.shapes.get(name, graph.operands[name].sizes)) for name in graph.inputs}
     model = file if isinstance(file, ModelInfo) else None
+    key = resolved.key
+    if lengths and not speaks_for_usual_lengths(lengths):
+        key += json.dumps(lengths.as_shapes)
     return Subject(
         device=device,
         graph_digest=resolved.digest,
-        conditions=conditions_of(resolved.key, relaxed),
-        case_key=case_key(file.name if file else None, shapes.values(), inputs_digest, relaxed, task),
-        shapes=shapes,
+        conditions=conditions_of(key, relaxed),
+        case_key=case_key(file.name if file else None, shapes.values(), inputs_digest, relaxed, task, lengths),
+        shapes=lengths.as_shapes if lengths else shapes,
         model=model.name if model else None,
         model_version=model.version if model else None,
         draft=file.name if isinstance(file, Draft) else None,

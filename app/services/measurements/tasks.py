@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from app.errors import FileDamaged, Forbidden, Invalid, NotRunnable, TooLarge
+from app.formats.gguf_file import CONTEXT_LENGTH, counted_fact
 from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand
 from app.graph.resolve import fits
@@ -15,7 +16,7 @@ from app.results.cases import shapes_to_measure
 from app.results.metrics import METRICS, Metric
 from app.schemas.agents import Task, TaskInput
 from app.schemas.checks import Draft
-from app.schemas.measurements import Checkout, MeasurementKind, MeasuringRequest
+from app.schemas.measurements import Checkout, Lengths, MeasurementKind, MeasuringRequest
 from app.schemas.models import ModelInfo, ModelSummary
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require_on_model
@@ -58,11 +59,18 @@ class ModelTask:
     checkout: Checkout = field(default_factory=Checkout)
 
     def on(self, device: str, kind: MeasurementKind = MeasurementKind.BENCHMARK) -> Wanted:
-        subject = subject_of(device, self.file, self.resolved, inputs_digest=self.given.digest, task=self.task)
+        task = self.task
+        subject = subject_of(
+            device, self.file, self.resolved, inputs_digest=self.given.digest, task=task, lengths=task.lengths
+        )
         return Wanted(subject.at(self.checkout), self.task, self.inputs_digest, kind)
 
-    def as_asked_in(self, request: MeasuringRequest) -> "ModelTask":
-        return replace(self, checkout=request).with_task(scenario=request.scenario, rate=request.rate)
+    def as_asked_in(self, request: MeasuringRequest) -> list["ModelTask"]:
+        """A language model has one for each of the request's lengths."""
+        asked = replace(self, checkout=request).with_task(scenario=request.scenario, rate=request.rate)
+        if not self.file.is_language_model:
+            return [asked]
+        return [asked.with_task(lengths=_within_context(x, self.file)) for x in request.lengths or [Lengths()]]
 
     def with_task(self, **changes: Any) -> "ModelTask":
         return replace(self, task=self.task.model_copy(update=changes))
@@ -166,6 +174,17 @@ def aims_of(budgets: Sequence[Budget], *wanted: Metric) -> dict[str, Any]:
         "max_bytes": int(min(sram_limits)) if sram_limits else None,
         "least_runs": max((metric.least_runs for metric in metrics), default=1),
     }
+
+
+def _within_context(lengths: Lengths, file: ModelInfo | Draft) -> Lengths:
+    """The prompt and the answer are timed apart, so each has the whole context."""
+    context = counted_fact(file.facts, CONTEXT_LENGTH)
+    if context and max(lengths.prompt, lengths.answer) > context:
+        raise Invalid(
+            f"{file.name} has a context of {context} tokens, so it cannot be measured at "
+            f"{lengths.prompt}+{lengths.answer}. Give shorter --lengths."
+        )
+    return lengths
 
 
 def _under_names_of(file: ModelSummary, kept: dict[str, Array], versions: Sequence[ModelInfo]) -> dict[str, Array]:

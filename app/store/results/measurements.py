@@ -392,5 +392,8 @@ def outdated(connection: Connection, device: str, driver: str) -> list[Wanted]:
         measurements.c.status != MeasurementStatus.CANCELLED,
     )
     rows = connection.execute(query.order_by(measurements.c.model_version, measurements.c.id))
-    latest = {(row.model, str(sorted(row.shapes.values())), row.scenario, row.rate): row for row in rows}
+    latest = {
+        (row.model, str([sorted(row.shapes.values()), row.task.get("lengths")]), row.scenario, row.rate): row
+        for row in rows
+    }
     return [_wanted(row) for row in latest.values() if row.status not in UNFINISHED and row.driver_version != driver]
