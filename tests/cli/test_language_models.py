@@ -27,7 +27,7 @@ def agent(server, folder, name, *options):
 def lab(folder):
     with InProcessServer(folder, workers=0) as server:
         server.client.add_model("chat", write_model(folder / "chat.gguf").read_bytes())
-        with agent(server, folder, "box", "--option", "meter=none", "--vary", "threads=1") as running:
+        with agent(server, folder, "box", "--option", "meter=none") as running:
             eventually(lambda: "box is ready" in running.log, 60)
             yield server
 
@@ -70,8 +70,8 @@ def test_a_clear_rise_in_perplexity_fails(lab, folder):
     text = folder / "text.txt"
     text.write_text("The quick brown fox jumps over the lazy dog.\n" * 5)
 
-    def checked(file, lengths="32+8"):
-        flags = ("-d", "box", "--against", "chat", "--inputs", text, "--lengths", lengths, "--threshold", 100)
+    def checked(file):
+        flags = ("-d", "box", "--against", "chat", "--inputs", text, "--lengths", "32+8", "--threshold", 100)
         return lab.cli("check", file, *flags, "--json")
 
     done = checked(write_model(folder / "near.gguf", sharpness=1.01))
@@ -81,8 +81,8 @@ def test_a_clear_rise_in_perplexity_fails(lab, folder):
     done = checked(write_model(folder / "far.gguf", sharpness=4))
     (row,) = json.loads(done.stdout)["devices"]
     assert (done.returncode, row["verdict"]["metrics"]) == (1, ["perplexity"])
-    (row,) = json.loads(checked(folder / "near.gguf", "512+8").stdout)["devices"]
-    assert row["verdict"]["outcome"] == "UNKNOWN"
+    too_short = lab.cli("check", folder / "near.gguf", "-d", "box", "--inputs", text, "--lengths", "256+8")
+    assert (too_short.returncode, "Perplexity is unknown" in too_short.stdout) == (1, True)
     done = checked(write_model(folder / "other.gguf", tokens=[*TOKENS, "fox"]))
     assert (done.returncode, "different vocabularies" in done.stderr) == (2, True)
 

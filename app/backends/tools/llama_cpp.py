@@ -27,6 +27,8 @@ from app.schemas.measurements import ErrorCode, Lengths, Result, Scenario
 
 _OPTIONS = ("tool", "type", "gpu-layers", "flags", "driver")
 _PERPLEXITY = "llama-perplexity"
+# With a small model it may exit, with status 0, before its logging thread has written the last lines.
+_PERPLEXITY_ATTEMPTS = 6
 _ALL_LAYERS = "all"
 _OFFERED_LAYERS = [_ALL_LAYERS, "32", "16", "8"]
 _MORE_THAN_ANY_MODEL_HAS = "999"
@@ -122,16 +124,20 @@ class _LlamaCpp(Tool):
 
     def perplexity(self, path: Path, task: Task, text: bytes) -> float:
         context = str((task.lengths or Lengths()).prompt)
-        folder, bench_name = self._tool.removesuffix(PurePosixPath(self._tool).name), PurePosixPath(self._tool).name
-        program = folder + bench_name.replace(LLAMA_BENCH, _PERPLEXITY)
+        program = _PERPLEXITY.join(self._tool.rsplit(LLAMA_BENCH, 1))
         with self._file_of(text, task) as text_path:
             files = ["-m", self._provided(path, task), "-f", text_path, "--no-escape"]
             # A larger batch would hold the logits of several contexts at once.
-            ended = self._run([program, *files, "-c", context, "-b", context, *self._setting_arguments])
-        if estimate := re.search(r"Final estimate: PPL = (\d{1,20}\.\d+)", ended.output):
-            return float(estimate[1])
-        if needed := re.search(r"you need at least (\d+) tokens", ended.output):
-            raise RunFailed(f"The text has fewer than {needed[1]} tokens. Give more, or a shorter prompt in --lengths.")
+            arguments = [program, *files, "-c", context, "-b", context, *self._setting_arguments]
+            for _ in range(_PERPLEXITY_ATTEMPTS):
+                ended = self._run(arguments)
+                if estimate := re.search(r"Final estimate: PPL = (\d{1,20}\.\d+) ", ended.output):
+                    return float(estimate[1])
+                if needed := re.search(r"you need at least (\d+) tokens", ended.output):
+                    advice = "Give more, or a shorter prompt in --lengths."
+                    raise RunFailed(f"The text has fewer than {needed[1]} tokens. {advice}")
+                if ended.status != 0 or re.search(r"\]-?(nan|inf),", ended.output):
+                    break
         if ended.timed_out:
             raise RunFailed("Time ran out. Give a shorter text, or raise MUSTER_MAX_RUN_SECONDS for the agent.")
         raise RunFailed(f"{program} gave none. {ended.last_words}")
