@@ -20,8 +20,6 @@ class Family:
     # The extra that installs its library, and the modules to look for.
     extra: str | None = None
     modules: tuple[str, ...] = ()
-    # The program that it drives, which is looked for on the PATH. Such a back end only measures.
-    program: str | None = None
     # What may follow the colon in `--backend`.
     suffix: str | None = None
     # Whether it has options beside `threads`.
@@ -30,6 +28,8 @@ class Family:
     is_probe_only: bool = False
     # Whether `--backend auto` tries it: it runs models on this machine, and needs no option.
     is_automatic: bool = False
+    # The program that it drives, which is looked for on the PATH. Such a back end only measures.
+    program: str | None = None
     # The suffixes that need another extra, by how their names start in lower case.
     suffix_extras: Mapping[str, str] = field(default_factory=dict)
 

@@ -67,7 +67,13 @@ def _json_rows(text: str) -> Iterator[Row]:
     """One at a time, as the program's log may come between them."""
     for found in _FLAT_OBJECT.finditer(text):
         if '"avg_ts"' in found[0] and '"n_gen"' in found[0]:
-            yield json.loads(found[0], strict=False)
+            yield json.loads(found[0], strict=False, parse_float=_whole_if_possible)
+
+
+def _whole_if_possible(text: str) -> float:
+    """A data frame may have saved 4 threads as 4.0, which is no other setting."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _csv_rows(text: str) -> Iterator[Row]:
