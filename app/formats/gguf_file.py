@@ -95,16 +95,19 @@ def counted_fact(facts: dict[str, str], key: str) -> int | None:
 
 
 def companions(path: Path) -> list[str]:
-    """A split model's other shards. llama.cpp finds them by the first one's name."""
     with path.open("rb") as file:
-        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return named_files(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), path.name)
+
+
+def named_files(content: memoryview, name: str) -> list[str]:
+    """A split model's other shards. llama.cpp finds them by the first one's name."""
     shards = _shard_count(_Parser(content).header())
     if shards == 1:
         return []
-    named = _SHARD_NAME.fullmatch(path.name)
+    named = _SHARD_NAME.fullmatch(name)
     if not named or int(named[2]) != shards:
         raise InvalidGraph(
-            f"{path.name} is the first of {shards} shards, and llama.cpp finds the others by its name. "
+            f"{name} is the first of {shards} shards, and llama.cpp finds the others by its name. "
             f"Let that end in -00001-of-{shards:05}.gguf."
         )
     return [f"{named[1]}-{number:05}-of-{shards:05}.gguf" for number in range(2, shards + 1)]
