@@ -24,7 +24,8 @@ from app.schemas.measurements import PER_TOKEN, Acceleration, Latency, Lengths
 # Under the keys that its JSON has.
 Row = Mapping[str, Any]
 
-_FLAT_OBJECT = re.compile(r'\{\s*+(?=")(?:[^{}"]++|"(?:[^"\\\n]|\\.){0,5000}+"){1,1000}+\}')
+# With no backslash outside a string, at most two attempts pass over any character.
+_FLAT_OBJECT = re.compile(r'\{\s*+(?=")(?:[^{}"\\]++|"(?:[^"\\\n]|\\.)*+")++\}')
 _CSV_HEADER = re.compile(r'([,;\t])[ "]*avg_ts\b')
 _MARKDOWN_KEYS = {"model": "model_type", "backend": "backends", "threads": "n_threads", "ngl": "n_gpu_layers"}
 _MARKDOWN_KEYS |= {"dev": "devices", "fa": "flash_attn"}

@@ -24,7 +24,7 @@ def local(kind="CPU", bus=None):
 
 def remote(board, host=None, target="board"):
     link = SimpleNamespace(target=target) if board else None
-    return claims_of(SimpleNamespace(hardware=None, link=link, board=board), host)
+    return claims_of(SimpleNamespace(hardware=None, is_local=False, link=link, board=board), host)
 
 
 def is_taken_at_once(locks, claims):

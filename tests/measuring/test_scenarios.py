@@ -54,7 +54,9 @@ def simulated(monkeypatch):
     monkeypatch.setattr(in_process, "samples_for", samples_for)
 
     def simulated(us_at, **task):
-        instruments = Instruments(Sensors(SimpleNamespace(link=None), SensorOptions("none", thermometer="none")))
+        instruments = Instruments(
+            Sensors(SimpleNamespace(link=None, is_local=False), SensorOptions("none", thermometer="none"))
+        )
         steps = in_process.timed(lambda: advance(us_at(clock.now) / 1e6), assignment(**task), instruments)
         shares = []
         while True:
