@@ -127,7 +127,7 @@ def take(tmp_path, monkeypatch):
             options = {"meter": meter, "thermometer": thermometer, **({"tool": program, **options} if options else run)}
             config = BackendConfig.of(Settings(), backend, {key: str(value) for key, value in options.items()})
             measurer = Measurer.of(Settings(data_dir=tmp_path), config)
-            driver = measurer.opener().hardware.driver_version
+            driver = measurer.opener(measurer.config).hardware.driver_version
             return measurer.take(assignment(driver, **task), Source(wanted))
 
         take.starts = program.with_suffix(".starts")
