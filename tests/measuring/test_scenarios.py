@@ -54,7 +54,9 @@ def simulated(monkeypatch):
     monkeypatch.setattr(in_process, "samples_for", samples_for)
 
     def simulated(us_at, **task):
-        instruments = Instruments(Sensors(SimpleNamespace(link=None), SensorOptions("none", thermometer="none")))
+        instruments = Instruments(
+            Sensors(SimpleNamespace(link=None, is_local=False), SensorOptions("none", thermometer="none"))
+        )
         steps = in_process.timed(lambda: advance(us_at(clock.now) / 1e6), assignment(**task), instruments)
         shares = []
         while True:
@@ -125,7 +127,7 @@ def take(tmp_path, monkeypatch):
             options = {"meter": meter, "thermometer": thermometer, **({"tool": program, **options} if options else run)}
             config = BackendConfig.of(Settings(), backend, {key: str(value) for key, value in options.items()})
             measurer = Measurer.of(Settings(data_dir=tmp_path), config)
-            driver = measurer.opener().hardware.driver_version
+            driver = measurer.opener(measurer.config).hardware.driver_version
             return measurer.take(assignment(driver, **task), Source(wanted))
 
         take.starts = program.with_suffix(".starts")
