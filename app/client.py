@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeGuard, TypeVar
 from urllib.parse import quote, urlsplit
 
 import httpx
@@ -16,7 +16,9 @@ import numpy as np
 from pydantic.alias_generators import to_camel
 
 from app.base.documents import ResponseModel
-from app.errors import Fault, Invalid, NotFound, RateLimited, Unavailable, Unreachable, error_for
+from app.base.manifest import Manifest
+from app.base.transfers import read_pieces, without_first
+from app.errors import Conflict, Fault, Invalid, NotFound, RateLimited, TooLarge, Unavailable, Unreachable, error_for
 from app.graph import framed_tensors, tensors
 from app.graph.ir import Array
 from app.schemas.agents import AgentInfo
@@ -36,7 +38,7 @@ from app.schemas.devices import (
 )
 from app.schemas.histories import History
 from app.schemas.measurements import Benchmark, BenchmarkInfo, DataSetInfo, Measurement
-from app.schemas.models import ModelInfo
+from app.schemas.models import MissingFiles, ModelInfo
 from app.schemas.placements import Placement, Ranking, Run, SupportReport
 from app.schemas.tokens import NewToken, TokenInfo
 from app.schemas.tunings import Tuning
@@ -45,8 +47,10 @@ from app.schemas.webhooks import Delivery, NewWebhook, WebhookInfo
 from app.settings import LOOPBACK_HOSTS, ClientSettings
 
 T = TypeVar("T", bound=ResponseModel)
-# A file's bytes, whole or in pieces, or its path.
-ModelContent = bytes | Iterable[bytes] | str | os.PathLike[str]
+# A file's bytes, whole or in pieces; the path of a file or a folder; or a manifest of files that the server has.
+ModelContent = bytes | Iterable[bytes] | str | os.PathLike[str] | Manifest
+# It is told "Reading" or "Uploading", and how many of how many bytes are done.
+OnProgress = Callable[[str, int, int], None]
 _POLL_SECONDS = 0.25
 _OUTAGE_SECONDS = 120
 _PROBLEM_KEYS = ("type", "title", "status", "code", "detail", "errors")
@@ -87,19 +91,13 @@ def _camel(options: Mapping[str, Any]) -> dict[str, Any]:
     return {to_camel(key): value for key, value in options.items() if value is not None}
 
 
-def _body_of(content: ModelContent) -> bytes | Iterable[bytes]:
-    """Text is a JSON graph if it starts as one, and else a path. ONNX external data is gathered."""
-    if isinstance(content, str) and content.lstrip().startswith("{"):
-        return content.encode()
-    if not isinstance(content, str | os.PathLike):
-        return content
-    from app.formats.external import gathered  # It imports onnx, which takes a while.
+def _is_path(content: ModelContent) -> TypeGuard[str | os.PathLike[str]]:
+    """Text is a JSON graph if it starts as one."""
+    return isinstance(content, os.PathLike) or (isinstance(content, str) and not content.lstrip().startswith("{"))
 
-    path = Path(content)
-    try:
-        return gathered(path) or path.read_bytes()
-    except OSError as error:
-        raise Invalid(f"{path}: {error.strerror or error}.") from None
+
+def _no_progress(*_: object) -> None:
+    pass
 
 
 def _by_name(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -178,11 +176,13 @@ class Client:
         self._raise_for_problem(response)
         return response
 
-    def download(self, path: str, **options: Any) -> Iterator[bytes]:
-        """The answer to a GET, a piece at a time."""
+    def download(self, path: str, start: int = 0, **options: Any) -> Iterator[bytes]:
+        """The answer to a GET from that byte on, a piece at a time."""
+        if start:
+            options["headers"] = {**options.get("headers", {}), "Range": f"bytes={start}-"}
         with self._network_errors(), self._http.stream("GET", path, **options) as response:
             self._raise_for_problem(response)
-            yield from response.iter_bytes()
+            yield from without_first(0 if response.status_code == 206 else start, response.iter_bytes())
 
     @contextlib.contextmanager
     def _network_errors(self) -> Iterator[None]:
@@ -301,18 +301,107 @@ class Client:
         return self._all(ModelInfo, f"/v1/models/{_segment(name)}/versions")
 
     def add_model(
-        self, name: str, content: ModelContent, signature: str | None = None, only_if_new: bool = False
+        self,
+        name: str,
+        content: ModelContent,
+        signature: str | None = None,
+        only_if_new: bool = False,
+        format: str | None = None,
+        on_progress: OnProgress = _no_progress,
     ) -> ModelInfo:
-        """`signature` chooses an entry point of a TFLite file. `only_if_new` refuses to replace a stored model."""
-        options = {"params": _camel({"signature": signature}), "headers": {"If-None-Match": "*"} if only_if_new else {}}
-        return self._call(ModelInfo, "PUT", f"/v1/models/{_segment(name)}", content=_body_of(content), **options)
+        """`signature` chooses an entry point of a TFLite file. `only_if_new` refuses to replace a stored model.
+
+        `format` names one that Muster does not recognise. Given a path, it finds the model's other files.
+        """
+        body, params = self._model_body(content, name, format, on_progress)
+        headers = {"If-None-Match": "*"} if only_if_new else {}
+        params |= _camel({"signature": signature})
+        return self._call(
+            ModelInfo, "PUT", f"/v1/models/{_segment(name)}", content=body, params=params, headers=headers
+        )
+
+    def _model_body(
+        self, content: ModelContent, name: str | None, stated_format: str | None, on_progress: OnProgress
+    ) -> tuple[Any, dict[str, Any]]:
+        """With the keys of the query that say what it is."""
+        if _is_path(content):
+            path = Path(content)
+            try:
+                content = self._send_files(path, name, stated_format, on_progress)
+            except OSError as error:
+                raise Invalid(f"{error.filename or path}: {error.strerror or error}.") from None
+        if isinstance(content, Manifest):
+            return content.model_dump_json().encode(), {"manifest": True}
+        return content.encode() if isinstance(content, str) else content, _camel({"format": stated_format})
+
+    def _send_files(
+        self, path: Path, name: str | None, stated_format: str | None, on_progress: OnProgress
+    ) -> bytes | Iterable[bytes] | Manifest:
+        """Returns what is left to send: a small model itself, or the manifest."""
+        from app.formats.sending import LocalModel  # It imports onnx, which takes a while.
+
+        if not (path.is_file() or path.is_dir()):
+            return read_pieces(path.open("rb"))
+        model = LocalModel.at(path, stated_format)
+        if (body := model.as_one_body()) is not None:
+            return body
+        if (total := model.total_bytes) > (limit := self.limits().max_model_bytes):
+            raise TooLarge(
+                f"{path} has {total} bytes, and the server takes {limit}. "
+                "Check that it is the right file, or raise MUSTER_MAX_MODEL_BYTES."
+            )
+        with contextlib.suppress(NotFound):
+            stored = self.model(name) if name and len(model.files) > 1 else None
+            if stored and not stored.parts and (body := model.gathered_as(stored.digest, stored.bytes)):
+                return body
+        manifest = model.manifest(lambda done: on_progress("Reading", done, total))
+        self._upload_parts(manifest, model.files, on_progress)
+        return manifest
+
+    def _upload_parts(self, manifest: Manifest, files: Mapping[str, Path], on_progress: OnProgress) -> None:
+        """Sends what the server lacks. After a cut it goes on from there, for as long as that gets it further."""
+        by_digest = {part.digest: part for part in manifest.parts}
+        total = sum(part.bytes for part in by_digest.values())
+        done, furthest, deadline = 0, -1, 0.0
+
+        def counted(path: Path, offset: int) -> Iterator[bytes]:
+            nonlocal done
+            with path.open("rb") as file:
+                file.seek(offset)
+                for piece in read_pieces(file):
+                    yield piece
+                    on_progress("Uploading", done := done + len(piece), total)
+
+        while True:
+            try:
+                missing = self._call(MissingFiles, "POST", "/v1/uploads", json=manifest.to_json()).missing
+                done = total - sum(by_digest[each.digest].bytes - each.received for each in missing)
+                if done > furthest:
+                    furthest, deadline = done, time.monotonic() + _OUTAGE_SECONDS
+                for each in missing:
+                    part = by_digest[each.digest]
+                    offset = each.received if each.received <= part.bytes else 0
+                    self.request(
+                        "PUT",
+                        f"/v1/uploads/{part.digest}",
+                        params={"bytes": part.bytes, "offset": offset},
+                        content=counted(files[part.path], offset),
+                    )
+                return
+            except (Unreachable, Unavailable, RateLimited, Conflict):
+                if time.monotonic() > deadline or not self.retry_pauses:
+                    raise
+                time.sleep(self.retry_pauses[-1])
 
     def remove_model(self, name: str, version: int | None = None) -> None:
         """Without a version, all of them."""
         self.request("DELETE", f"/v1/models/{_segment(name)}", params=_camel({"version": version}))
 
-    def model_file(self, name: str, version: int | None = None) -> bytes:
-        return self.request("GET", f"/v1/models/{_segment(name)}/file", params=_camel({"version": version})).content
+    def model_file(self, name: str, version: int | None = None, part: str | None = None) -> bytes:
+        """Of a model with several parts, a tar file, unless `part` has the path of one."""
+        return self.request(
+            "GET", f"/v1/models/{_segment(name)}/file", params=_camel({"version": version, "part": part})
+        ).content
 
     def keep_inputs(self, name: str, inputs: Mapping[str, Any] | None, version: int | None = None) -> None:
         """For the model's benchmarks. None removes them."""
@@ -354,10 +443,18 @@ class Client:
     def benchmarks(self) -> Iterator[BenchmarkInfo]:
         return self._all(BenchmarkInfo, "/v1/benchmarks")
 
-    def add_draft(self, content: ModelContent, name: str | None = None, signature: str | None = None) -> Draft:
-        """A file to check. It makes no model version."""
-        params = _camel({"name": name, "signature": signature})
-        return self._call(Draft, "POST", "/v1/drafts", content=_body_of(content), params=params)
+    def add_draft(
+        self,
+        content: ModelContent,
+        name: str | None = None,
+        signature: str | None = None,
+        format: str | None = None,
+        on_progress: OnProgress = _no_progress,
+    ) -> Draft:
+        """A file to check, as `add_model` takes it. It makes no model version."""
+        body, params = self._model_body(content, name, format, on_progress)
+        params |= _camel({"name": name, "signature": signature})
+        return self._call(Draft, "POST", "/v1/drafts", content=body, params=params)
 
     def add_data_set(self, content: bytes | Iterable[bytes]) -> DataSetInfo:
         """An .npz, whole or in pieces. Benchmarks and checks take its id as `data_set`."""

@@ -94,7 +94,7 @@ class Settings(ClientSettings):
     )
 
     max_body_bytes: int = Field(256 * MIB, gt=0, description="A request body other than a model, once decompressed")
-    max_model_bytes: int = Field(2048 * MIB, gt=0, description="An ONNX or TFLite file, once decompressed")
+    max_model_bytes: int = Field(65_536 * MIB, gt=0, description="A model with all its files, once decompressed")
     max_data_set_bytes: int = Field(16_384 * MIB, gt=0, description="A data set, as it is sent and once unpacked")
     max_operations: int = Field(100_000, gt=0, description="Operations in a graph")
     max_run_bytes: int = Field(4096 * MIB, gt=0, description="The weights and live tensors of one run")

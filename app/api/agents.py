@@ -3,11 +3,20 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import StreamingResponse
 
 from app.api.document_route import AgentRoute, needs
 from app.api.problems import documented
-from app.api.requests import GIVES_FILE, AnyCaller, PathName, QueryName, ServicesDep, reply, services_of
+from app.api.requests import (
+    GIVES_FILE,
+    AnyCaller,
+    PathName,
+    QueryName,
+    RangeStart,
+    ServicesDep,
+    file_reply,
+    reply,
+    services_of,
+)
 from app.graph import tensors
 from app.schemas.agents import (
     LONGEST_WAIT_SECONDS,
@@ -63,9 +72,11 @@ async def take_work(
 
 
 @router.get("/{name}/work/{id}/file", response_class=Response, responses=GIVES_FILE)
-def get_work_file(services: ServicesDep, device: OwnDevice, id: PathName, digest: QueryName = None) -> Response:
-    """The model, or by `digest` another file that the task names."""
-    return StreamingResponse(services.assignments.file(device, id, digest), media_type="application/octet-stream")
+def get_work_file(
+    services: ServicesDep, device: OwnDevice, id: PathName, start: RangeStart, digest: QueryName = None
+) -> Response:
+    """The model, or by `digest` another file that the task names, or a part that a manifest lists."""
+    return file_reply(services.assignments.file(device, id, digest, start))
 
 
 @router.get("/{name}/work/{id}/inputs")

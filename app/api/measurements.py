@@ -13,12 +13,14 @@ from app.api.requests import (
     ACCEPTS_FILE,
     Caller,
     Cursor,
+    IsManifest,
     Limit,
     Number,
     PathName,
     QueryName,
     ServicesDep,
     SignatureKey,
+    StatedFormat,
     reply,
 )
 from app.schemas.agents import AgentInfo
@@ -34,6 +36,7 @@ from app.schemas.measurements import (
     ModelInputs,
 )
 from app.services.access.rights import Right
+from app.services.models.arrivals import Sent
 
 router = APIRouter(tags=["measurements"], responses=documented(404), route_class=DocumentRoute)
 checks_router = APIRouter(tags=["checks"], responses=documented(404), route_class=DocumentRoute)
@@ -143,12 +146,19 @@ def list_agents(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None
 
 @checks_router.post("/drafts", status_code=201, responses=documented(400, 403, 413), openapi_extra=ACCEPTS_FILE)
 async def store_draft(
-    services: ServicesDep, actor: Caller, request: Request, name: QueryName = None, signature: SignatureKey = None
+    services: ServicesDep,
+    actor: Caller,
+    request: Request,
+    name: QueryName = None,
+    signature: SignatureKey = None,
+    stated_format: StatedFormat = None,
+    is_manifest: IsManifest = False,
 ) -> Draft:
-    """The body is a model's file. It makes no version, and expires as runs do."""
+    """The body is a model's file, or a manifest. It makes no version, and expires as runs do."""
     with services.checks.stage(actor) as incoming:
         async with received_model(services, request, incoming):
-            return await asyncio.to_thread(services.checks.add_draft, actor, name or "draft", incoming, signature)
+            sent = Sent(incoming, is_manifest, stated_format, signature)
+            return await asyncio.to_thread(services.checks.add_draft, actor, name or "draft", sent)
 
 
 @checks_router.post("/checks", status_code=202, response_model=Check, **needs(Right.BENCHMARK, 400, 403, 413))

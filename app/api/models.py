@@ -14,11 +14,14 @@ from app.api.requests import (
     LARGE_BYTES,
     Caller,
     Cursor,
+    IsManifest,
     Limit,
     Number,
     PathName,
+    RangeStart,
     ServicesDep,
     SignatureKey,
+    StatedFormat,
     file_reply,
     reply,
 )
@@ -26,6 +29,7 @@ from app.schemas.common import Page
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.container import Services
+from app.services.models.arrivals import Sent
 from app.store.files import StagedFile
 
 router = APIRouter(prefix="/models", tags=["models"], responses=documented(404))
@@ -44,23 +48,36 @@ def list_models(services: ServicesDep, limit: Limit = 100, cursor: Cursor = None
     openapi_extra=ACCEPTS_FILE,
 )
 async def store_model(
-    services: ServicesDep, actor: Caller, name: PathName, request: Request, signature: SignatureKey = None
+    services: ServicesDep,
+    actor: Caller,
+    name: PathName,
+    request: Request,
+    signature: SignatureKey = None,
+    stated_format: StatedFormat = None,
+    is_manifest: IsManifest = False,
 ) -> Response:
-    """The body is an ONNX file, a TFLite file or a JSON graph. New content makes a new version.
+    """The body is a model's file, or a manifest. New content makes a new version.
 
     With `If-None-Match: *`, it is refused rather than replace what is served.
     """
-    model, created = await receive_model(services, actor, name, request, signature)
+    model, created = await receive_model(services, actor, name, request, signature, stated_format, is_manifest)
     return reply(model, 201 if created else 200)
 
 
 async def receive_model(
-    services: Services, actor: TokenInfo, name: str, request: Request, signature: str | None = None
+    services: Services,
+    actor: TokenInfo,
+    name: str,
+    request: Request,
+    signature: str | None = None,
+    stated_format: str | None = None,
+    is_manifest: bool = False,
 ) -> tuple[ModelInfo, bool]:
     with services.models.stage(actor, name) as incoming:
         only_if_new = request.headers.get("if-none-match") == "*"
         async with received_model(services, request, incoming):
-            return await asyncio.to_thread(services.models.put, actor, name, incoming, signature, only_if_new)
+            sent = Sent(incoming, is_manifest, stated_format, signature)
+            return await asyncio.to_thread(services.models.put, actor, name, sent, only_if_new)
 
 
 @contextlib.asynccontextmanager
@@ -82,9 +99,11 @@ def get_model(services: ServicesDep, name: PathName, version: Number = None) -> 
 
 
 @router.get("/{name}/file", response_class=Response, responses=GIVES_FILE)
-def get_model_file(services: ServicesDep, name: PathName, version: Number = None) -> Response:
-    """The bytes as they were uploaded."""
-    return file_reply(services.models.file(name, version))
+def get_model_file(
+    services: ServicesDep, name: PathName, start: RangeStart, version: Number = None, part: str | None = None
+) -> Response:
+    """The bytes as they were uploaded. Several parts come as a tar file, unless `part` has the path of one."""
+    return file_reply(services.models.file(name, version, part, start))
 
 
 @router.get("/{name}/versions")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
 
@@ -11,13 +12,14 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
 from app.api.bodies import Body
+from app.base.manifest import FORMAT_PATTERN
 from app.base.names import NAME_PATTERN, NAME_RULE
 from app.errors import Unauthenticated
 from app.graph.framed_tensors import LENGTH_HEADER
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.services.container import Services
-from app.store.files import pieces
+from app.store.files import Download
 
 T = TypeVar("T")
 # Work on fewer bytes than this takes less time than handing it to a thread.
@@ -122,16 +124,29 @@ def reply(body: BaseModel, status: int = 200, headers: dict[str, str] | None = N
     return Response(body.model_dump_json(), status, headers, "application/json")
 
 
-def file_reply(content: memoryview) -> Response:
-    headers = {"Content-Length": str(len(content))}
-    return StreamingResponse(pieces(content), headers=headers, media_type="application/octet-stream")
+def file_reply(file: Download) -> Response:
+    headers = {"Content-Length": str(file.total_bytes - file.start)}
+    if file.start:
+        headers["Content-Range"] = f"bytes {file.start}-{file.total_bytes - 1}/{file.total_bytes}"
+    return StreamingResponse(file.pieces, 206 if file.start else 200, headers, file.media_type)
 
 
+async def _range_start(request: Request) -> int:
+    """Only the rest of a file can be asked for. Any other range is passed over, as HTTP allows."""
+    asked = re.fullmatch(r"bytes=([0-9]{1,18})-", request.headers.get("range", ""))
+    return int(asked[1]) if asked else 0
+
+
+RangeStart = Annotated[int, Depends(_range_start)]
 ServicesDep = Annotated[Services, Depends(_services)]
 Caller = Annotated[TokenInfo, Depends(caller)]
 RawBody = Annotated[bytes, Depends(_raw_body, scope="function")]
 PathName = Annotated[str, Path(pattern=NAME_PATTERN, description=NAME_RULE)]
 SignatureKey = Annotated[str | None, Query(max_length=255, description="Of a TFLite file; else serving_default")]
+StatedFormat = Annotated[
+    str | None, Query(alias="format", pattern=FORMAT_PATTERN, description="For a file that Muster does not recognise")
+]
+IsManifest = Annotated[bool, Query(alias="manifest", description="The body lists files that were sent to /v1/uploads")]
 DryRun = Annotated[bool, Query(alias="dryRun", description="Say what would change, and store nothing")]
 QueryName = Annotated[str | None, Query(pattern=NAME_PATTERN)]
 Number = Annotated[int | None, Query(ge=1, lt=2**31)]

@@ -23,6 +23,7 @@ from app.api import (
     problems,
     reports,
     tunings,
+    uploads,
 )
 from app.api.document_route import refuse_unknown_query_keys
 from app.api.requests import any_caller, caller
@@ -32,6 +33,7 @@ _COMMON_ERRORS = problems.documented(401, 403, 422, 429, 503)
 _RESOURCES = (
     devices.router,
     models.router,
+    uploads.router,
     measurements.router,
     measurements.checks_router,
     tunings.router,

@@ -203,6 +203,8 @@ class KernelTime:
     # It ends with the name of the ONNX operator that does most of its work, as "FusedConv" does.
     op: str
     us: float
+    # The first of OpenVINO's own layers that it stands for.
+    layer: str = ""
 
 
 class LoadedGraph(Protocol):

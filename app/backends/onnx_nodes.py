@@ -2,15 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
+from pathlib import Path
 
 import onnx
 
 from app.backends.interface import KernelTime
 from app.backends.native import failing_as
 from app.errors import MusterError, NotRunnable
-from app.formats import onnx_file
-from app.formats.protobuf import messages_in, without_weights
-from app.formats.table import DEFAULT_MAX_OPERATIONS
+from app.formats.local import content_of, read_file
+from app.formats.protobuf import locations_of, messages_in, without_weights
 from app.graph.ir import Origin
 
 LONGEST_FUSION = 5
@@ -18,17 +18,17 @@ LONGEST_FUSION = 5
 _RUN_AS = {"MatMul": "Gemm", "Gemm": "MatMul", "Resize": "Upsample"}
 
 
-def outline(content: bytes) -> onnx.ModelProto:
+def outline(content: bytes | memoryview) -> onnx.ModelProto:
     """The model without its large weights."""
     with failing_as(NotRunnable, "The ONNX file cannot be read"):
         return onnx.ModelProto.FromString(without_weights(memoryview(content)))
 
 
-def file_operations(content: bytes) -> tuple[Origin, ...]:
+def file_operations(path: Path) -> tuple[Origin, ...]:
     try:
-        return onnx_file.read(memoryview(content), DEFAULT_MAX_OPERATIONS).file_operations
+        return read_file(path, with_weights=False).file_operations
     except MusterError:
-        return tuple(_origin(index, node) for index, node in enumerate(outline(content).graph.node))
+        return tuple(_origin(index, node) for index, node in enumerate(outline(content_of(path)).graph.node))
 
 
 def _origin(index: int, node: onnx.NodeProto) -> Origin:
@@ -36,12 +36,17 @@ def _origin(index: int, node: onnx.NodeProto) -> Origin:
     return Origin(index, node.name or f"{node.op_type}_{index}", op)
 
 
-def refuse_other_files(content: bytes) -> None:
+def refuse_other_files(content: bytes | memoryview, own: Container[str]) -> None:
     for message in messages_in(outline(content)):
-        if isinstance(message, onnx.TensorProto) and message.data_location == message.EXTERNAL:
-            raise NotRunnable(f"The weights '{message.name}' are in another file. Save the model as one file.")
+        if isinstance(message, onnx.TensorProto) and not _is_within(message, own):
+            raise NotRunnable(f"The weights '{message.name}' are in another file, which is no part of the model.")
         if isinstance(message, onnx.NodeProto) and message.op_type == "EPContext" and not _is_embedded(message):
             raise NotRunnable(f"The compiled node '{message.name}' is in another file. Compile with embed_mode=1.")
+
+
+def _is_within(tensor: onnx.TensorProto, own: Container[str]) -> bool:
+    with failing_as(NotRunnable, "The ONNX file cannot be read"):
+        return tensor.data_location != tensor.EXTERNAL or all(name in own for name in locations_of(tensor))
 
 
 def _is_embedded(node: onnx.NodeProto) -> bool:

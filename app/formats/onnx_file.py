@@ -1,6 +1,7 @@
 """Reads ONNX models."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,8 @@ from onnx import helper, numpy_helper
 
 from app.errors import InvalidGraph
 from app.formats.onnx_functions import inline_functions, inlined_size
-from app.formats.protobuf import Damaged, unreadable, weights_of, without_weights
+from app.formats.parts import Parts
+from app.formats.protobuf import Damaged, external_span, unreadable, weights_of, without_weights
 from app.formats.sparse import Sparse, check_dense_size, densifying
 from app.graph import operators
 from app.graph.codec import canonical
@@ -33,20 +35,21 @@ def recognises(content: memoryview) -> bool:
     return len(content) > 2 and content[0] == 0x08 and 0 < content[1] < 0x40
 
 
-def read(content: memoryview, max_operations: int) -> Graph:
+def read(content: memoryview, max_operations: int, parts: Parts | None = None) -> Graph:
     try:
         model = onnx.ModelProto.FromString(without_weights(content))
         if not model.HasField("graph"):
             raise Damaged("it holds no graph")
-        return _OnnxReader(content, model, max_operations).main()
+        return _OnnxReader(content, model, max_operations, parts).main()
     except (DecodeError, ValueError, TypeError, LookupError, RuntimeError, onnx.checker.ValidationError) as error:
         raise InvalidGraph.at("", unreadable(error)) from None
 
 
 class _OnnxReader:
-    def __init__(self, file: memoryview, model: onnx.ModelProto, max_operations: int) -> None:
+    def __init__(self, file: memoryview, model: onnx.ModelProto, max_operations: int, parts: Parts | None) -> None:
         check_size(inlined_size(model) if model.functions else len(model.graph.node), max_operations)
         self._file = file
+        self._parts = parts
         self._file_operations = [Origin(at, _node_name(x, at), _operator(x)) for at, x in enumerate(model.graph.node)]
         self._model, self._file_positions = inline_functions(model)
         self._opsets = {_domain(entry.domain): entry.version for entry in self._model.opset_import}
@@ -201,16 +204,33 @@ class _OnnxReader:
         return operators.plain_value(proto)
 
     def _tensor(self, proto: onnx.TensorProto) -> Array:
-        if proto.data_location == proto.EXTERNAL:
-            detail = (
-                f"The weights '{proto.name}' are in another file, and the server opens no paths. "
-                "Upload the model with `muster models add`, which gathers them, or save it as one file."
-            )
-            raise InvalidGraph.at("", detail)
         if min(proto.dims, default=0) < 0:
             raise Damaged(f"the tensor '{proto.name}' has a negative size")
         _check_element_type(proto.name, proto.data_type)
-        raw = weights_of(proto, self._file)
+        if proto.data_location == proto.EXTERNAL:
+            return self._external_tensor(proto)
+        return self._array(proto, weights_of(proto, self._file))
+
+    def _external_tensor(self, proto: onnx.TensorProto) -> Array:
+        if not (self._parts and self._parts.sizes):
+            detail = (
+                f"The weights '{proto.name}' are in another file, and the server opens no paths. "
+                "Upload the model with `muster models add`, which sends them too, or save it as one file."
+            )
+            raise InvalidGraph.at("", detail)
+        path, offset, length = external_span(proto, self._parts.sizes)
+        dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
+        needed = -(-math.prod(proto.dims) * _bits(dtype) // 8)
+        if length < needed:
+            raise Damaged(f"its external data, {path}, is too short to hold '{proto.name}'")
+        if not self._parts.reads(needed):
+            return np.broadcast_to(np.zeros((), dtype), proto.dims)
+        proto.ClearField("external_data")
+        proto.ClearField("data_location")
+        return self._array(proto, self._parts.read(path, offset, needed))
+
+    def _array(self, proto: onnx.TensorProto, raw: memoryview | None) -> Array:
+        """`raw` is its data, where that lies outside the message."""
         if raw is not None:
             dtype = helper.tensor_dtype_to_np_dtype(proto.data_type)
             if len(raw) == math.prod(proto.dims) * dtype.itemsize:
@@ -231,6 +251,12 @@ class _OnnxReader:
         if positions.dtype.kind != "i" or positions.shape != values.shape or not is_inside:
             raise Damaged(f"the indices of the sparse tensor '{name}' do not fit its values and its shape")
         return Sparse(shape, values, positions)
+
+
+def _bits(dtype: np.dtype[Any]) -> int:
+    """Of one element in a file, where types such as int4 are packed."""
+    packed = re.match(r"(?:u?int|float)([246])(?!\d)", dtype.name)
+    return int(packed[1]) if packed else 8 * dtype.itemsize
 
 
 def _check_element_type(name: str, number: int) -> None:

@@ -1,6 +1,7 @@
 """Lifts the weights out of an ONNX file before it is parsed, so that they stay views of the file and are not copied."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
 from google.protobuf.message import Message
 from onnx import StringStringEntryProto, TensorProto
@@ -44,6 +45,27 @@ def weights_of(tensor: TensorProto, file: memoryview) -> memoryview | None:
             start, end = map(int, entry.value.split())
             return file[start:end]
     return None
+
+
+def locations_of(tensor: TensorProto) -> list[str]:
+    """The files that an external tensor names, without any "./". A sound one names one."""
+    named = [entry.value for entry in tensor.external_data if entry.key == "location"]
+    if not all(isinstance(name, str) for name in named):
+        raise Damaged("the name of its external data is not text")
+    return [str(PurePosixPath(name)) for name in named or [""]]
+
+
+def external_span(tensor: TensorProto, sizes: Mapping[str, int]) -> tuple[str, int, int]:
+    """The file, the offset and the length of an external tensor's data. `sizes` has the model's own files."""
+    location = locations_of(tensor)[-1]
+    if location not in sizes:
+        raise Damaged(f"its external data, {location}, is missing")
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    offset = int(entries.get("offset") or 0)
+    length = int(entries.get("length") or sizes[location] - offset)
+    if not 0 <= offset <= offset + length <= sizes[location]:
+        raise Damaged(f"its external data, {location}, is too short to hold '{tensor.name}'")
+    return location, offset, length
 
 
 def messages_in(message: Message) -> Iterator[Message]:

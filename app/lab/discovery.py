@@ -7,6 +7,7 @@ from pathlib import Path
 
 from app.errors import Invalid, MusterError
 from app.formats import table
+from app.formats.local import companions, read_file
 from app.graph.ir import Graph, Shape
 from app.lab.git import Repository
 from app.results.cases import default_shape
@@ -67,7 +68,7 @@ def _is_model(folder: Path, file: Path) -> bool:
 
 
 def _read(path: Path) -> Graph:
-    return table.read(memoryview(_mapped(path)))
+    return read_file(path, [name for name in companions(path) if (path.parent / name).is_file()], with_weights=False)
 
 
 def _mapped(path: Path) -> mmap.mmap | bytes:

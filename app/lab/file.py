@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from app.base.documents import Amount, Count, Document, Flag, Name, Text, refuse
+from app.base.manifest import FileFormat
 from app.base.text import decode
 from app.errors import FaultCode, Invalid, Malformed, TooLarge
 from app.fleet.labels import parse_selector
@@ -138,6 +139,7 @@ class _Scope(Choosing, Terms):
 class ModelEntry(_Scope):
     file: Location = Field(description="Relative to this file, or a URL")
     signature: Text | None = Field(None, description="The entry point of a TFLite file")
+    format: FileFormat | None = Field(None, description="For a file or a folder that Muster does not recognise")
 
 
 class LabFile(_Scope):
@@ -157,6 +159,7 @@ class LabModel:
     choosing: Choosing
     # From the outermost to the innermost. An override counts only on its devices.
     layers: tuple[Terms, ...]
+    format: str | None = None
 
     @property
     def has_overrides(self) -> bool:
@@ -219,4 +222,6 @@ def _model(name: str, entry: ModelEntry, top: LabFile) -> LabModel:
     chooser = entry if entry.chooses else top
     choosing = Choosing(devices=chooser.devices, selector=chooser.selector)
     plain = (Terms().model_copy(update=scope.stated) for scope in (top, entry))
-    return LabModel(name, entry.file, entry.signature, choosing, (*plain, *top.overrides, *entry.overrides))
+    return LabModel(
+        name, entry.file, entry.signature, choosing, (*plain, *top.overrides, *entry.overrides), entry.format
+    )

@@ -84,6 +84,11 @@ class Repository:
             kind = "--filters" if smudged else "blob"
             return self.run("cat-file", kind, f"{commit}:{self.inner_path(path)}", stdout=file).returncode == 0
 
+    def files_under(self, commit: str, folder: Path) -> list[str]:
+        """Relative to it. None if it was no folder then."""
+        names = self.ask("ls-tree", "-r", "--name-only", "-z", f"{commit}:{self.inner_path(folder)}") or ""
+        return [name for name in names.split("\0") if name and ".." not in name.split("/")]
+
     def main_branches(self) -> list[str]:
         remotes = self.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
         if stated := os.environ.get("CI_DEFAULT_BRANCH") or (remotes and remotes.removeprefix("origin/")):

@@ -36,8 +36,10 @@ class HttpSource:
         if self._instance:
             self._client.request("POST", f"{self._path}/offline", params={"instance": self._instance})
 
-    def download(self, assignment: Assignment, digest: str | None = None) -> Iterator[bytes]:
-        return self._client.download(f"{self._path_of(assignment)}/file", params={"digest": digest} if digest else {})
+    def download(self, assignment: Assignment, digest: str | None = None, start: int = 0) -> Iterator[bytes]:
+        return self._client.download(
+            f"{self._path_of(assignment)}/file", start, params={"digest": digest} if digest else {}
+        )
 
     def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]:
         sent = self._client.request("GET", f"{self._path_of(assignment)}/inputs").json()["inputs"]

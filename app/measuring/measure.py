@@ -11,6 +11,8 @@ from app.backends.onnx_guard import require_self_contained
 from app.backends.table import config_for
 from app.capability.document import Source
 from app.errors import Conflict, DeviceOffline, Invalid, MusterError, NotRunnable, TooLarge
+from app.formats.parts import MAX_ENGINE_BYTES
+from app.formats.table import GRAPH_FORMATS
 from app.graph.ir import Array
 from app.measuring.data_set import run_data_set
 from app.measuring.diff.runs import with_diff
@@ -239,6 +241,7 @@ def _run(backend: Backend, job: Job, inputs: Sequence[Array]) -> Generator[Progr
     peak_bytes = memory.added_bytes()
     timed = yield from in_process.timed(model.invoke, job.assignment, instruments)
 
+    skips_profile = _is_too_large_to_profile(backend, task)
     details = dict(model.details())
     if backend.hardware.is_software:
         details["software"] = "true"
@@ -250,10 +253,12 @@ def _run(backend: Backend, job: Job, inputs: Sequence[Array]) -> Generator[Progr
         load_us=round((loaded - start) * 1e6, 1),
         first_us=round((first_ended - loaded) * 1e6, 1),
         peak_bytes=peak_bytes,
-        operations=model.operations() if _needs_operations(backend, task) else [],
+        operations=model.operations() if _needs_operations(backend, task) and not skips_profile else [],
         details=details,
         notes=["The runtime was given Muster's export of the graph."] if needs_export(backend, task.format) else [],
     )
+    if skips_profile:
+        result = result.with_note("Its operations were not timed: that would hold so large a model twice.")
     if backend.hardware.type != "CPU" and result.accelerated_count == 0:
         raise NotRunnable(f"{backend.name} took none of the model's operations, so any time would be the CPU's.")
     return _completed(result, instruments, task), outputs
@@ -262,6 +267,11 @@ def _run(backend: Backend, job: Job, inputs: Sequence[Array]) -> Generator[Progr
 def _needs_operations(backend: Backend, task: Task) -> bool:
     """Profiling loads the model again. On an accelerator, only that tells whether a time is the CPU's."""
     return task.screens_for is None or "fallbacks" in task.screens_for or backend.hardware.type != "CPU"
+
+
+def _is_too_large_to_profile(backend: Backend, task: Task) -> bool:
+    is_reloaded = backend.is_runtime and task.format in GRAPH_FORMATS
+    return is_reloaded and backend.hardware.type == "CPU" and task.bytes > MAX_ENGINE_BYTES
 
 
 def _failure(error: MusterError | MemoryError) -> Result:

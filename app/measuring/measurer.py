@@ -1,6 +1,7 @@
 """Takes one assignment from its download to its result."""
 
 import contextlib
+import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,20 +9,25 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
+import psutil
+
 from app.backends.interface import BackendConfig
 from app.backends.table import open_for_measuring
 from app.base.file_cache import FileCache
+from app.base.transfers import ALWAYS_HASHED_BYTES
+from app.base.units import size
 from app.errors import FileDamaged, Invalid, Malformed, NotRunnable
 from app.graph.ir import Array
 from app.measuring.description import describe
+from app.measuring.downloads import downloaded
 from app.measuring.isolation import ChildLost, Limits, run_isolated
 from app.measuring.locks import TIMING_THE_CORES, Claim, Locks
 from app.measuring.measure import Job, OpenBackend, measure
+from app.measuring.opening import wrong_format
 from app.measuring.timing import PATIENCE
 from app.results.metrics import METRICS, metrics_of
 from app.results.standing import Answer, answer_of
-from app.results.variants import Offer
-from app.schemas.agents import AgentRegistration, AgentWelcome, Assignment, Progress
+from app.schemas.agents import AgentRegistration, AgentWelcome, Assignment, Progress, Task
 from app.schemas.measurements import ErrorCode, Result, Scenario
 from app.settings import Settings
 
@@ -43,7 +49,7 @@ class WorkSource(Protocol):
 
     def report(self, assignment: Assignment, result: Result) -> None: ...
 
-    def download(self, assignment: Assignment, digest: str) -> Iterable[bytes]: ...
+    def download(self, assignment: Assignment, digest: str, start: int) -> Iterable[bytes]: ...
 
     def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]: ...
 
@@ -58,7 +64,7 @@ class Measurer:
     limits: Limits
     config: BackendConfig = field(default_factory=BackendConfig)
     _claims: Sequence[Claim] | None = None
-    _offer: Offer = field(default_factory=dict)
+    _registration: AgentRegistration | None = None
     _coolest_c: float | None = None
 
     @classmethod
@@ -74,7 +80,7 @@ class Measurer:
             )
         except ChildLost as lost:
             raise NotRunnable(f"The back end cannot start. {lost.detail}") from None
-        self._offer = registration.variants
+        self._registration = registration
         return registration
 
     def take(self, assignment: Assignment, source: WorkSource) -> Result | None:
@@ -93,22 +99,20 @@ class Measurer:
     def _take(self, assignment: Assignment, source: WorkSource) -> Result | None:
         task = assignment.task
         watch = _Watch(assignment, source)
-        with watch as withdrawn:
+        with watch as withdrawn, contextlib.ExitStack() as kept:
+            claims = self._present_claims()
+            if refusal := self._refusal_of(task):
+                return refusal
             try:
-                paths = {
-                    digest: self.cache.fetch(
-                        digest, file_format, partial(source.download, assignment, digest), task.formats_by_digest
-                    )
-                    for digest, file_format in task.formats_by_digest.items()
-                }
+                files = kept.enter_context(downloaded(task, self.cache, partial(source.download, assignment)))
                 given = source.kept_inputs(assignment) if task.own_inputs else {}
             except (FileDamaged, Malformed, OSError) as error:
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, str(error))
             # The limit is for each step, and a long scenario reports as it goes.
             step_seconds = PATIENCE * task.seconds if task.scenario is Scenario.BURST else task.seconds / 10
             limits = Limits(self.limits.seconds + step_seconds, self.limits.memory_bytes)
-            claims = self._present_claims()
-            job = Job(assignment, paths, given, self.config, self._coolest_c, claims, self._offer)
+            offer = self._registration.variants if self._registration else {}
+            job = Job(assignment, files.paths, given, self.config, self._coolest_c, claims, offer)
             with Locks() as locks:
                 if any(withdrawn.is_set() for _ in locks.take(job.claims)):
                     return None
@@ -118,10 +122,28 @@ class Measurer:
                 return None
             if result and (start_c := result.metrics.get("startC")) is not None:
                 self._coolest_c = min(start_c, self._coolest_c or start_c)
-            if any(self.cache.is_damaged(*file) for file in task.formats_by_digest.items()):
+            if any(self.cache.is_damaged(*file) for file in files.formats.items()):
                 detail = "The device's copy of the file changed while it was measured. Measuring again replaces it."
                 return Result.failure(ErrorCode.NOT_DOWNLOADED, detail)
             return result
+
+    def _refusal_of(self, task: Task) -> Result | None:
+        """What can be told of a large model without downloading it."""
+        device = self._registration
+        if device is None or task.bytes <= ALWAYS_HASHED_BYTES:
+            return None
+        if device.formats and task.format not in (*device.formats, "json"):
+            return Result.failure(ErrorCode.REFUSED, wrong_format(device.backend, device.formats, task.format))
+        # A tool's device may be anywhere, with any memory.
+        if "tool" in device.details and device.machine != socket.gethostname():
+            return None
+        installed = psutil.virtual_memory().total
+        limit = min(self.limits.memory_bytes or installed, installed)
+        if task.bytes <= limit:
+            return None
+        remedy = "" if task.bytes > installed else " Raise MUSTER_MAX_RUN_BYTES on the device."
+        detail = f"The model has {size(task.bytes)}, and may take {size(limit)} of memory. It was not downloaded."
+        return Result.failure(ErrorCode.OUT_OF_MEMORY, detail + remedy)
 
     def _present_claims(self) -> Sequence[Claim]:
         """Beside a worker nothing has asked the back end yet. One that cannot start says so when it is measured."""

@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from app.backends.interface import Backend, BaseBackend, OpenModel
+from app.base.manifest import model_bytes
+from app.base.units import size
 from app.errors import Invalid, NotRunnable
-from app.formats.table import read
+from app.formats.local import read_file
+from app.formats.parts import MAX_ENGINE_BYTES
 from app.graph.ir import Array
 from app.graph.resolve import resolve
 from app.schemas.measurements import OperationResult
@@ -21,9 +24,11 @@ def open_model(backend: Backend, path: Path, file_format: str) -> OpenModel:
 
 def require_format(backend: BaseBackend, file_format: str) -> None:
     if file_format not in backend.formats:
-        raise NotRunnable(
-            f"{backend.name} takes only {' and '.join(backend.formats)} files, and this is {file_format}."
-        )
+        raise NotRunnable(wrong_format(backend.name, backend.formats, file_format))
+
+
+def wrong_format(backend: str, taken: Sequence[str], file_format: str) -> str:
+    return f"{backend} takes only {' and '.join(taken)} files, and this is {file_format}."
 
 
 def needs_export(backend: Backend, file_format: str) -> bool:
@@ -35,8 +40,10 @@ class EngineModel:
     """An `OpenModel` that goes through Muster's own reader, for a back end that does not take the file."""
 
     def __init__(self, backend: Backend, path: Path) -> None:
+        if (nbytes := model_bytes(path)) > MAX_ENGINE_BYTES:
+            raise NotRunnable(f"The model has {size(nbytes)}, and Muster's engine takes {size(MAX_ENGINE_BYTES)}.")
         try:
-            self._graph = resolve(read(path.read_bytes()))
+            self._graph = resolve(read_file(path))
         except Invalid as error:
             raise NotRunnable(f"Muster's engine cannot read the model. {error.detail}") from None
         self._loaded = backend.load(self._graph)

@@ -12,7 +12,8 @@ from app.backends.table import BACKENDS, open_backend
 from app.engine.program import Target
 from app.engine.trials import trials
 from app.errors import MusterError
-from app.formats.table import read
+from app.formats.local import read_file
+from app.formats.parts import MAX_ENGINE_BYTES
 from app.graph.codec import is_float
 from app.graph.ir import Array, Graph
 from app.graph.output_kinds import detection_outputs, random_outputs
@@ -100,8 +101,10 @@ class Reference:
             yield dict(zip(self.task.outputs, model.outputs(), strict=True))
 
     def _graph(self) -> Graph | None:
+        if self.task.bytes > MAX_ENGINE_BYTES:
+            return None
         try:
-            return resolve(read(self.path.read_bytes()))
+            return resolve(read_file(self.path))
         except MusterError:
             return None
 

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from app.base.documents import Document, ResponseModel, Text
+from app.base.manifest import Digest, FileFormat, InnerPath
 from app.capability.datasheet import Speed
 from app.fleet.device import DeviceType
 from app.fleet.labels import MAX_LABELS, Labels
@@ -21,10 +22,6 @@ from app.schemas.variants import Offer, Variant
 
 # How long a request for work is held open. Proxies commonly cut a silent connection at 60 s.
 LONGEST_WAIT_SECONDS = 50
-# An agent makes a file's name of these two.
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-FORMAT_PATTERN = r"^[a-z0-9]{1,16}$"
-FileFormat = Annotated[str, Field(pattern=FORMAT_PATTERN)]
 
 
 class AgentRegistration(Document):
@@ -108,10 +105,12 @@ class Progress(NamedTuple):
 
 
 class Task(ResponseModel):
-    """What to measure. It never holds a command or a path."""
+    """What to measure. It never holds a command, or a path outside the model's own folder."""
 
-    digest: Digest
+    digest: Digest = Field(description="Of the model's file, or of the manifest that lists its parts")
     format: FileFormat
+    bytes: int = Field(0, description="Of the model, with all its parts")
+    main: InnerPath | None = Field(None, description="As in its manifest, if it has one")
     inputs: list[TaskInput] = Field(description="In the file's order")
     outputs: list[str]
     own_inputs: bool = Field(description="Some inputs are kept with the model, and can be fetched")

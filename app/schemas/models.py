@@ -6,6 +6,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from app.base.documents import ResponseModel
+from app.base.manifest import Manifest, Part
 
 
 class TensorInfo(ResponseModel):
@@ -20,7 +21,9 @@ class TensorInfo(ResponseModel):
 
 class ModelSummary(ResponseModel):
     format: str
-    bytes: int
+    bytes: int = Field(description="With all its parts")
+    parts: list[Part] = Field([], description="Empty for one file of a format that Muster recognises")
+    main: str | None = Field(None, description="Of the parts, the file or folder that a runtime is given")
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
     has_graph: bool = Field(True, description="If false, it is only measured, gated and placed whole")
@@ -35,7 +38,7 @@ class ModelSummary(ResponseModel):
 class ModelInfo(ModelSummary):
     name: str
     version: int
-    digest: str = Field(description="The SHA-256 of the file")
+    digest: str = Field(description="The SHA-256 of the file, or of the manifest if it has parts")
     uploaded_at: datetime
     # The copy in which the chosen signature comes first, if the file itself has it elsewhere.
     copy_digest: SkipJsonSchema[str | None] = Field(None, exclude=True)
@@ -44,3 +47,23 @@ class ModelInfo(ModelSummary):
     def graph_digest(self) -> str:
         """Of the file that is read and run."""
         return self.copy_digest or self.digest
+
+    @property
+    def manifest(self) -> Manifest:
+        """With it, the model can be stored again or drafted, and none of it is sent."""
+        parts = self.parts or [Part(path="model", digest=self.digest, bytes=self.bytes)]
+        return Manifest(format=self.format, main=self.main or "model", parts=parts)
+
+    @property
+    def file_digest(self) -> str | None:
+        """The SHA-256 of its only file, which is what a Git LFS pointer holds. None if it has several."""
+        return None if len(self.parts) > 1 else self.manifest.parts[0].digest
+
+
+class MissingFile(ResponseModel):
+    digest: str
+    received: int = Field(description="The bytes that have arrived. Send the rest")
+
+
+class MissingFiles(ResponseModel):
+    missing: list[MissingFile]

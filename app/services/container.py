@@ -26,6 +26,7 @@ from app.services.measurements.gate import MeasurementGate
 from app.services.measurements.observations import Observations
 from app.services.measurements.tasks import Tasks
 from app.services.metrics import AlertGauges, Metrics
+from app.services.models.arrivals import Arrivals
 from app.services.models.catalog import Models
 from app.services.models.graphs import Graphs
 from app.services.overrules import Overrules
@@ -70,7 +71,8 @@ class Services:
         self.worker_watch = WorkerWatch(database, settings.worker_grace_seconds)
 
         graphs = Graphs(files, settings, self.fleet_cache.slot_count)
-        self.models = Models(database, files, graphs, settings.max_body_bytes)
+        self.arrivals = Arrivals(database, files, settings.max_model_bytes)
+        self.models = Models(database, files, graphs, self.arrivals, settings.max_body_bytes)
 
         threshold = settings.slowdown_threshold
         measurement_gate = MeasurementGate(threshold)
@@ -88,6 +90,7 @@ class Services:
             files,
             self.fleet_cache,
             self.models,
+            self.arrivals,
             self.tasks,
             self.data_sets,
             self.benchmarks,

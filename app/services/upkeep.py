@@ -37,7 +37,7 @@ class Upkeep:
         while removed:
             with self._database.write(durable=False) as connection:
                 removed = expiry.expire(connection, now() - self._retention)
-        needed = self._database.fetch(expiry.referenced_files)
+        needed = self._database.fetch(expiry.needed_files)
         self._files.remove_unneeded(needed, now() - _FILE_GRACE)
 
 
@@ -65,6 +65,6 @@ class Budget:
         with self._database.write(durable=False) as connection:
             unneeded = expiry.drop_outputs(connection, self._output_bytes, id_floor(now() - OUTPUTS_GRACE))
             if graphs := expiry.drop_graphs(connection, self._graph_bytes):
-                unneeded += set(graphs) - expiry.referenced_files(connection)
+                unneeded += set(graphs) - expiry.needed_files(connection)
         for digest in unneeded:
             self._files.remove(digest)

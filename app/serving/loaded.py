@@ -13,6 +13,7 @@ import psutil
 
 from app.backends.interface import Backend
 from app.base.file_cache import PrivateFile
+from app.base.manifest import model_bytes
 from app.errors import NotRunnable
 from app.graph.ir import Graph
 from app.graph.memory import footprint
@@ -64,7 +65,7 @@ class LoadedFile:
         self._model = runtime.open(file.path, call.numerics)
         self._last_shapes: list[tuple[int, ...]] | None = None
         # The weights, and a runtime's packed copy of them.
-        self.estimated_bytes = 2 * file.path.stat().st_size + _OVERHEAD_BYTES
+        self.estimated_bytes = 2 * model_bytes(file.path) + _OVERHEAD_BYTES
 
     def run(self, call: StepCall) -> StepReply:
         assert call.file is not None

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from app.backends.interface import STRICT, BackendConfig, Numerics
 from app.base.file_cache import FileCache
@@ -61,6 +61,13 @@ class Identity:
     variants: Offer = field(default_factory=dict)
 
 
+class Position(NamedTuple):
+    """A place in one of a model's files."""
+
+    digest: str
+    offset: int
+
+
 @dataclass(frozen=True)
 class ModelFile:
     """The file of a model that is run whole. A runtime that takes its format runs it in place of the graph."""
@@ -70,8 +77,14 @@ class ModelFile:
     # By the graph's names, in the file's order.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    # Its bytes. They are sent only after a worker says that it lacks them.
+    # A piece of one of its files, which a worker has asked for; where that starts; and whether it ends the file.
     content: Array | None = None
+    position: Position | None = None
+    is_last: bool = True
+    # Of all its files.
+    nbytes: int = 0
+    # By digest. If it has parts, its own digest is that of their manifest.
+    part_sizes: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,8 @@ class StepReply:
     reexported: bool = False
     precision: FloatFormat = FloatFormat.FLOAT32
     accuracy: Accuracy | None = None
+    # With needs_file.
+    wanted: Position | None = None
     # The error's code and detail.
     error: tuple[str, str] = ("", "")
 

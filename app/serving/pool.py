@@ -17,7 +17,7 @@ from app.base.batches import Batches
 from app.base.cache import Cache
 from app.base.silence import SilenceTimer
 from app.errors import WorkerLost
-from app.serving.messages import Heartbeat, Identity, NotDelivered, StepCall, StepReply, Transport
+from app.serving.messages import Heartbeat, Identity, NotDelivered, Position, StepCall, StepReply, Transport
 
 log = logging.getLogger(__name__)
 
@@ -195,17 +195,30 @@ class WorkerPool:
             self._drop(worker)
             raise NotDelivered(repr(error)) from error
 
-    async def step(self, worker: LiveWorker, call: StepCall, read_file: Callable[[str], memoryview]) -> StepReply:
-        """Sends the graph or the file only if the worker asks for it. Raises OSError if it died under the step."""
+    async def step(
+        self,
+        worker: LiveWorker,
+        call: StepCall,
+        read_piece: Callable[[Position], tuple[bytes, bool]],
+        may_send_graph: Callable[[], None],
+    ) -> StepReply:
+        """Sends the graph or the file only if the worker asks for it. Raises OSError if it died under the step.
+
+        `read_piece` also says whether the piece ends its file. `may_send_graph` raises if not.
+        """
         sent = call.without_graph()
         while True:
             reply = await self._step_or_stop(worker, sent)
             if reply.status == "needs_graph":
+                may_send_graph()
                 sent = call
             elif reply.status == "needs_file":
-                assert call.file is not None
-                content = np.frombuffer(await asyncio.to_thread(read_file, call.file.digest), np.uint8)
-                sent = dataclasses.replace(sent, file=dataclasses.replace(call.file, content=content))
+                assert call.file is not None and reply.wanted is not None
+                assert reply.wanted.digest in (call.file.digest, *call.file.part_sizes)
+                piece, is_last = await asyncio.to_thread(read_piece, reply.wanted)
+                content = np.frombuffer(piece, np.uint8)
+                file = dataclasses.replace(call.file, content=content, position=reply.wanted, is_last=is_last)
+                sent = dataclasses.replace(sent, file=file)
             elif reply.status == "busy":
                 await self._wait_until_idle(worker)
             elif reply.status == "draining":

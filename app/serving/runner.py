@@ -13,13 +13,15 @@ from typing import Any
 from app import __version__
 from app.backends.interface import Backend
 from app.base.cache import Cache
+from app.base.units import size
 from app.engine.accuracy import verify
 from app.engine.program import checkpoint
 from app.errors import Cancelled, DeadlineExceeded, MusterError, RunFailed, TooLarge
 from app.measuring.probe.performance import quick_capabilities
 from app.schemas.accuracy import FloatFormat
+from app.serving.files import own_copy
 from app.serving.loaded import Loaded, LoadedFile, LoadedStep, PreparedSteps
-from app.serving.messages import Identity, ModelFile, StepCall, StepReply, WorkerConfig
+from app.serving.messages import Identity, ModelFile, Position, StepCall, StepReply, WorkerConfig
 from app.serving.variants import WorkerVariants
 
 log = logging.getLogger(__name__)
@@ -173,24 +175,27 @@ class StepRunner:
         variant = self._variants.get(call.variant)
         with variant.in_effect():
             loaded = self._loaded.get(self._key_of(call)) or self._load(call, variant.backend)
-            if loaded is None:
-                return StepReply("needs_file")
+            if isinstance(loaded, Position):
+                return StepReply("needs_file", wanted=loaded)
             reply = loaded.run(call)
         if not (call.asks_precision and self._backend.is_runtime):
             return reply
         details = loaded.details() if isinstance(loaded, LoadedFile) else {}
         return replace(reply, precision=FloatFormat.used(details, is_cpu=self._backend.hardware.type == "CPU"))
 
-    def _load(self, call: StepCall, backend: Backend) -> Loaded | None:
-        """Returns None if the model's file is missing or damaged on this worker."""
+    def _load(self, call: StepCall, backend: Backend) -> Loaded | Position:
+        """Returns what it needs next if one of the model's files is missing or damaged on this worker."""
         key = self._key_of(call)
         file = self._file_to_run(call)
         if file is None:
             return self._loaded.load(key, partial(LoadedStep, backend, call))
-        if file.content is not None:
-            self._files.keep(file.digest, file.format, [file.content.data])
-        copy = self._files.private_copy(file.digest, file.format, self._scratch_dir)
-        return self._loaded.load(key, partial(LoadedFile, backend, copy, call)) if copy else None
+        if file.nbytes > self._memory_limit_bytes:
+            raise TooLarge(
+                f"The model has {size(file.nbytes)}, and the worker may use {size(self._memory_limit_bytes)}. "
+                "Raise MUSTER_MAX_RUN_BYTES there."
+            )
+        copy = own_copy(file, self._files, self._scratch_dir)
+        return copy if isinstance(copy, Position) else self._loaded.load(key, partial(LoadedFile, backend, copy, call))
 
     def _verify(self, call: StepCall) -> StepReply:
         assert call.graph is not None and call.outputs_to_verify is not None

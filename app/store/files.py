@@ -1,7 +1,8 @@
 """Model and tensor files, addressed by their SHA-256.
 
 A mapped file takes none of a process's memory. But a change to it shows through, and reading past the end of one
-that was cut short kills the process. So only copies are mapped, and they have no name by which to reach them.
+that was cut short kills the process. So weights are views of copies, which have no name by which to reach them. A
+large file itself is mapped only to read its header.
 """
 
 import contextlib
@@ -12,27 +13,30 @@ import mmap
 import os
 import re
 import secrets
+import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Container, Iterator
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 from weakref import WeakValueDictionary
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from app.base.cache import Cache
-from app.errors import FileDamaged, Unavailable
+from app.base.transfers import ALWAYS_HASHED_BYTES, PIECE_BYTES, RESUMABLE_SECONDS, PartialFile, mapped, read_pieces
+from app.errors import FileDamaged, Malformed, Unavailable
 
-PIECE_BYTES = 2**20
 _IN_MEMORY_BYTES = 4 * 2**20
 
 Copy = bytes | mmap.mmap
 log = logging.getLogger(__name__)
 _OUR_FILE_NAME = re.compile(r"[0-9a-f]{64}|incoming-[0-9a-f]{16}")
+_PARTIAL_FILE_NAME = re.compile(r"partial-[0-9a-f]{64}(\.lock)?")
 _LOCKS = 64
 
 
@@ -100,9 +104,13 @@ def pieces(content: memoryview) -> Iterator[bytes]:
         yield bytes(content[start : start + PIECE_BYTES])
 
 
-def read_pieces(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        yield from iter(lambda: file.read(PIECE_BYTES), b"")
+class Download(NamedTuple):
+    """A file from `start` on."""
+
+    pieces: Iterator[bytes]
+    total_bytes: int
+    start: int = 0
+    media_type: str = "application/octet-stream"
 
 
 class StagedFile:
@@ -144,8 +152,26 @@ class StagedFile:
                 self._copy, _ = private_copy(self.path)
         return memoryview(self._copy)
 
+    def view(self) -> memoryview:
+        """As `Files.view`."""
+        with _unavailable_on_os_error():
+            return mapped(self.path) if self.path.stat().st_size > ALWAYS_HASHED_BYTES else self.content()
+
     def sync(self) -> None:
         os.fsync(self._file.fileno())
+
+
+class StoredFile(NamedTuple):
+    """It stands in for a staged file that is stored already."""
+
+    files: "Files"
+    digest: str
+
+    def content(self) -> memoryview:
+        return self.files.get(self.digest)
+
+    def view(self) -> memoryview:
+        return self.files.view(self.digest)
 
 
 class Files:
@@ -166,18 +192,56 @@ class Files:
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
         # A file that was found damaged is not hashed again until it changes.
         self._damaged_stamps: Cache[str, tuple[int, ...]] = Cache(1000)
+        # Nor is a large one that was found intact.
+        self._intact_stamps: Cache[str, object] = Cache(10_000)
 
     def stage(self) -> StagedFile:
         return StagedFile(self._folder)
 
-    def keep(self, staged: StagedFile) -> str:
+    def keep(self, staged: StagedFile | StoredFile) -> str:
+        if isinstance(staged, StagedFile):
+            with _unavailable_on_os_error():
+                staged.sync()
+            self._move_in(staged.path, staged.digest)
+        return staged.digest
+
+    def _move_in(self, verified: Path, digest: str) -> None:
         with _unavailable_on_os_error():
-            staged.sync()
             if self._remote:
                 with _unavailable_on_outage():
-                    self._remote.put_file(str(staged.path), f"{self._root}/{staged.digest}")
-            staged.path.replace(self._folder / staged.digest)
-        return staged.digest
+                    self._remote.put_file(str(verified), f"{self._root}/{digest}")
+            verified.replace(self._folder / digest)
+        self._intact_stamps.put(digest, self._status(digest))
+
+    def received_bytes(self, digest: str) -> int:
+        """Of an upload that has not finished."""
+        return PartialFile(self._folder, digest).received_bytes
+
+    @contextlib.contextmanager
+    def resuming(self, digest: str, offset: int) -> Iterator[Callable[[bytes], None]]:
+        """Yields what writes the next piece of an upload. Raises Conflict while another request writes it."""
+        partial = PartialFile(self._folder, digest)
+        with _unavailable_on_os_error(), partial.locked(waits=False), partial.open_at(offset) as file:
+
+            def write(piece: bytes) -> None:
+                file.write(piece)
+                file.flush()
+
+            yield write
+
+    def keep_received(self, digest: str) -> None:
+        """Call it while `resuming`."""
+        partial = PartialFile(self._folder, digest)
+        with _unavailable_on_os_error():
+            if not partial.verify():
+                raise Malformed("The file does not match its digest. Did it change meanwhile? Send all of it again.")
+            with partial.path.open("ab") as file:
+                os.fsync(file.fileno())
+        self._move_in(partial.path, digest)
+
+    def free_bytes(self) -> int:
+        with _unavailable_on_os_error():
+            return shutil.disk_usage(self._folder).free
 
     def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
@@ -207,6 +271,63 @@ class Files:
             raise FileDamaged(self._explain(digest, found))
         return memoryview(found)
 
+    def view(self, digest: str) -> memoryview:
+        """As `get`, but a large file is neither copied nor checked. Read only its header, and at once."""
+        path = self._folder / digest
+        with _unavailable_on_os_error():
+            if self.size(digest) <= ALWAYS_HASHED_BYTES:
+                return self.get(digest)
+            with self._locks[hash(digest) % _LOCKS]:
+                if self._remote and not path.exists():
+                    self._fetch(digest)
+            return mapped(path)
+
+    def read(self, digest: str, offset: int, length: int) -> bytes:
+        """It is not checked."""
+        with self.open(digest) as file, self._explained_errors():
+            file.seek(offset)
+            return file.read(length)
+
+    def download(self, digest: str, start: int = 0) -> Download:
+        """A start beyond the file means all of it. The receiver of a large file must notice damage."""
+        total = self.size(digest)
+        start = start if start < total else 0
+        if total <= ALWAYS_HASHED_BYTES:
+            content = self.get(digest)
+            return Download(pieces(content[start:]), len(content), start)
+        file = self.open(digest)
+        file.seek(start)
+        return Download(read_pieces(file), total, start)
+
+    def size(self, digest: str) -> int:
+        # A cached copy answers even while the object store does not.
+        with contextlib.suppress(OSError):
+            return (self._folder / digest).stat().st_size
+        if (status := self._status(digest)) is None:
+            raise FileDamaged(self._explain(digest, FileState.MISSING))
+        return status[0]
+
+    def is_intact(self, digest: str) -> bool:
+        """As `state`, but a large file is read only if it has changed since this process last did so."""
+        status = self._status(digest)
+        if status and status[0] > ALWAYS_HASHED_BYTES and status == self._intact_stamps.get(digest):
+            return True
+        is_intact = self.state(digest) is FileState.INTACT
+        self._intact_stamps.put(digest, status if is_intact else None)
+        return is_intact
+
+    def _status(self, digest: str) -> tuple[int, object] | None:
+        """The stored file's size, and something that changes with it. None if it is missing."""
+        key = f"{self._root}/{digest}"
+        with self._explained_errors(), contextlib.suppress(FileNotFoundError):
+            if self._remote:
+                return self._remote.size(key), self._remote.ukey(key)
+            return Path(key).stat().st_size, _stamp(Path(key))
+        return None
+
+    def _explained_errors(self) -> contextlib.AbstractContextManager[None]:
+        return _unavailable_on_outage() if self._remote else _unavailable_on_os_error()
+
     def _local_copy(self, digest: str) -> Copy | FileState:
         path = self._folder / digest
         try:
@@ -223,15 +344,18 @@ class Files:
         return FileState.DAMAGED
 
     def _fetched_copy(self, digest: str) -> Copy | FileState:
+        return self._local_copy(digest) if self._fetch(digest) else FileState.MISSING
+
+    def _fetch(self, digest: str) -> bool:
         assert self._remote is not None
         with self.stage() as fetched:
             with _unavailable_on_outage():
                 try:
                     self._remote.get_file(f"{self._root}/{digest}", str(fetched.path))
                 except FileNotFoundError:
-                    return FileState.MISSING
+                    return False
             fetched.path.replace(self._folder / digest)
-        return self._local_copy(digest)
+        return True
 
     def state(self, digest: str, write: Callable[[bytes], object] | None = None) -> FileState:
         """Reads all of the file itself, and no cache or copy of it. `write` is handed each piece."""
@@ -246,7 +370,7 @@ class Files:
 
     def _stored_pieces(self, digest: str) -> Iterator[bytes | FileState]:
         """A state ends them early. An error in using a piece is the caller's own, and says nothing about the file."""
-        with _unavailable_on_outage() if self._remote else _unavailable_on_os_error():
+        with self._explained_errors():
             try:
                 yield from read_pieces(self._open(digest))
             except OSError as error:
@@ -256,8 +380,7 @@ class Files:
 
     def open(self, digest: str) -> IO[bytes]:
         """For a file that is too large to copy. Its reader must notice damage."""
-        explained = _unavailable_on_outage() if self._remote else _unavailable_on_os_error()
-        with explained, contextlib.suppress(FileNotFoundError):
+        with self._explained_errors(), contextlib.suppress(FileNotFoundError):
             return self._open(digest)
         raise FileDamaged(self._explain(digest, FileState.MISSING))
 
@@ -278,10 +401,13 @@ class Files:
         def is_unneeded(name: str) -> bool:
             return bool(_OUR_FILE_NAME.fullmatch(name)) and name not in needed
 
+        abandoned_at = time.time() - RESUMABLE_SECONDS
         with _unavailable_on_os_error():
             for path in self._folder.iterdir():
                 with contextlib.suppress(FileNotFoundError):
                     if is_unneeded(path.name) and path.stat().st_mtime < older_than.timestamp():
+                        path.unlink()
+                    if _PARTIAL_FILE_NAME.fullmatch(path.name) and path.stat().st_mtime < abandoned_at:
                         path.unlink()
         if self._remote:
             with _unavailable_on_outage():

@@ -337,6 +337,23 @@ models = Table(
     CheckConstraint("version > 0", name="version"),
 )
 
+# The files that a manifest lists. They are kept for as long as it is.
+parts = Table(
+    "parts",
+    metadata,
+    Column("manifest_digest", _DIGEST, primary_key=True),
+    Column("digest", _DIGEST, primary_key=True),
+)
+
+# Files that wait for the manifest of their model.
+uploaded_files = Table(
+    "uploaded_files",
+    metadata,
+    Column("digest", _DIGEST, primary_key=True),
+    _required("is_repair", sa.Boolean),
+    _required("uploaded_at", Moment),
+)
+
 # What is remembered of a model's removed versions.
 model_removals = Table(
     "model_removals",

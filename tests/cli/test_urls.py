@@ -84,7 +84,7 @@ def test_each_failure_names_its_cause_and_no_secret(site, tmp_path):
     (tmp_path / "weights.bin").unlink()
     for url, words in (
         (f"{site}/absent.onnx?signature=SECRET", "absent.onnx was not found"),
-        (f"{site}/model.onnx", "weights.bin, the external data of .* was not found"),
+        (f"{site}/model.onnx", "weights.bin, a file of .* was not found"),
         (f"http://me:SECRET@127.0.0.1:{free_port()}/m.onnx", "cannot be fetched: Cannot connect"),
         (f"file://{tmp_path}", "is a folder"),
         ("memory://absent.onnx", "was not found"),

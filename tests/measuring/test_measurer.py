@@ -23,7 +23,7 @@ class Source:
     def __init__(self, content=CONTENT, wanted=True):
         self.content, self.wanted = content, wanted
 
-    def download(self, assignment, digest):
+    def download(self, assignment, digest, start):
         return [self.content[:10], self.content[10:]]
 
     def kept_inputs(self, assignment):
@@ -67,7 +67,7 @@ def test_a_model_is_measured_on_the_users_inputs_and_without_our_token(take, mon
 def test_a_file_that_changed_after_it_was_checked_gives_no_measurement(take, tmp_path):
     class Damaging(Source):
         def kept_inputs(self, assignment):
-            next((tmp_path / "cache").iterdir()).write_bytes(CONTENT + b" ")
+            next((tmp_path / "cache").glob("*.json")).write_bytes(CONTENT + b" ")
             return super().kept_inputs(assignment)
 
     assert take(source=Damaging(), own_inputs=True).error.code == "NOT_DOWNLOADED"
@@ -124,14 +124,14 @@ def test_files_are_downloaded_once_and_the_oldest_make_room(tmp_path):
 
     def fetch(letter):
         content = letter.encode() * 100
-        return cache.fetch(hashlib.sha256(content).hexdigest(), "onnx", lambda: downloads.append(letter) or [content])
+        return cache.fetch(hashlib.sha256(content).hexdigest(), "onnx", lambda _: downloads.append(letter) or [content])
 
     fetch("a")
     fetch("a").write_bytes(b"damaged")
     assert fetch("a").read_bytes() == b"a" * 100
     fetch("b")
     fetch("c")
-    assert (downloads, len(list(tmp_path.iterdir()))) == (["a", "a", "b", "c"], 2)
+    assert (downloads, len(list(tmp_path.glob("*.onnx")))) == (["a", "a", "b", "c"], 2)
 
 
 def latency_of(seconds_of_call, max_seconds, baseline=None):

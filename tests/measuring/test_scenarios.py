@@ -105,7 +105,7 @@ class Source:
     def __init__(self, wanted=True):
         self.wanted = wanted
 
-    def download(self, assignment, digest):
+    def download(self, assignment, digest, start):
         return [CONTENT]
 
     def still_wanted(self, assignment, progress):

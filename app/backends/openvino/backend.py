@@ -24,7 +24,7 @@ _PRECISIONS_BY_CAPABILITY = {"FP32": "f32", "BF16": "bf16", "FP16": "f16"}
 
 
 class OpenVinoBackend(Backend):
-    formats = ("onnx", "tflite")
+    formats = ("onnx", "tflite", "openvino")
     # It keeps to the cores on which the process's first model was compiled.
     can_vary_cores = False
 

@@ -12,6 +12,7 @@ import openvino
 from openvino import opset13
 
 from app.backends import native
+from app.base.manifest import Manifest
 from app.errors import Invalid, MusterError, NotRunnable, RunFailed, suggestion
 from app.graph.ir import Array
 
@@ -48,8 +49,10 @@ class DeviceCompiler:
 
     def read_file(self, path: Path, file_format: str) -> Any:
         """OpenVINO picks its reader by a file's suffix, which a stored file lacks."""
+        if Manifest.around(path):
+            return self.read(path)  # It has its own name, and its parts beside it.
         with tempfile.TemporaryDirectory() as folder:
-            link = Path(folder) / f"model.{file_format}"
+            link = Path(folder) / f"model.{'xml' if file_format == 'openvino' else file_format}"
             link.symlink_to(path.resolve())
             return self.read(link)
 

@@ -1,4 +1,4 @@
-"""The two things that OpenVINO runs: the user's own ONNX or TFLite file, and a graph that Muster exported."""
+"""The two things that OpenVINO runs: the user's own file, and a graph that Muster exported."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,11 +20,11 @@ from app.backends.openvino.core import (
 )
 from app.backends.openvino.operations import operations_of, product_precisions, profile
 from app.errors import NotRunnable
-from app.formats import onnx_file, tflite_file
+from app.formats import onnx_file, openvino_ir, tflite_file
 from app.graph.ir import Array
 from app.schemas.measurements import OperationResult
 
-_HEADER_BYTES = 16
+_HEADER_BYTES = 256
 # A graph's float32 is float32. Left alone, OpenVINO takes bfloat16 or float16 wherever the hardware has it.
 _FULL_PRECISION = {"EXECUTION_MODE_HINT": "ACCURACY"}
 _FLOAT16 = {PRECISION: "f16"}
@@ -60,7 +60,7 @@ class OpenVinoModel:
 
     def operations(self) -> list[OperationResult]:
         model = self._model_for(self._inputs)
-        return operations_of(self._path.read_bytes(), self._format, model, self._compiler, self._inputs)
+        return operations_of(self._path, self._format, model, self._compiler, self._inputs)
 
     def details(self) -> Mapping[str, str]:
         compiled = self._request.compiled
@@ -88,7 +88,9 @@ def _format_of(path: Path) -> str:
         return "tflite"
     if onnx_file.recognises(header):
         return "onnx"
-    raise NotRunnable("On OpenVINO, Muster runs ONNX and TFLite files, and this is neither. Convert the model.")
+    if openvino_ir.recognises(header):
+        return openvino_ir.NAME
+    raise NotRunnable("On OpenVINO, Muster runs IR, ONNX and TFLite files, and this is neither. Convert the model.")
 
 
 def _float_precision(compiled: Any, device: str) -> str | None:

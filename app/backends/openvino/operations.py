@@ -4,6 +4,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from app.backends.interface import KernelTime
@@ -11,7 +12,8 @@ from app.backends.native import repeat_for
 from app.backends.onnx_nodes import FileNodes, file_operations, outline
 from app.backends.openvino.core import CPU, DeviceCompiler, InferRequest, execution_devices
 from app.errors import MusterError
-from app.formats import tflite_file
+from app.formats import openvino_ir, tflite_file
+from app.formats.local import content_of, read_file
 from app.graph.ir import Array, Origin
 from app.schemas.measurements import OperationResult
 
@@ -33,7 +35,7 @@ _MAX_WARM_RUNS = 20
 
 
 def operations_of(
-    content: bytes, file_format: str, model: Any, compiler: DeviceCompiler, inputs: Sequence[Array]
+    path: Path, file_format: str, model: Any, compiler: DeviceCompiler, inputs: Sequence[Array]
 ) -> list[OperationResult]:
     compiled = compiler.compile(model, profiled=True)
     # A device that has the model to itself runs all of it. On the CPU there is no accelerator to tell of.
@@ -41,19 +43,36 @@ def operations_of(
     is_split = compiler.device != CPU and not is_whole
     if file_format == "tflite":
         # OpenVINO's reader moves transposes through the graph, and the file's names are lost on the way.
-        return [OperationResult.of(origin, True if is_whole else None) for origin in _tflite_operations(content)]
-    nodes = FileNodes(outline(content).graph)
+        return [OperationResult.of(origin, True if is_whole else None) for origin in _tflite_operations(path)]
+    if file_format == openvino_ir.NAME:
+        kernels = profile(model, compiled, inputs, _PROFILE_SECONDS)
+        return _ir_operations(path, kernels, compiler.devices_by_node(model) if is_split else {}, is_whole)
+    nodes = FileNodes(outline(content_of(path)).graph)
     times_us = nodes.times_us(profile(model, compiled, inputs, _PROFILE_SECONDS), nodes.by_output.get)
     accelerated = _accelerated(nodes, tensors_by_node(model), compiler.devices_by_node(model)) if is_split else {}
     return [
         OperationResult.of(origin, True if is_whole else accelerated.get(origin.index), times_us.get(origin.index))
-        for origin in file_operations(content)
+        for origin in file_operations(path)
     ]
 
 
-def _tflite_operations(content: bytes) -> tuple[Origin, ...]:
+def _ir_operations(
+    path: Path, kernels: Sequence[KernelTime], devices: Mapping[str, str], is_whole: bool
+) -> list[OperationResult]:
+    """An IR's layers keep their names. A fused kernel's time goes to the first layer that it stands for."""
+    times_us: dict[str, float] = defaultdict(float)
+    for kernel in kernels:
+        times_us[kernel.layer] += kernel.us
+    accelerated = {name: device != CPU for name, device in devices.items()}
+    return [
+        OperationResult.of(origin, True if is_whole else accelerated.get(origin.name), times_us.get(origin.name))
+        for origin in read_file(path).file_operations
+    ]
+
+
+def _tflite_operations(path: Path) -> tuple[Origin, ...]:
     try:
-        return tflite_file.read(memoryview(content), sys.maxsize).file_operations
+        return tflite_file.read(content_of(path), sys.maxsize).file_operations
     except MusterError:
         return ()
 
@@ -102,7 +121,8 @@ def profile(model: Any, compiled: Any, inputs: Sequence[Array], seconds: float =
             name = next((tensor for node in fused for tensor in tensors.get(node, ())), "")
             # OpenVINO gives the mean of all runs so far, the cold one among them.
             warm = (overall.real_time * (warm_runs + 1) - first.real_time) / warm_runs
-            kernels.append(KernelTime(name, _PRODUCTS.get(overall.node_type, ""), max(warm.total_seconds() * 1e6, 0)))
+            us = max(warm.total_seconds() * 1e6, 0)
+            kernels.append(KernelTime(name, _PRODUCTS.get(overall.node_type, ""), us, fused[0]))
     return kernels
 
 

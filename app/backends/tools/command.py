@@ -11,9 +11,10 @@ from app.backends.tools import options, placeholders, process
 from app.backends.tools.outputs import tflite_shapes
 from app.backends.tools.process import ToolOutput, require_usual_shapes
 from app.backends.tools.programs import tflite_names
+from app.base.manifest import FORMAT_PATTERN
 from app.errors import DeviceOffline, Invalid, RunFailed
 from app.fleet.device import DeviceType
-from app.schemas.agents import FORMAT_PATTERN, Task
+from app.schemas.agents import Task
 from app.schemas.measurements import Result
 
 _OPTIONS = ("run", "ready", "driver", "type", "product", "format")

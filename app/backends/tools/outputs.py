@@ -11,7 +11,7 @@ import numpy as np
 
 from app.base.text import decode
 from app.errors import RunFailed
-from app.formats.table import read
+from app.formats.local import read_file
 from app.graph.ir import Array
 from app.graph.resolve import resolve
 from app.schemas.agents import Task
@@ -42,7 +42,7 @@ class OutputFormat:
 
 
 def layouts_of(path: Path, task: Task) -> list[Layout]:
-    graph = resolve(read(path.read_bytes()), {x.name: x.shape for x in task.inputs})
+    graph = resolve(read_file(path, with_weights=False), {x.name: x.shape for x in task.inputs})
     layouts = []
     for output in (graph.operands[name] for name in graph.outputs):
         if output.dtype is None or output.dtype.kind not in "biuf" or output.shape is None or None in output.shape:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from app.backends.tools.outputs import BENCHMARK_MODEL, TRTEXEC, OutputFormat, tflite_shapes
 from app.backends.tools.process import first_signature, require_usual_shapes
+from app.base.transfers import mapped
 from app.errors import Invalid, RunFailed
 from app.schemas.agents import Task
 from app.schemas.measurements import Scenario
@@ -104,9 +105,9 @@ def _perf_test(invocation: Invocation) -> list[str]:
 
 def _named_sizes(invocation: Invocation) -> dict[str, int]:
     """onnxruntime_perf_test sets an open size by its name, and takes any other to be 1."""
-    import onnx
+    from app.backends.onnx_nodes import outline
 
-    inputs = onnx.load(invocation.local_path, load_external_data=False).graph.input
+    inputs = outline(mapped(invocation.local_path)).graph.input
     dimensions = {x.name: x.type.tensor_type.shape.dim for x in inputs}
     sizes: dict[str, int] = {}
     for tensor in invocation.task.inputs:

@@ -27,6 +27,18 @@ Store = Annotated[
     typer.Option(help="Whether a file becomes the served version of its model. [default: only if its name is new]"),
 ]
 Signature = Annotated[str | None, typer.Option(help="The entry point of a TFLite file. [default: serving_default]")]
+
+
+def _format_name(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch("[A-Za-z0-9]{1,16}", name):
+        raise Invalid(f"--format takes up to 16 letters and digits, as in --format rknn; not '{name}'.")
+    return name and name.lower()
+
+
+Format = Annotated[
+    str | None,
+    typer.Option("--format", callback=_format_name, help="For a file or folder that Muster does not know, as in rknn."),
+]
 _VERSIONED_NAME = re.compile(r"(.+)@([0-9]{1,9})")
 
 
@@ -48,25 +60,30 @@ def default_command(group: typer.Typer, name: str) -> Callable[[Callable[..., No
     return register
 
 
-def names_a_file(model: str) -> bool:
+def names_a_file(model: str, stated_format: str | None = None) -> bool:
     path = Path(model)
+    # Without a format, a folder may well be called after a stored model.
+    if stated_format and path.is_dir():
+        return True
     return path.is_file() or len(path.parts) > 1 or path.suffix.lower() in (".onnx", ".tflite", ".json")
 
 
-def find_model(client: "Client", model: str, store: bool | None) -> "ModelInfo | Draft":
+def find_model(
+    client: "Client", model: str, store: bool | None, stated_format: str | None = None
+) -> "ModelInfo | Draft":
     """A file replaces the served version only on purpose. Otherwise it is a draft, unless its name is new."""
-    if not names_a_file(model):
+    if not names_a_file(model, stated_format):
         return client.model(*split_reference(model))
     name = default_name(model)
     if store or (store is None and not _is_stored(client, name)):
         # If someone else has just stored that name, this file is a draft after all.
         with contextlib.suppress(StaleRevision):
-            stored = store_model(client, model, name, only_if_new=not store)
+            stored = store_model(client, model, name, only_if_new=not store, stated_format=stated_format)
             say(f"Stored {model} as {name}, version {stored.version}.", stderr=True)
             if len(stored.signatures) > 1:
                 say(signature_note(stored), stderr=True)
             return stored
-    draft = upload_draft(client, model)
+    draft = upload_draft(client, model, stated_format=stated_format)
     if draft.stored_version:
         return client.model(name, draft.stored_version)
     if store is None:

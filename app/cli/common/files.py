@@ -15,16 +15,18 @@ from urllib.parse import quote, unquote, urljoin
 
 from app.base.extras import require
 from app.base.names import as_name
-from app.cli.common.output import console
+from app.base.units import size
+from app.cli.common.output import console, say
 from app.errors import Invalid, MissingExtra, TooLarge
 
 if TYPE_CHECKING:
-    from app.client import Client
+    from app.client import Client, OnProgress
     from app.schemas.checks import Draft
     from app.schemas.models import ModelInfo
 
 _PIECE_BYTES = 2**20
 _LARGE_BYTES = 8 * 2**20
+_LOGGED_BYTES = 256 * 2**20
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]+://")
 _WEB_SCHEMES = ("http", "https")
 _MODULES_BY_SCHEME = {"hf": ["huggingface_hub"], "http": ["aiohttp"], "https": ["aiohttp"]}
@@ -84,10 +86,10 @@ def read_body(client: "Client", path: Path) -> bytes:
 def require_size(client: "Client", path: Path, setting: str) -> None:
     """`setting` names one of the server's limits. It is asked only about a large file."""
     with file_errors(path):
-        size = path.stat().st_size
-    if size > _LARGE_BYTES and size > (limit := getattr(client.limits(), setting)):
+        nbytes = path.stat().st_size
+    if nbytes > _LARGE_BYTES and nbytes > (limit := getattr(client.limits(), setting)):
         raise TooLarge(
-            f"{path} has {size} bytes, and the server takes {limit}. "
+            f"{path} has {nbytes} bytes, and the server takes {limit}. "
             f"Check that it is the right file, or raise MUSTER_{setting.upper()}."
         )
 
@@ -108,31 +110,59 @@ def default_name(location: str) -> str:
 
 
 def store_model(
-    client: "Client", location: str, name: str | None = None, signature: str | None = None, only_if_new: bool = False
+    client: "Client",
+    location: str,
+    name: str | None = None,
+    signature: str | None = None,
+    only_if_new: bool = False,
+    stated_format: str | None = None,
 ) -> "ModelInfo":
     """From a path or a URL."""
-    with _as_local_file(location) as path, _model_content(client, path) as content:
-        return client.add_model(name or default_name(location), content, signature, only_if_new)
+    with _as_local_file(location, stated_format) as path, _progress_bar() as show:
+        return client.add_model(name or default_name(location), path, signature, only_if_new, stated_format, show)
 
 
-def upload_draft(client: "Client", location: str, signature: str | None = None, name: str | None = None) -> "Draft":
+def upload_draft(
+    client: "Client",
+    location: str,
+    signature: str | None = None,
+    name: str | None = None,
+    stated_format: str | None = None,
+) -> "Draft":
     """From a path or a URL. It makes no version."""
-    with _as_local_file(location) as path, _model_content(client, path) as content:
-        return client.add_draft(content, name or default_name(location), signature)
+    with _as_local_file(location, stated_format) as path, _progress_bar() as show:
+        return client.add_draft(path, name or default_name(location), signature, stated_format, show)
 
 
-def _as_local_file(location: str) -> contextlib.AbstractContextManager[Path]:
-    return downloaded(location) if is_url(location) else contextlib.nullcontext(Path(location))
+def _as_local_file(location: str, stated_format: str | None) -> contextlib.AbstractContextManager[Path]:
+    return downloaded(location, stated_format) if is_url(location) else contextlib.nullcontext(Path(location))
 
 
-def _model_content(client: "Client", path: Path) -> contextlib.AbstractContextManager[bytes | Iterable[bytes]]:
-    """For an upload: the file with any weights that lie beside it."""
-    from app.formats.external import gathered
+@contextlib.contextmanager
+def _progress_bar() -> Iterator["OnProgress"]:
+    """It appears only for a large model. A log gets a line for each tenth instead."""
+    from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-    require_size(client, path, "max_model_bytes")
-    with file_errors(path):
-        with_weights = gathered(path)
-    return uploaded_pieces(path) if with_weights is None else contextlib.nullcontext(with_weights)
+    stderr = console(stderr=True)
+    columns = *Progress.get_default_columns(), DownloadColumn(binary_units=True), TransferSpeedColumn()
+    bar = Progress(*columns, console=stderr, transient=True)
+    task = bar.add_task("")
+    shown = "", 0
+
+    def show(action: str, done: int, total: int) -> None:
+        nonlocal shown
+        tenths = 10 * done // total
+        if stderr.is_terminal and total >= _LARGE_BYTES:
+            if action != shown[0]:
+                bar.reset(task, description=action, total=total)
+                running.enter_context(bar)
+            bar.update(task, completed=done)
+        elif total >= _LOGGED_BYTES and (action, tenths) != shown:
+            say(f"{action}: {10 * tenths}% of {size(total)}", stderr=True)
+        shown = action, tenths
+
+    with contextlib.ExitStack() as running:
+        yield show
 
 
 @contextlib.contextmanager
@@ -167,20 +197,29 @@ def name_from_url(url: str) -> str:
 
 
 @contextlib.contextmanager
-def downloaded(url: str) -> Iterator[Path]:
-    """A copy in a temporary folder, with any ONNX external data beside it."""
-    from app.formats.external import data_files
+def downloaded(url: str, stated_format: str | None = None) -> Iterator[Path]:
+    """A copy in a temporary folder, with the model's other files beside it."""
+    from app.formats.local import companions
 
     with _url_errors(_without_secrets(url)):
         filesystem, remote = _filesystem_of(url)
     with tempfile.TemporaryDirectory(prefix="muster-") as folder:
-        local = Path(folder) / f"{name_from_url(url)}.download"
+        local = Path(folder) / _file_name(url)
         with _url_errors(_without_secrets(url)):
             _fetch(filesystem, remote, local)
-        for relative in data_files(local):
-            with _url_errors(f"{relative}, the external data of {_without_secrets(url)},"):
+        for relative in companions(local, stated_format):
+            with _url_errors(f"{relative}, a file of {_without_secrets(url)},"):
                 _fetch(filesystem, _beside(remote, relative), local.parent / relative)
         yield local
+
+
+def _file_name(url: str) -> str:
+    """Some formats name their other files after it."""
+    from app.base.manifest import checked_path
+
+    with contextlib.suppress(ValueError):
+        return checked_path(unquote(_without_secrets(url.partition("::")[0])).rpartition("/")[2])
+    return "model"
 
 
 def _filesystem_of(url: str) -> tuple[Any, str]:

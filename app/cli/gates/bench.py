@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.base.units import counted
-from app.cli.common.arguments import Devices, Selector, Shapes, Store, default_command, find_model, parse_cases
+from app.cli.common.arguments import Devices, Format, Selector, Shapes, Store, default_command, find_model, parse_cases
 from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, Limit, connect, emit, newest, print_list, say, warn
 from app.cli.gates.common import (
@@ -54,6 +54,7 @@ def bench(
     labels: Labels = None,
     state: State = None,
     store: Store = None,
+    stated_format: Format = None,
     budgets: Budgets = None,
     variant: Annotated[
         list[str] | None, typer.Option(help="SETTING=VALUE, or 'defaults', instead of the model's own variant.")
@@ -83,6 +84,7 @@ def bench(
 
         refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--store": store})
         refuse_flags({"--variant": variant, "--scenario": scenario, "--rate": rate, "--detach": detach})
+        refuse_flags({"--format": stated_format})
         if store is False:
             raise Invalid("To measure a lab and store nothing, use `muster check`.")
         terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
@@ -94,7 +96,7 @@ def bench(
         raise Invalid("Name a model, or give --lab, not both.")
     cases = parse_cases(shapes)
     with connect() as client:
-        files = [find_model(client, model, store) for model in models]
+        files = [find_model(client, model, store, stated_format) for model in models]
         data_set = data_set_keys(client, inputs, files[0], labels, state) if labels or state else {}
         benchmark = client.start_benchmark(
             **_naming(files, None if data_set else inputs),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.units import parse_size
-from app.cli.common.arguments import Devices, Selector, Shapes, Signature, names_a_file, parse_cases
+from app.cli.common.arguments import Devices, Format, Selector, Shapes, Signature, names_a_file, parse_cases
 from app.cli.common.files import upload_draft
 from app.cli.common.output import AsJson, connect
 from app.cli.gates.common import (
@@ -59,6 +59,7 @@ def check(
     ] = None,
     shapes: Shapes = None,
     signature: Signature = None,
+    stated_format: Format = None,
     scenario: Scenario = None,
     rate: Rate = None,
     seconds: Seconds = None,
@@ -80,7 +81,7 @@ def check(
         refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--rate": rate})
         refuse_flags({"--against": against, "--signature": signature, "--scenario": scenario, "--max-us": max_us})
         refuse_flags({"--max-bytes": max_bytes, "--fully-accelerated": fully_accelerated})
-        refuse_flags({"--min-agreement": min_agreement})
+        refuse_flags({"--min-agreement": min_agreement, "--format": stated_format})
         terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
         job = LabJob.of(lab, commit, branch, devices=devices, selector=selector, **terms)
         conclude(job.check(base), report, as_json, is_gate=True)
@@ -94,8 +95,10 @@ def check(
     budget_bytes = None if max_bytes is None else parse_size(max_bytes, "--max-bytes")
     cases = parse_cases(shapes)
     with connect() as client:
-        draft = upload_draft(client, file, signature)
-        other = upload_draft(client, against, signature) if against and names_a_file(against) else None
+        draft = upload_draft(client, file, signature, stated_format=stated_format)
+        other = None
+        if against and names_a_file(against, stated_format):
+            other = upload_draft(client, against, signature, stated_format=stated_format)
         started = client.start_check(
             draft.id,
             devices=devices or None,

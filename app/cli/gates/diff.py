@@ -67,7 +67,9 @@ def _as_draft(client: "Client", model: str, signature: str | None) -> "Draft":
     if names_a_file(model):
         return upload_draft(client, model, signature)
     stored = client.model(*split_reference(model))
-    return client.add_draft(client.model_file(stored.name, stored.version), stored.name, signature or stored.signature)
+    # The size of a TFLite model may be that of the copy which runs its signature.
+    content = client.model_file(stored.name, stored.version) if stored.format == "tflite" else stored.manifest
+    return client.add_draft(content, stored.name, signature or stored.signature)
 
 
 def _why_not(row: "DeviceCheck") -> str:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.common.arguments import Devices, Selector, Shapes, default_command, find_model, parse_shapes
+from app.cli.common.arguments import Devices, Format, Selector, Shapes, default_command, find_model, parse_shapes
 from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, connect, emit, print_list, say, table
 from app.cli.gates.common import (
@@ -48,6 +48,7 @@ def tune(
     limit: Annotated[float | None, typer.Option(min=1, help="Seconds for the whole tuning.")] = None,
     wait: Wait = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the tuning's id, and do not wait.")] = False,
+    stated_format: Format = None,
     report: ReportPaths = None,
     as_json: AsJson = False,
 ) -> None:
@@ -58,7 +59,7 @@ def tune(
         raise Invalid("--report needs the results, so it cannot go with --detach.")
     clear_reports(report, [*models, *(inputs or ())])
     with connect() as client:
-        stored = [_stored_model(client, model) for model in models]
+        stored = [_stored_model(client, model, stated_format) for model in models]
         tuning = client.start_tuning(
             [f"{model.name}@{model.version}" for model in stored],
             devices=devices or None,
@@ -84,10 +85,10 @@ def tune(
     conclude(of_tuning(tuning), report, as_json, is_gate=False)
 
 
-def _stored_model(client: "Client", model: str) -> "ModelInfo":
+def _stored_model(client: "Client", model: str, stated_format: str | None) -> "ModelInfo":
     from app.schemas.checks import Draft
 
-    found = find_model(client, model, store=None)
+    found = find_model(client, model, None, stated_format)
     if isinstance(found, Draft):
         raise Invalid(f"Only a stored model can be tuned. Store it first, with: muster models add {model}")
     return found

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.base.units import counted, size
-from app.cli.common.arguments import Signature, default_command, signature_note, split_reference
+from app.cli.common.arguments import Format, Signature, default_command, signature_note, split_reference
 from app.cli.common.files import store_model
 from app.cli.common.output import AsJson, connect, print_json, print_list, say, table
 
@@ -27,14 +27,15 @@ def list_models(as_json: AsJson = False) -> None:
 
 @cli.command()
 def add(
-    file: Annotated[str, typer.Argument(help="The path or URL of an ONNX file, a TFLite file or a JSON graph.")],
+    file: Annotated[str, typer.Argument(help="The path or URL of a model's file. With --format, any file or folder.")],
     name: Annotated[str | None, typer.Option(help="[default: the file's name]")] = None,
     signature: Signature = None,
+    stated_format: Format = None,
     as_json: AsJson = False,
 ) -> None:
-    """Store a model. ONNX external data is gathered first."""
+    """Store a model, with the other files that it consists of."""
     with connect() as client:
-        _print_model(store_model(client, file, name, signature), as_json)
+        _print_model(store_model(client, file, name, signature, stated_format=stated_format), as_json)
 
 
 @cli.command()
@@ -59,6 +60,8 @@ def _print_model(model: "ModelInfo", as_json: bool) -> None:
         print_json(model)
         return
     about = f"{model.format}, {size(model.bytes)}"
+    if len(model.parts) > 1:
+        about += f" in {len(model.parts)} files"
     if model.operations or model.has_graph:
         about += f", {counted(model.operations, 'operation')}"
     say(f"{model.name}, version {model.version}: {about}", "bold")

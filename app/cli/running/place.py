@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.common.arguments import Devices, Selector, Shapes, Store, find_model, parse_shapes
+from app.cli.common.arguments import Devices, Format, Selector, Shapes, Store, find_model, parse_shapes
 from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, connect, print_json, spinner
 from app.errors import Invalid
@@ -55,13 +55,14 @@ def place(
     max_steps: MaxSteps = None,
     deadline_us: Deadline = None,
     store: Store = None,
+    stated_format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """Say where a model should run, how long it will take, and why not elsewhere."""
     from app.cli.running.plans import print_placement
 
     with connect() as client:
-        _, reference = _find(client, model, store)
+        _, reference = _find(client, model, store, stated_format)
         with spinner("Placing"):
             request = reference | _plan_options(context)
             placement = client.place(**request, advice=True)
@@ -104,6 +105,7 @@ def run(
     max_steps: MaxSteps = None,
     deadline_us: Deadline = None,
     store: Store = None,
+    stated_format: Format = None,
     as_json: AsJson = False,
 ) -> None:
     """Place a model and run it."""
@@ -113,7 +115,7 @@ def run(
     if record_timings:
         options["record_timings"] = True
     with connect() as client:
-        stored, reference = _find(client, model, store)
+        stored, reference = _find(client, model, store, stated_format)
         if output:
             arrays.check_output_path(output, len(stored.outputs))
         expected = arrays.with_float_inputs(stored) if as_float else stored
@@ -128,11 +130,13 @@ def run(
     _report_run(placement, output, as_json)
 
 
-def _find(client: "Client", model: str, store: bool | None) -> tuple["ModelSummary", dict[str, Any]]:
+def _find(
+    client: "Client", model: str, store: bool | None, stated_format: str | None
+) -> tuple["ModelSummary", dict[str, Any]]:
     """The model, and the keys by which a request names it."""
     from app.schemas.checks import Draft
 
-    found = find_model(client, model, store)
+    found = find_model(client, model, store, stated_format)
     return found, {"draft": found.id} if isinstance(found, Draft) else {"model": found.name, "version": found.version}
 
 

@@ -11,8 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from app.backends.interface import Backend
+from app.backends.onnx_guard import require_self_contained
+from app.base.manifest import Manifest, model_bytes
+from app.base.units import size
 from app.errors import NotRunnable, RunFailed
+from app.formats.external import gathered
 from app.formats.onnx_taps import OnnxTaps
+from app.formats.parts import MAX_ENGINE_BYTES
 from app.formats.taps import TappableFile
 from app.formats.tflite_taps import TfliteTaps
 from app.graph.codec import decode, encode, is_float
@@ -44,8 +49,10 @@ class _Side:
     ) -> None:
         if file.format not in _TAPS:
             raise NotRunnable("Only ONNX and TFLite files can be compared layer by layer.")
+        if model_bytes(path) > MAX_ENGINE_BYTES:
+            raise NotRunnable(f"Only a model of up to {size(MAX_ENGINE_BYTES)} can be compared layer by layer.")
         self._backend, self._file, self._path, self._state, self._folder = backend, file, path, state, folder
-        self._taps = _TAPS[file.format](path.read_bytes())
+        self._taps = _TAPS[file.format](_as_one_file(path))
         self.layers = layers_of(self._taps)
         self.feed = self.tapped({})
 
@@ -75,6 +82,13 @@ class _Side:
         feed = Feed(open_model(self._backend, self._path, self._file.format), self._file, self._state)
         feed.run(sample)
         return feed.model.operations()
+
+
+def _as_one_file(path: Path) -> bytes:
+    if Manifest.around(path) is None:
+        return path.read_bytes()
+    require_self_contained(path)
+    return gathered(path) or path.read_bytes()
 
 
 def with_diff(

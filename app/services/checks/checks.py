@@ -21,6 +21,7 @@ from app.services.measurements.assignments import WaitingRoom
 from app.services.measurements.benchmarks import MAX_MEASUREMENTS, Benchmarks, check_shape_names, with_variants_in_use
 from app.services.measurements.data_sets import DataSets
 from app.services.measurements.tasks import SEEDED, ModelTask, Tasks, aims_of
+from app.services.models.arrivals import Arrivals, Sent
 from app.services.models.catalog import Models
 from app.services.models.graphs import Shapes
 from app.services.models.pairing import are_alike, shapes_for_other
@@ -41,6 +42,7 @@ class Checks:
     _files: Files
     _fleet_cache: FleetCache
     _models: Models
+    _arrivals: Arrivals
     _tasks: Tasks
     _data_sets: DataSets
     _benchmarks: Benchmarks
@@ -51,14 +53,16 @@ class Checks:
         require(actor, Right.BENCHMARK)
         return self._files.stage()
 
-    def add_draft(self, actor: TokenInfo, name: str, staged: StagedFile, signature: str | None) -> Draft:
+    def add_draft(self, actor: TokenInfo, name: str, sent: Sent) -> Draft:
         require(actor, Right.BENCHMARK)
-        summary, digest = self._models.keep_graph(staged, signature)
+        with self._arrivals.opened(sent) as arrival:
+            summary, digest = self._models.keep_graph(arrival.file, sent.signature)
         with self._database.write() as connection:
+            arrival.record(connection)
             audit.add(connection, actor.name, "store draft", name, detail=digest)
             draft = checks.add_draft(connection, name, digest, summary)
             latest = models.find(connection, name)
-        is_stored = latest is not None and latest.digest == staged.digest and signature in (None, latest.signature)
+        is_stored = latest and latest.digest == arrival.file.digest and sent.signature in (None, latest.signature)
         return draft.model_copy(update={"stored_version": latest.version}) if latest and is_stored else draft
 
     def start(self, actor: TokenInfo, request: CheckRequest) -> Check:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 
+from app.base.transfers import without_first
 from app.capability.document import Capabilities, RuntimeSupport
 from app.capability.merge import remeasured
 from app.errors import Cancelled, Conflict, MusterError, NotFound, Unavailable
@@ -240,8 +241,9 @@ class LocalSource:
     def report_offline(self) -> None:
         """Does nothing, since the server's own devices cannot be unplugged."""
 
-    def download(self, assignment: Assignment, digest: str) -> Iterator[bytes]:
-        return self._assignments.file(self._device, assignment.id, digest)
+    def download(self, assignment: Assignment, digest: str, start: int) -> Iterator[bytes]:
+        file = self._assignments.file(self._device, assignment.id, digest, start)
+        return without_first(start - file.start, file.pieces)
 
     def kept_inputs(self, assignment: Assignment) -> Mapping[str, Array]:
         return self._assignments.kept_inputs(self._device, assignment.id)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from app.errors import Conflict, NotFound, Unavailable
@@ -19,9 +18,10 @@ from app.services.measurements.gate import MeasurementGate, baseline_for
 from app.services.measurements.searches import advance
 from app.services.measurements.subjects import expectation_of
 from app.services.measurements.tasks import Tasks
+from app.store import parts
 from app.store.access import tokens
 from app.store.database import Connection, Database, lock_and_bump_version
-from app.store.files import Files, pieces, read_pieces
+from app.store.files import Download, Files
 from app.store.fleet import agents
 from app.store.results import checks, measurements
 from app.store.results.measurements import Pending
@@ -79,14 +79,13 @@ class Assignments:
             with self._database.write(durable=False) as connection:
                 measurements.set_progress(connection, measurement_id, share)
 
-    def file(self, device: str, measurement_id: str, digest: str | None = None) -> Iterator[bytes]:
-        """The model, or another of the task's files."""
+    def file(self, device: str, measurement_id: str, digest: str | None = None, start: int = 0) -> Download:
+        """The model, another of the task's files, or a part of one."""
         task = self.taken_up(device, measurement_id).wanted.task
-        digest = digest or task.digest
-        if digest not in task.formats_by_digest:
+        digest, named = digest or task.digest, list(task.formats_by_digest)
+        if digest not in named and not self._database.fetch(parts.is_part, digest, named):
             raise NotFound(f"The measurement '{measurement_id}' has no file with that digest.")
-        is_data_set = task.formats_by_digest[digest] == "npz"
-        return read_pieces(self._files.open(digest)) if is_data_set else pieces(self._files.get(digest))
+        return self._files.download(digest, start)
 
     def kept_inputs(self, device: str, measurement_id: str) -> dict[str, Array]:
         digest = self.taken_up(device, measurement_id).wanted.inputs_digest

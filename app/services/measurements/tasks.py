@@ -136,6 +136,8 @@ class Tasks:
         task = Task(
             digest=model.graph_digest,
             format=model.format,
+            bytes=model.bytes,
+            main=model.main,
             inputs=[_task_input(operand, chosen[name]) for name, operand in operands.items()],
             outputs=list(base.graph.outputs),
             own_inputs=bool(given.arrays),

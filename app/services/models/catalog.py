@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from app.base.cache import Cache
 from app.base.names import NAME_PATTERN, natural
 from app.errors import Invalid, NotFound, StaleRevision, TooLarge, suggestion
-from app.formats.table import format_of
+from app.formats.table import recognised
 from app.formats.tflite_signatures import choose, signatures_of, with_signature_first
 from app.graph.ir import Graph, Operand, Shape
 from app.schemas.checks import Draft
@@ -17,20 +17,25 @@ from app.schemas.models import ModelInfo, ModelSummary, TensorInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require_on_model
 from app.services.alerts import announce
+from app.services.models.archives import tar_of
+from app.services.models.arrivals import Arrival, Arrivals, Sent
 from app.services.models.graphs import Graphs, ResolvedModel, Shapes, default_shapes
 from app.services.paging import number_in, page
 from app.store import models
 from app.store.access import audit
 from app.store.database import Database
-from app.store.files import Files, FileState, StagedFile
+from app.store.files import Download, Files, StagedFile, StoredFile
 from app.store.results import checks, measurements, series, variants
 
 
 class Models:
-    def __init__(self, database: Database, files: Files, graphs: Graphs, max_json_bytes: int) -> None:
+    def __init__(
+        self, database: Database, files: Files, graphs: Graphs, arrivals: Arrivals, max_json_bytes: int
+    ) -> None:
         self._database = database
         self._files = files
         self._graphs = graphs
+        self._arrivals = arrivals
         self._max_json_bytes = max_json_bytes
         self._recent: Cache[tuple[str, int | None, int], ModelInfo] = Cache(256)
 
@@ -38,18 +43,24 @@ class Models:
         require_on_model(actor, Right.STORE_MODELS, name)
         return self._files.stage()
 
-    def put(
-        self, actor: TokenInfo, name: str, staged: StagedFile, signature: str | None = None, only_if_new: bool = False
-    ) -> tuple[ModelInfo, bool]:
+    def put(self, actor: TokenInfo, name: str, sent: Sent, only_if_new: bool = False) -> tuple[ModelInfo, bool]:
         """The model, and whether this made a new version. Repairing an older one does not make it the served one."""
         require_on_model(actor, Right.STORE_MODELS, name)
-        repaired = self._damaged_older_versions(name, staged.digest)
+        with self._arrivals.opened(sent) as arrival:
+            return self._put(actor, name, arrival, sent.signature, only_if_new)
+
+    def _put(
+        self, actor: TokenInfo, name: str, arrival: Arrival, signature: str | None, only_if_new: bool
+    ) -> tuple[ModelInfo, bool]:
+        staged = arrival.file
+        repaired = self._damaged_older_versions(name, staged.digest, arrival.is_repair)
         summary, graph_digest = self.keep_graph(staged, signature)
         copy_digest = None
         if graph_digest != staged.digest:
             copy_digest = graph_digest
             self._files.keep(staged)
         with self._database.versioned_write() as connection:
+            arrival.record(connection)
             latest = models.find(connection, name)
             if latest and (latest.digest, latest.copy_digest) == (staged.digest, copy_digest):
                 return latest, False
@@ -62,7 +73,7 @@ class Models:
             version = models.next_version(connection, name)
             return models.add(connection, name, version, staged.digest, copy_digest, summary), True
 
-    def _damaged_older_versions(self, name: str, digest: str) -> dict[str, ModelInfo]:
+    def _damaged_older_versions(self, name: str, digest: str, is_repaired: bool) -> dict[str, ModelInfo]:
         """Finds the damaged versions that were made from this file, by the digests of their graphs."""
         with self._database.read() as connection:
             latest = models.find(connection, name)
@@ -70,28 +81,24 @@ class Models:
         return {
             graph_digest: model
             for graph_digest, model in older.items()
-            if any(self._files.state(each) is not FileState.INTACT for each in {digest, graph_digest})
+            if is_repaired or not all(map(self._files.is_intact, {digest, graph_digest}))
         }
 
-    def keep_graph(self, staged: StagedFile, signature: str | None) -> tuple[ModelSummary, str]:
+    def keep_graph(self, staged: StagedFile | StoredFile, signature: str | None) -> tuple[ModelSummary, str]:
         """Stores the file that is to be run, and gives its digest. Refuses a file that is no model."""
-        content = staged.content()
-        signatures = signatures_of(content) if format_of(content).name == "tflite" else []
+        content = staged.view()
+        found = recognised(content)
+        if found and found.name == "json" and len(content) > self._max_json_bytes:
+            raise TooLarge(f"A JSON graph has at most {self._max_json_bytes} bytes. Send a larger model as ONNX.")
+        signatures = signatures_of(content) if found and found.name == "tflite" else []
         chosen = choose(signatures, signature)
         named = {"signatures": [each.key for each in signatures], "signature": chosen.key if chosen else None}
         if chosen is None or chosen.subgraph == 0:
-            return self._summarise(staged).model_copy(update=named), self._files.keep(staged)
+            return _summary(self._graphs.read_file(staged)).model_copy(update=named), self._files.keep(staged)
         with self._files.stage() as copy:
             for piece in with_signature_first(content, chosen):
                 copy.write(piece)
-            return self._summarise(copy).model_copy(update=named), self._files.keep(copy)
-
-    def _summarise(self, staged: StagedFile) -> ModelSummary:
-        content = staged.content()
-        kind = format_of(content).name
-        if kind == "json" and len(content) > self._max_json_bytes:
-            raise TooLarge(f"A JSON graph has at most {self._max_json_bytes} bytes. Send a larger model as ONNX.")
-        return _summary(self._graphs.read(staged.digest, content), kind, len(content))
+            return _summary(self._graphs.read_file(copy)).model_copy(update=named), self._files.keep(copy)
 
     def get(self, name: str, version: int | None = None) -> ModelInfo:
         with self._database.read() as connection:
@@ -116,8 +123,18 @@ class Models:
             raise Invalid(f"'{reference[:150]}' is neither NAME nor NAME@VERSION.")
         return self.get(name, int(version) if version else None)
 
-    def file(self, name: str, version: int | None = None) -> memoryview:
-        return self._files.get(self.get(name, version).digest)
+    def file(self, name: str, version: int | None = None, part: str | None = None, start: int = 0) -> Download:
+        """Its only file, or that part, or else all its parts as a tar file."""
+        model = self.get(name, version)
+        by_path = {each.path: each.digest for each in model.parts}
+        if part is not None and part not in by_path:
+            raise NotFound(f"The model '{name}' has no such part.{suggestion(part, by_path)}")
+        digest = model.file_digest if part is None else by_path[part]
+        return self._files.download(digest, start) if digest else tar_of(model.parts, self._files)
+
+    def header(self, model: ModelInfo) -> memoryview:
+        """Its file as `Files.view` gives it."""
+        return self._files.view(model.digest)
 
     def get_cached(self, name: str, version: int | None, store_version: int) -> ModelInfo:
         """As `get`, without SQL until the store's version changes."""
@@ -171,16 +188,19 @@ class Models:
             announce.finished_benchmarks(connection)
 
 
-def _summary(resolved: ResolvedModel, kind: str, size: int) -> ModelSummary:
-    graph = resolved.graph
+def _summary(resolved: ResolvedModel) -> ModelSummary:
+    graph, manifest = resolved.graph, resolved.manifest
+    assert graph.format is not None
     of_input, of_output = (
         {name: alias for alias, name in x.items()} for x in (graph.input_aliases, graph.output_aliases)
     )
     outputs = [_tensor_info(graph.operands[name], of_output.get(name)) for name in graph.outputs]
     operators = [x.op for x in (graph.file_operations if graph.is_outline else graph.operations)]
     return ModelSummary(
-        format=kind,
-        bytes=size,
+        format=graph.format,
+        bytes=resolved.file_bytes,
+        parts=manifest.parts if manifest else [],
+        main=manifest.main if manifest else None,
         inputs=[_tensor_info(graph.operands[name], of_input.get(name)) for name in graph.inputs],
         outputs=[tensor for tensor in outputs if tensor.dtype or not graph.is_outline],
         has_graph=not graph.is_outline,

@@ -4,20 +4,25 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from app.base.cache import Cache
+from app.base.manifest import Manifest
+from app.base.transfers import ALWAYS_HASHED_BYTES
 from app.engine.executable import kernel_kind
+from app.errors import FileDamaged, NotRunnable
 from app.formats import table as formats
 from app.formats.onnx_file import without_defaults
+from app.formats.parts import MAX_ENGINE_BYTES, Parts
 from app.graph.ir import Graph, Shape
+from app.graph.outline import outline
 from app.graph.resolve import inputs_with_shapes, resolve
 from app.planning.cost import fleet_costs
 from app.planning.cost.workload import Workload
 from app.results.cases import default_shape
 from app.settings import Settings
-from app.store.files import Files
+from app.store.files import Files, StagedFile, StoredFile
 
 Shapes = Mapping[str, Sequence[int]]
 _BYTES_PER_OPERATION = 4000
@@ -33,6 +38,13 @@ class ResolvedModel:
     # Only those that differ from what the file itself says.
     shapes: Shapes
     graph: Graph
+    # Of the model's files together. Beyond what the engine takes, the graph's weights are not the real ones.
+    file_bytes: int = 0
+    manifest: Manifest | None = None
+
+    @property
+    def is_too_large_for_engine(self) -> bool:
+        return self.file_bytes > MAX_ENGINE_BYTES
 
     @cached_property
     def workload(self) -> Workload:
@@ -46,7 +58,7 @@ class ResolvedModel:
     def nbytes(self) -> int:
         """Large weights are views of a mapped copy of the file. The others were parsed."""
         weights = (operand.data for operand in self.graph.operands.values() if operand.data is not None)
-        weight_bytes = sum(array.nbytes * (_MAPPED_SHARE if _is_mapped(array) else 1) for array in weights)
+        weight_bytes = sum(array.nbytes * _share_held(array) for array in weights)
         return int(weight_bytes) + len(self.graph.operations) * _BYTES_PER_OPERATION
 
     @property
@@ -92,10 +104,19 @@ def equivalent_keys(base: ResolvedModel, resolved: ResolvedModel) -> set[str]:
     return {resolved.key, _key(base.digest, spelled_out), _key(base.digest, left_open)}
 
 
-def _is_mapped(array: Any) -> bool:
+def _share_held(array: Any) -> float:
+    if array.size > 1 and not any(array.strides):
+        return 0  # It only stands for weights that were not read.
     while hasattr(array, "base") and array.base is not None:
         array = array.base
-    return isinstance(array, memoryview)
+    return _MAPPED_SHARE if isinstance(array, memoryview) else 1
+
+
+def _content_to_read(file: StagedFile | StoredFile, view: memoryview, model_bytes: int) -> memoryview:
+    """A large file is copied and checked only if a worker may be sent its weights."""
+    found = formats.recognised(view)
+    is_only_header = found is not None and (found.name not in formats.GRAPH_FORMATS or model_bytes > MAX_ENGINE_BYTES)
+    return view if is_only_header or len(view) <= ALWAYS_HASHED_BYTES else file.content()
 
 
 class Graphs:
@@ -113,16 +134,45 @@ class Graphs:
         """One that is kept already is put back, which weighs it again: the fleet may have grown."""
         return self._recent.put(key, self._recent.get(key) or make())
 
-    def _parse(self, digest: str, content: bytes | memoryview) -> ResolvedModel:
-        return ResolvedModel(digest, {}, resolve(formats.read(content, self._max_operations)))
+    def _parse(self, file: StagedFile | StoredFile) -> ResolvedModel:
+        view = file.view()
+        if manifest := Manifest.decode(view):
+            return ResolvedModel(file.digest, {}, resolve(self._graph_of(manifest)), manifest.total_bytes, manifest)
+        graph = formats.read(_content_to_read(file, view, len(view)), self._max_operations)
+        return ResolvedModel(file.digest, {}, resolve(graph), len(view))
 
-    def read(self, digest: str, content: bytes | memoryview) -> ResolvedModel:
+    def _graph_of(self, manifest: Manifest) -> Graph:
+        assert manifest.format is not None
+        if formats.is_foreign(manifest.format):
+            return replace(outline(manifest.format), format=manifest.format)
+        digests = {part.path: part.digest for part in manifest.parts}
+        with_weights = manifest.total_bytes <= MAX_ENGINE_BYTES
+        checked_copy = cache(self._files.get)
+
+        def read(path: str, offset: int, length: int) -> memoryview:
+            if with_weights:
+                return checked_copy(digests[path])[offset : offset + length]
+            if len(content := self._files.read(digests[path], offset, length)) < length:
+                raise FileDamaged(f"The model's part '{path}' is cut short. Run `muster doctor`.")
+            return memoryview(content)
+
+        main = StoredFile(self._files, digests[manifest.main])
+        parts = Parts({part.path: part.bytes for part in manifest.parts}, read, with_weights)
+        return formats.read(_content_to_read(main, main.view(), manifest.total_bytes), self._max_operations, parts)
+
+    def read(self, digest: str, content: bytes) -> ResolvedModel:
         """With its open sizes left open."""
-        return self._obtain(digest, lambda: self._parse(digest, content))
+        return self._obtain(
+            digest, lambda: ResolvedModel(digest, {}, resolve(formats.read(content, self._max_operations)))
+        )
+
+    def read_file(self, file: StagedFile | StoredFile) -> ResolvedModel:
+        """As `read`, for a model's own file or its manifest."""
+        return self._obtain(file.digest, lambda: self._parse(file))
 
     def load(self, digest: str) -> ResolvedModel:
         """As `read`, for a stored file."""
-        return self._obtain(digest, lambda: self._parse(digest, self._files.get(digest)))
+        return self.read_file(StoredFile(self._files, digest))
 
     def resolve_uncached(self, digest: str) -> ResolvedModel:
         """A stored file at its usual shapes, for a pass over all models. It pushes no other graph out."""
@@ -130,7 +180,7 @@ class Graphs:
         def obtain(key: str, make: Callable[[], ResolvedModel]) -> ResolvedModel:
             return self._recent.get(key) or self._recent.put_if_room(key, make())
 
-        base = obtain(digest, lambda: self._parse(digest, self._files.get(digest)))
+        base = obtain(digest, lambda: self._parse(StoredFile(self._files, digest)))
         usual = _changed_shapes(base.graph, {})
         return obtain(_key(digest, usual), lambda: _reshaped(base, usual)) if usual else base
 
@@ -139,6 +189,10 @@ class Graphs:
         given = sorted(base.graph.optional_inputs.intersection(inputs))
         if not given:
             return base
+        if base.manifest:
+            raise NotRunnable(
+                f"'{given[0]}' has a default, which a model in several files keeps. Export it as a plain input."
+            )
         key = base.digest, *given
         digest = self._copies.get(key)
         if digest is None or not self._files.renew(digest):
@@ -164,11 +218,11 @@ class Graphs:
         if not changed:
             return base
         operands = {**base.graph.operands, **inputs_with_shapes(base.graph, changed)}
-        return ResolvedModel(base.digest, changed, replace(base.graph, operands=operands))
+        return replace(base, shapes=changed, graph=replace(base.graph, operands=operands))
 
 
 def _reshaped(base: ResolvedModel, changed: Shapes) -> ResolvedModel:
-    return ResolvedModel(base.digest, changed, resolve(base.graph, changed))
+    return replace(base, shapes=changed, graph=resolve(base.graph, changed))
 
 
 def _changed_shapes(graph: Graph, shapes: Shapes) -> Shapes:

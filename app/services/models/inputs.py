@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from app.base.units import size
 from app.engine.executable import check_runnable
 from app.errors import Fault, FaultCode, Invalid, NotRunnable, TooLarge, pointer, suggestion
+from app.formats.parts import MAX_ENGINE_BYTES
 from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand, describe_shape
 from app.graph.resolve import fits
@@ -59,9 +61,19 @@ def sample_inputs(resolved: ResolvedModel, max_run_bytes: int) -> dict[str, Arra
     return dict(random_inputs(resolved.graph, np.random.default_rng(0)))
 
 
+def check_weights_can_be_sent(resolved: ResolvedModel) -> None:
+    if resolved.is_too_large_for_engine:
+        raise NotRunnable(
+            f"The model has {size(resolved.file_bytes)}, and Muster's engine takes {size(MAX_ENGINE_BYTES)}. Run it "
+            f"whole and without `verify`, on a worker whose runtime takes {resolved.graph.format} files."
+        )
+
+
 def check_has_kernels(resolved: ResolvedModel) -> None:
     """Raises NotRunnable unless Muster's own engine can run it."""
     graph = resolved.graph
+    if not graph.is_outline:
+        check_weights_can_be_sent(resolved)
     has_extension_types = any(graph.operands[name].extension for name in graph.inputs + graph.outputs)
     if not (resolved.operators_without_kernel or has_extension_types):
         return

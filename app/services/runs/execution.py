@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from app.backends.interface import Numerics
+from app.base.transfers import ALWAYS_HASHED_BYTES
 from app.capability.merge import merged
 from app.errors import Cancelled, DeadlineExceeded, MusterError, WorkerLost, error_for
 from app.graph.ir import Array
@@ -17,11 +18,14 @@ from app.schemas.placements import Fallback, FallbackScope, OperationTime, Recor
 from app.schemas.plan_options import Partitioning
 from app.services.devices.uploads import Uploads
 from app.services.measurements.observations import Observations
+from app.services.models.inputs import check_weights_can_be_sent
 from app.services.runs.executors import Tensors, interpret, run_steps
 from app.services.runs.steps import Job, RunnableStep, worker_steps
-from app.serving.messages import Identity, NotDelivered, StepCall, StepReply
+from app.serving.messages import Identity, NotDelivered, Position, StepCall, StepReply
 from app.serving.pool import LiveWorker, QuickSteps, WorkerPool
 from app.store.files import Files
+
+_PIECE_BYTES = 16 * 2**20
 
 
 class RunTimings:
@@ -156,7 +160,9 @@ class Execution:
     def _may_fall_back(self) -> bool:
         is_wanted = self._job.options.fallback and self._plan.options.partitioning is Partitioning.WITH_FALLBACK
         is_allowed = is_wanted and self._workers_lost < self.max_attempts
-        return is_allowed and self._pool.has_worker(None) and not self._plan.model.operators_without_kernel
+        model = self._plan.model
+        suits_engine = not (model.operators_without_kernel or model.is_too_large_for_engine)
+        return is_allowed and self._pool.has_worker(None) and suits_engine
 
     def _note_fallback(self, scope: FallbackScope, step: RunnableStep, error: MusterError) -> None:
         cause = RunError(code=error.code, detail=error.detail)
@@ -269,7 +275,15 @@ class Execution:
             # An old connection to a worker that is dead already must not count as another loss.
             await self._pool.ping(worker)
         seconds_left = self._job.deadline.timestamp() - time.time()
-        return await self._pool.step(worker, replace(call, seconds_left=seconds_left), self._files.get)
+        may_send_graph = partial(check_weights_can_be_sent, self._plan.model)
+        return await self._pool.step(worker, replace(call, seconds_left=seconds_left), self._piece_at, may_send_graph)
+
+    def _piece_at(self, position: Position) -> tuple[bytes, bool]:
+        digest, offset = position
+        total = self._files.size(digest)
+        if total <= ALWAYS_HASHED_BYTES:
+            return bytes(self._files.get(digest)[offset:]), True
+        return self._files.read(digest, offset, _PIECE_BYTES), offset + _PIECE_BYTES >= total
 
     def _count_lost_worker(self, worker: LiveWorker, device: str | None) -> None:
         """Raises unless the step should wait for the worker's replacement."""

@@ -83,7 +83,7 @@ class Sequences:
 
     def _start(self, name: str, version: int | None, call: SequenceCall, inputs: Mapping[str, Array]) -> Sequence:
         model = self._models.get(name, version)
-        if model.format == "tflite" and holds_state(self._models.file(name, model.version)):
+        if model.format == "tflite" and holds_state(self._models.header(model)):
             raise NotRunnable(
                 f"{name} holds its state in variables, which start afresh in every call, so a sequence would get "
                 "wrong answers. Export it with the state as inputs and outputs."

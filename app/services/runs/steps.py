@@ -46,7 +46,10 @@ class RunnableStep:
     def whole(cls, model: ResolvedModel, device: str, relaxed: bool, variant: Variant) -> "RunnableStep":
         graph = model.graph
         assert graph.format is not None
-        file = ModelFile(model.digest, graph.format, graph.inputs, graph.outputs)
+        sizes = {part.digest: part.bytes for part in model.manifest.parts} if model.manifest else {}
+        file = ModelFile(
+            model.digest, graph.format, graph.inputs, graph.outputs, nbytes=model.file_bytes, part_sizes=sizes
+        )
         as_part = Graph(
             graph.operands, graph.operations, graph.inputs, tuple(dict.fromkeys(graph.outputs)), graph.setup
         )

@@ -15,17 +15,18 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from app.base.transfers import PIECE_BYTES
 from app.errors import Conflict, FileDamaged, Invalid
 from app.store.alerts import webhooks
 from app.store.database import Connection, Database
-from app.store.files import PIECE_BYTES, Files, FileState
+from app.store.files import Files, FileState
 from app.store.upkeep.damage import Damage, damage_among, file_states, schema_of
 from app.store.upkeep.expiry import referenced_files
 
 _FORMAT = 1
 _BATCH_ROWS = 200
 _LOSSES_NAMED = 20
-_SKIPPED_TABLES = ("alembic_version", "replicas")
+_SKIPPED_TABLES = ("alembic_version", "replicas", "uploaded_files")
 # What reading raises depends on where a zip file is damaged: a changed flag, say, asks for a password.
 _READING_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError),

@@ -50,21 +50,25 @@ def damage_among(connection: Connection, states: Mapping[str, FileState]) -> lis
 def describe(connection: Connection, digest: str, state: FileState) -> Damage:
     # Reflected, because a store is backed up and checked before it is migrated.
     reflected = sa.MetaData()
-    reflected.reflect(connection, only=lambda name, _: name in ("models", *(row[0] for row in _OTHER_FILES)))
-    if of_models := _of_models(connection, reflected.tables["models"], digest, state):
+    reflected.reflect(connection, only=lambda name, _: name in ("models", "parts", *(row[0] for row in _OTHER_FILES)))
+    # A part is described by the manifests that list it.
+    digests = [digest]
+    if (parts := reflected.tables.get("parts")) is not None:
+        digests += connection.scalars(sa.select(parts.c.manifest_digest).where(parts.c.digest == digest))
+    if of_models := _of_models(connection, reflected.tables["models"], digests, state):
         return of_models
     for table_name, column, owner_column, subject, remedy in _OTHER_FILES:
         table = reflected.tables.get(table_name)
         if table is None or column not in table.c:
             continue
-        owner = connection.scalar(sa.select(table.c[owner_column]).where(table.c[column] == digest).limit(1))
+        owner = connection.scalar(sa.select(table.c[owner_column]).where(table.c[column].in_(digests)).limit(1))
         if owner is not None:
             return Damage(f"{subject.format(owner)} {state}.", remedy)
     return Damage(f"The stored file {digest} is {state}.", "Sending the same content again repairs it.")
 
 
-def _of_models(connection: Connection, models: sa.Table, digest: str, state: FileState) -> Damage | None:
-    is_owner = sa.or_(*(models.c[name] == digest for name in ("digest", "copy_digest") if name in models.c))
+def _of_models(connection: Connection, models: sa.Table, digests: list[str], state: FileState) -> Damage | None:
+    is_owner = sa.or_(*(models.c[name].in_(digests) for name in ("digest", "copy_digest") if name in models.c))
     owners = connection.execute(models.select().where(is_owner).order_by(models.c.name, models.c.version)).all()
     if not owners:
         return None
@@ -74,6 +78,13 @@ def _of_models(connection: Connection, models: sa.Table, digest: str, state: Fil
     command = f"muster models add FILE --name {first.name}"
     if getattr(first, "copy_digest", None):
         command += f" --signature {shlex.quote(first.summary['signature'])}"
+    if listed := first.summary.get("parts"):
+        subject = next((f"part '{x['path']}'" for x in listed if x["digest"] == digests[0]), "manifest")
+        return Damage(
+            f"The {subject} of the model {named}{more} is {state}.",
+            f"Remove any stored file {digests[0]}, and upload the model again: "
+            f"`{command} --format {first.summary['format']}`.",
+        )
     return Damage(
         f"The file of the model {named}{more} is {state}.",
         f"Uploading it again repairs it: `{command}`, with the file whose SHA-256 starts {first.digest[:12]}.",

@@ -1,11 +1,12 @@
 """Removes what is past its retention or beyond its budget of bytes, and says which files are still needed."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
+from app.base.transfers import RESUMABLE_SECONDS
 from app.schemas.measurements import MeasurementKind
 from app.store.database import Connection, id_floor, now
 from app.store.models import GRAPH_DIGEST
@@ -18,10 +19,12 @@ from app.store.tables import (
     measurements,
     model_inputs,
     models,
+    parts,
     placements,
     runs,
     searches,
     sessions,
+    uploaded_files,
     variant_choices,
     wrong_results,
 )
@@ -59,6 +62,8 @@ def expire(connection: Connection, before: datetime) -> int:
     is_settled = deliveries.c.id < floor, deliveries.c.next_attempt_at.is_(None)
     settled = sa.select(deliveries.c.id).where(*is_settled).limit(_ROWS_PER_PASS)
     is_checked = sa.or_(checks.c.draft_id == drafts.c.id, checks.c.against_draft_id == drafts.c.id)
+    holders = models.c.digest, drafts.c.digest, placements.c.graph_digest
+    is_unlisted = [parts.c.manifest_digest.not_in(sa.select(x).where(x.is_not(None))) for x in holders]
     deletions = (
         runs.delete().where(runs.c.id.in_(ended)),
         placements.delete().where(placements.c.id.in_(unused.correlate(None))),
@@ -69,6 +74,8 @@ def expire(connection: Connection, before: datetime) -> int:
         benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements, benchmarks.c.id.not_in(in_use)),
         wrong_results.delete().where(wrong_results.c.seen_at < before, *wrong_of_removed_model),
         deliveries.delete().where(deliveries.c.id.in_(settled.correlate(None))),
+        parts.delete().where(*is_unlisted),
+        uploaded_files.delete().where(uploaded_files.c.uploaded_at < now() - timedelta(seconds=RESUMABLE_SECONDS)),
         sessions.delete().where(sessions.c.expires_at < now()),
     )
     return sum(connection.execute(deletion).rowcount for deletion in deletions)
@@ -83,7 +90,16 @@ def referenced_files(connection: Connection) -> set[str]:
     queries.append(sa.select(placements.c.graph_digest))
     if ("placements", "graph_bytes") in present:
         queries[-1] = queries[-1].where(placements.c.graph_bytes.is_distinct_from(0))
-    return {digest for query in queries for digest in connection.scalars(query.distinct()) if digest}
+    referenced = {digest for query in queries for digest in connection.scalars(query.distinct()) if digest}
+    if ("parts", "digest") in present:
+        referenced |= {row.digest for row in connection.execute(parts.select()) if row.manifest_digest in referenced}
+    return referenced
+
+
+def needed_files(connection: Connection) -> set[str]:
+    """Also those that were uploaded for a model which is still to come."""
+    # They are read first, as storing that model moves them to the others.
+    return set(connection.scalars(sa.select(uploaded_files.c.digest))) | referenced_files(connection)
 
 
 def drop_outputs(connection: Connection, budget_bytes: int, before_id: str) -> list[str]:
