@@ -39,8 +39,10 @@ class PrivateFile:
 
     def __init__(self, folder: PrivateFolder, path: Path) -> None:
         self.path = path
-        self.remove = folder.remove
         self._folder = folder
+
+    def close(self) -> None:
+        self._folder.remove()
 
 
 def _remove_those_of_dead_processes(scratch: Path) -> None:

@@ -38,9 +38,7 @@ def downloaded(task: Task, cache: FileCache, download: Download) -> Iterator[Dow
         cache.fetch(digest, PART, partial(_at_most, nbytes, partial(download, digest)), formats)
     with contextlib.ExitStack() as folders:
         for digest, manifest in manifests.items():
-            model = cache.laid_out(manifest)
-            folders.callback(model.remove)
-            paths[digest] = model.path
+            paths[digest] = folders.enter_context(contextlib.closing(cache.laid_out(manifest))).path
         yield Downloaded(paths, formats)
 
 

@@ -12,11 +12,14 @@ from onnx import TensorProto, helper
 
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend, open_for_measuring
+from app.base.file_cache import PART, FileCache
+from app.base.manifest import Manifest
 from app.errors import DeviceOffline, Invalid, RunFailed
 from app.schemas.agents import Task, TaskInput
 from tests.formats.test_compiled import FILES
 from tests.support import boards
 from tests.support.ethos import pooling
+from tests.support.parts import part
 from tests.support.processes import Process, eventually
 from tests.support.tool_logs import LOGS
 
@@ -307,3 +310,21 @@ def test_a_compiled_file_is_measured_on_its_board(sqlite_server, board, program,
         eventually(lambda: sqlite_server.http.get(f"/v1/benchmarks/{benchmark}").json()["finished"], 60)
     (found,) = sqlite_server.http.get(f"/v1/benchmarks/{benchmark}").json()["measurements"]
     assert (found["status"], found["verdict"]["outcome"]) == ("SUCCEEDED", "NO_BASELINE")
+
+
+def test_a_device_gets_a_models_parts_and_unchanged_ones_once(remote, program, tmp_path):
+    _, open_tool = remote
+    cache, copies = FileCache(tmp_path / "cache", 2**20), []
+    for main in (b"first", b"second"):
+        contents = {"net's.tflite": main, "a $folder/weights": b"the same"}
+        manifest = Manifest.parse({"main": "net's.tflite", "parts": [part(*each) for each in contents.items()]})
+        for each in manifest.parts:
+            cache.fetch(each.digest, PART, lambda _, content=contents[each.path]: [content])
+        local = cache.laid_out(manifest)
+        fixed = {"inputs": [], "outputs": [], "own_inputs": False, "reduced_precision": False, "seconds": 0.1}
+        task = Task(digest=part("", manifest.encode())["digest"], format="tflite", main=manifest.main, **fixed)
+        assert open_tool().benchmark(local.path, task).latency.median_us == len(main)
+        arguments = Path(f"{program}.arguments").read_text().splitlines()
+        graph = next(x.removeprefix("--graph=") for x in arguments if x.startswith("--graph="))
+        copies.append(Path(graph).parent / "a $folder/weights")
+    assert copies[0] != copies[1] and copies[0].samefile(copies[1]) and copies[1].read_bytes() == b"the same"

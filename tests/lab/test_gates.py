@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import threading
+from collections import defaultdict
 
 import pytest
 from typer.testing import CliRunner
@@ -13,6 +14,7 @@ from app.cli.main import cli
 from app.errors import Invalid
 from app.lab.git import Repository, checkout_of
 from tests.support.agents import ManualAgent, relu_graph, timed
+from tests.support.parts import save_package
 from tests.support.processes import TOKEN
 
 TIMES_US = {"first": 1000, "alike": 1010, "slow": 1500, "other": 300}
@@ -193,3 +195,17 @@ def test_a_commit_links_to_its_page(lab, remote, site):
     lab.git("remote", "add", "origin", remote)
     checkout = checkout_of(Repository.around(lab.folder))
     assert checkout.commit_url == (site and f"{site}/commit/{checkout.commit}")
+
+
+def test_a_folder_is_compared_with_what_it_held_at_the_base(lab, name):
+    lab.times_us = defaultdict(lambda: 1000)
+    package = save_package(lab.folder)
+    lab.git("add", package.name)
+    lab.commit({"muster.toml": f'selector = "lab={name}"\n[models.{name}]\nfile = "{package.name}"\nformat = "coreml"'})
+    assert lab.run("bench").exit_code == 0 and len(lab.client.model(name).parts) == 3
+    assert lab.run("check", "--base", "main").exit_code == 0 and lab.measured == []
+    lab.git("checkout", "-b", "smaller")
+    lab.git("rm", f"{package.name}/Manifest.json")
+    assert lab.run("check", "--base", "main").exit_code == 0
+    against = {x.model_version for x in lab.client.benchmark(next(lab.client.benchmarks()).id).measurements}
+    assert (len(lab.measured), against) == (4, {None, 1})
