@@ -5,7 +5,6 @@ vocabulary, and believes any count that a header states. The package is slow to 
 """
 
 import math
-import mmap
 import re
 import struct
 from collections import Counter
@@ -92,11 +91,6 @@ def read(content: memoryview, max_operations: int) -> Graph:
 
 def counted_fact(facts: dict[str, str], key: str) -> int | None:
     return int(facts[key].replace(",", "")) if key in facts else None
-
-
-def companions(path: Path) -> list[str]:
-    with path.open("rb") as file:
-        return named_files(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)), path.name)
 
 
 def named_files(content: memoryview, name: str) -> list[str]:

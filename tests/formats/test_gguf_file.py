@@ -5,7 +5,8 @@ import gguf
 import pytest
 
 from app.errors import InvalidGraph, MusterError
-from app.formats.table import format_of, read
+from app.formats.local import companions
+from app.formats.table import read
 from app.lab.discovery import models_under
 from tests.support.language_models import TOKENS, write_model
 
@@ -29,7 +30,6 @@ def test_its_facts_are_those_that_the_package_reads(tmp_path):
 def test_a_split_model_is_its_first_shard_with_the_others(tmp_path):
     write_model(tmp_path / "chat.gguf", split_max_tensors=5)
     first, second, third = sorted(tmp_path.iterdir())
-    companions = format_of(first.read_bytes()).companions
     assert companions(first) == [second.name, third.name]
     assert models_under(tmp_path) == [first.relative_to(tmp_path)]
     facts = read(first.read_bytes()).facts

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from app.base.units import counted
-from app.cli.common.arguments import Devices, Selector, Shapes, Store, default_command, find_model, parse_cases
+from app.cli.common.arguments import Devices, Format, Selector, Shapes, Store, default_command, find_model, parse_cases
 from app.cli.common.files import parse_pairs
 from app.cli.common.output import AsJson, Limit, connect, emit, newest, print_list, say, warn
 from app.cli.gates.common import (
@@ -58,6 +58,7 @@ def bench(
     labels: Labels = None,
     state: State = None,
     store: Store = None,
+    stated_format: Format = None,
     budgets: Budgets = None,
     variant: Annotated[
         list[str] | None, typer.Option(help="SETTING=VALUE, or 'defaults', instead of the model's own variant.")
@@ -87,7 +88,7 @@ def bench(
 
         refuse_flags({"--shape": shapes, "--inputs": inputs, "--labels": labels, "--state": state, "--store": store})
         refuse_flags({"--variant": variant, "--scenario": scenario, "--rate": rate, "--detach": detach})
-        refuse_flags({"--lengths": lengths})
+        refuse_flags({"--lengths": lengths, "--format": stated_format})
         if store is False:
             raise Invalid("To measure a lab and store nothing, use `muster check`.")
         terms = {"seconds": seconds, "wait": wait, "threshold": threshold, "budgets": budgets}
@@ -99,7 +100,7 @@ def bench(
         raise Invalid("Name a model, or give --lab, not both.")
     cases, asked_lengths = parse_cases(shapes), parse_lengths(lengths)
     with connect() as client:
-        files = [find_model(client, model, store) for model in models]
+        files = [find_model(client, model, store, stated_format) for model in models]
         is_data_set = labels or state or files[0].is_language_model
         data_set = data_set_keys(client, inputs, files[0], labels, state) if is_data_set else {}
         benchmark = client.start_benchmark(

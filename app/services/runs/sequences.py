@@ -84,7 +84,7 @@ class Sequences:
 
     def _start(self, name: str, version: int | None, call: SequenceCall, inputs: Mapping[str, Array]) -> Sequence:
         model = self._models.get(name, version)
-        has_variables = model.format == "tflite" and holds_state(self._models.file(name, model.version))
+        has_variables = model.format == "tflite" and holds_state(self._models.header(model))
         if has_variables or (model.format == "pte" and STATE_FACT in model.facts):
             raise NotRunnable(
                 f"{name} holds its state in variables, which start afresh in every call, so a sequence would get "
