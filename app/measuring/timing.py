@@ -56,13 +56,15 @@ def warm_latency(
         rounds.take_one()
     while len(rounds.samples_us) < least_runs and rounds.seconds < PATIENCE * seconds:
         rounds.take_one()
-    return Latency.of(
+    latency = Latency.of(
         rounds.samples_us,
         settled=rounds.halves_agree(),
         quiet_us=rounds.quiet_us,
         pace_us=rounds.pace_us,
         waiting_share=rounds.waiting_share(),
     )
+    # Further digits are the clock's rounding, and would be most of what is stored.
+    return latency.model_copy(update={key: float(f"{x:.6g}") for key, x in latency if isinstance(x, float)})
 
 
 class Disturbance:

@@ -1,5 +1,6 @@
 """What follows from a series of results: its baseline, its open regressions, and where accepting or pinning leads."""
 
+import functools
 import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
@@ -37,6 +38,11 @@ class Entry:
     meter: str | None = None
 
     @property
+    def place(self) -> tuple[int, str]:
+        """In its series."""
+        return self.version, self.id
+
+    @property
     def is_endorsed(self) -> bool:
         return self.is_accepted or self.is_pinned
 
@@ -64,36 +70,57 @@ class Level:
     works: bool = True
 
 
+@dataclass(frozen=True)
+class Replay:
+    """How far the reading of a series has got. It holds all that the next entry needs of the earlier ones."""
+
+    # The place of the last entry.
+    reached: tuple[int, str] = (0, "")
+    level: Level | None = None
+    # The good results since the last that settled otherwise, as far as a lasting gain needs them.
+    good: tuple[Entry, ...] = ()
+    starts_endorsed: bool = False
+
+    @classmethod
+    def of(cls, series: Sequence[Entry], version: float = math.inf) -> "Replay":
+        """Up to this version. It starts from what a person last pinned or accepted, if anything."""
+        entries = sorted((each for each in series if each.version <= version), key=lambda each: each.place)
+        endorsed = [each for each in entries if each.is_endorsed and each.works]
+        start = max(endorsed, key=lambda each: (each.version, each.is_pinned, each.id), default=None)
+        return functools.reduce(cls.after, entries[entries.index(start) if start else 0 :], cls())
+
+    def after(self, entry: Entry) -> "Replay":
+        """The entry must have a later place, and be no new start."""
+        if self.level is None:
+            if not entry.has_passed:
+                return Replay(entry.place)
+            first = Level(entry, entry.metrics, entry.pace_us, entry.meter, entry.is_pinned)
+            return Replay(entry.place, first, (entry,), entry.is_endorsed)
+        level, good = self.level, self.good
+        if entry.is_accepted or entry.has_passed:
+            level = replace(level, works=entry.works)
+        if level.is_pinned:
+            return replace(self, reached=entry.place, level=level)
+        if entry.has_passed and entry.meter not in (None, level.meter):
+            level = _with_meter_of(level, entry)
+            good = tuple(replace(each, metrics=_without_energy(each.metrics)) for each in good)
+        if _was_busy(level, entry) and not self.starts_endorsed:
+            level = _lowered_to(level, entry)
+        if entry.has_passed:
+            good = (*good, entry)[-LASTING_RESULTS:]
+            level = _with_lasting_gains(level, good)
+        elif entry.settles:
+            good = ()
+        return Replay(entry.place, level, good, self.starts_endorsed)
+
+
 def level_of(series: Sequence[Entry], version: float = math.inf) -> Level | None:
     """The baseline for this version, which later versions do not touch.
 
     It starts from what a person last pinned or accepted, or else from the first good result. Unless it is pinned,
     lasting gains then lower it. Nothing else moves it, so small steps add up and one lucky result is forgotten.
     """
-    entries = sorted((each for each in series if each.version <= version), key=lambda each: (each.version, each.id))
-    endorsed = [each for each in entries if each.is_endorsed and each.works]
-    start = max(endorsed, key=lambda each: (each.version, each.is_pinned, each.id), default=None)
-    start = start or next((each for each in entries if each.has_passed), None)
-    if start is None:
-        return None
-    level = Level(start, start.metrics, start.pace_us, start.meter, start.is_pinned)
-    good = [start]
-    for entry in entries[entries.index(start) + 1 :]:
-        if entry.is_accepted or entry.has_passed:
-            level = replace(level, works=entry.works)
-        if level.is_pinned:
-            continue
-        if entry.has_passed and entry.meter not in (None, level.meter):
-            level = _with_meter_of(level, entry)
-            good = [replace(each, metrics=_without_energy(each.metrics)) for each in good]
-        if _was_busy(level, entry) and not start.is_endorsed:
-            level = _lowered_to(level, entry)
-        if entry.has_passed:
-            good.append(entry)
-            level = _with_lasting_gains(level, good[-LASTING_RESULTS:])
-        elif entry.settles:
-            good.clear()
-    return level
+    return Replay.of(series, version).level
 
 
 def _with_meter_of(level: Level, entry: Entry) -> Level:

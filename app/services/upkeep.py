@@ -11,6 +11,7 @@ from app.settings import Settings
 from app.store.access import audit
 from app.store.database import Database, id_floor, now
 from app.store.files import Files
+from app.store.results import repeats
 from app.store.upkeep import expiry
 
 # A file is stored before the row that refers to it, so recent files are kept even if no row does yet.
@@ -37,6 +38,9 @@ class Upkeep:
         while removed:
             with self._database.write(durable=False) as connection:
                 removed = expiry.expire(connection, now() - self._retention)
+        unused = self._database.fetch(repeats.unused)
+        with self._database.write(durable=False) as connection:
+            repeats.remove(connection, unused)
         needed = self._database.fetch(expiry.referenced_files)
         self._files.remove_unneeded(needed, now() - _FILE_GRACE)
 

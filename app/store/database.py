@@ -29,6 +29,7 @@ SQLITE_FILE = "muster.db"
 RESTORE_A_BACKUP = "Stop the server, keep the old store aside, and run `muster restore` with the latest backup."
 _MIGRATION_LOCK = 0x6D7573746572
 _WAIT_SECONDS = 30
+_PAGES_WORTH_A_VACUUM = 1000
 _READ_CLOCK = sa.select(clock.c.version)
 
 
@@ -124,6 +125,20 @@ class Database:
     def migrate(self) -> None:
         with self.write() as connection:
             self.upgrade(connection, "head")
+        if self.is_sqlite:
+            self._give_back_space()
+
+    def _give_back_space(self) -> None:
+        """SQLite's file does not shrink by itself, and a migration may have freed most of it."""
+        with self.read() as connection:
+            free, pages = (
+                connection.exec_driver_sql(f"PRAGMA {x}").scalar_one() for x in ("freelist_count", "page_count")
+            )
+            if free > max(pages / 2, _PAGES_WORTH_A_VACUUM):
+                # It needs room for a copy, and the store works as well without it.
+                with contextlib.suppress(sa.exc.OperationalError):
+                    connection.exec_driver_sql("VACUUM")
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def upgrade(self, connection: Connection, revision: str) -> None:
         """Replicas that start together take turns."""

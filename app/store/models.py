@@ -84,6 +84,11 @@ def remove(connection: Connection, name: str, version: int | None) -> None:
         connection.execute(model_removals.insert().values(name=name, **remembered))
 
 
+def was_removed(connection: Connection, name: str) -> bool:
+    """Whether a model of this name ever lost all its versions."""
+    return connection.scalar(sa.select(model_removals.c.ended_id).filter_by(name=name)) is not None
+
+
 def first_own_id(name: str) -> sa.ColumnElement[str]:
     """Placements and runs with a lower id belong to a removed model whose name this one has taken."""
     is_stored = sa.exists().where(models.c.name == name)

@@ -12,6 +12,7 @@ from app.schemas.measurements import MeasurementStatus
 from app.schemas.placements import RunStatus
 from app.schemas.tokens import Role
 from app.schemas.webhooks import DeliveryStatus
+from app.store.packed_json import PackedJson
 
 metadata = sa.MetaData(
     naming_convention={
@@ -40,6 +41,11 @@ def _required(name: str, *arguments: Any, **options: Any) -> Column[Any]:
 
 def _one_of(column: str, values: Any) -> CheckConstraint:
     return CheckConstraint(f"{column} IN ({', '.join(repr(value.value) for value in values)})", name=column)
+
+
+def _partial_index(name: str, condition: str, *columns: str) -> Index:
+    where = sa.text(condition)
+    return Index(f"ix_measurements_{name}", *columns, sqlite_where=where, postgresql_where=where)
 
 
 def _ratio(column: str) -> CheckConstraint:
@@ -154,6 +160,17 @@ benchmarks = Table(
     _required("cancelled", sa.Boolean),
     # Set as its end is announced, so that this happens once.
     Column("ended_at", Moment, index=True),
+    # How many measurements it has, from then until one is removed. A list of benchmarks need not count those.
+    Column("ended_total", sa.Integer),
+)
+
+repeats = Table(
+    "repeats",
+    metadata,
+    Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    _required("content", PackedJson),
+    # It is renewed when a measurement takes it up again, so that expiry cannot remove it meanwhile.
+    _required("kept_at", Moment),
 )
 
 measurements = Table(
@@ -182,7 +199,8 @@ measurements = Table(
     Column("branch", _TEXT),
     Column("commit_url", sa.Text),
     Column("shapes", _JSON),
-    Column("task", _JSON),
+    # In `repeats`.
+    Column("task_id", sa.BigInteger),
     Column("inputs_digest", _DIGEST),
     Column("data_digest", _DIGEST),
     # The share of it that is done.
@@ -195,7 +213,9 @@ measurements = Table(
     Column("finished_at", Moment),
     # These follow from `result`, so that placement and the gate need not parse it.
     Column("answer", _WORD),
-    Column("metrics", _JSON),
+    # No later answer has the same group in `answers.py`. Everyday work reads only these.
+    _required("is_newest", sa.Boolean),
+    Column("metrics", PackedJson),
     Column("pace_us", sa.Double),
     Column("source", _WORD),
     Column("median_us", sa.Double),
@@ -211,19 +231,44 @@ measurements = Table(
     Column("estimated_revision", sa.Integer),
     Column("error", sa.Text),
     Column("samples_us", _JSON),
-    Column("result", _JSON),
-    Column("verdict", _JSON),
+    # Its own part, and the id of the part that is in `repeats`.
+    Column("result", PackedJson),
+    Column("repeated_id", sa.BigInteger),
+    Column("verdict", PackedJson),
     Column("outcome", _WORD),
-    _required("open", sa.Boolean, index=True),
+    _required("open", sa.Boolean),
     Column("accepted_by", _NAME),
     _required("pinned", sa.Boolean),
     _one_of("status", MeasurementStatus),
     CheckConstraint("median_us > 0", name="median_us"),
-    Index(None, "graph_digest", "device"),
-    Index(None, "case_key", "device"),
+    Index(None, "case_key", "device", "id"),
     Index(None, "device", "id"),
     Index(None, "model", "id"),
-    Index(None, "status", "device"),
+    _partial_index("newest_of_file", "is_newest = TRUE", "graph_digest", "device"),
+    _partial_index("newest_of_model", "is_newest = TRUE", "model", "model_version"),
+    _partial_index("newest_of_device", "is_newest = TRUE", "device", "case_key"),
+    _partial_index("unfinished", "finished_at IS NULL", "device", "id"),
+    _partial_index("unfinished_of_benchmark", "finished_at IS NULL", "benchmark_id", "finished_at"),
+    _partial_index("unsuccessful", "status != 'SUCCEEDED'", "status", "id"),
+    _partial_index("open", "open = TRUE", "id"),
+    _partial_index("open_of_series", "open = TRUE", "case_key", "device", "open"),
+    _partial_index("open_of_model", "open = TRUE", "model", "open"),
+)
+# SQLite takes a partial index only for a query that spells its condition out.
+IS_NEWEST = sa.text("measurements.is_newest = TRUE")
+IS_OPEN = sa.text("measurements.open = TRUE")
+IS_UNSUCCESSFUL = sa.text("measurements.status != 'SUCCEEDED'")
+IS_UNFINISHED = measurements.c.finished_at.is_(None)
+
+# Where each series' baseline stands after its last result, so that the next is judged without reading the others.
+# A missing row is worked out again. So a migration that changes a rule of `results/series.py` deletes them all.
+replays = Table(
+    "replays",
+    metadata,
+    Column("case_key", _DIGEST, primary_key=True),
+    Column("device", _NAME, primary_key=True),
+    _required("model", _NAME),
+    _required("state", PackedJson),
 )
 
 drafts = Table(

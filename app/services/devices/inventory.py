@@ -156,7 +156,7 @@ class Devices:
         """Of a removed device too."""
         require(actor, Right.OVERRULE, name)
         with self._database.versioned_write() as connection:
-            if not (measurements.remove(connection, device=name) or devices.existing(connection, [name])):
+            if not (measurements.remove_of_device(connection, name) or devices.existing(connection, [name])):
                 raise NotFound(f"There is no device '{name}', and no measurement of one.")
             audit.add(connection, actor.name, "delete measurements", name)
             announce.finished_benchmarks(connection)

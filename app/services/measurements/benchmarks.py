@@ -223,7 +223,7 @@ class Measurements:
         series = self._series_of(actor, measurement_id)
         require(actor, Right.OVERRULE, series.device)
         with self._database.versioned_write() as connection:
-            measurements.remove(connection, id=measurement_id)
+            measurements.remove(connection, measurement_id)
             series.update_open(connection)
             announce.finished_benchmarks(connection)
             audit.add(connection, actor.name, "remove measurement", series.device, detail=measurement_id)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from app.results.budgets import parse_budget
 from app.results.judge import Baseline, Terms, judge
-from app.results.series import Level, level_of
+from app.results.series import Level
 from app.results.standing import answer_of
 from app.schemas.measurements import Measurement, Outcome, Result, Verdict
 from app.services.alerts import announce
@@ -61,7 +61,7 @@ class MeasurementGate:
             verdict = verdict.model_copy(update={"budgets": list(budgets), "over_budget": by_budgets.reasons})
         measurements.set_verdict(connection, measurement_id, verdict)
         if subject.draft is None and subject.series:
-            subject.series.update_open(connection)
+            subject.series.note_verdict(connection, measurement_id)
             if verdict.outcome is Outcome.REGRESSION:
                 announce.regressed_measurement(connection, measurement_id)
         return verdict
@@ -73,7 +73,7 @@ def baseline_for(connection: Connection, subject: Subject) -> Baseline | None:
 
 def _level_for(connection: Connection, subject: Subject) -> Level | None:
     """A draft is judged as the next version would be."""
-    return level_of(subject.series.entries(connection), subject.model_version or math.inf) if subject.series else None
+    return subject.series.level(connection, subject.model_version or math.inf) if subject.series else None
 
 
 def _baseline_at(connection: Connection, level: Level | None) -> Baseline | None:

@@ -59,6 +59,8 @@ class Models:
                 audit.add(connection, actor.name, "repair model", name, detail=staged.digest)
                 return repaired[graph_digest], False
             audit.add(connection, actor.name, "store model", name, detail=staged.digest)
+            if models.was_removed(connection, name):
+                series.forget_replays(connection, model=name)  # The file may bring its earlier results back.
             version = models.next_version(connection, name)
             return models.add(connection, name, version, staged.digest, copy_digest, summary), True
 

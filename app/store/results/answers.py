@@ -7,52 +7,91 @@ import sqlalchemy as sa
 from app.capability.document import Source
 from app.results.standing import Answer, Answered
 from app.schemas.measurements import MeasurementKind, Result, Scenario
+from app.store import tables
 from app.store.database import Connection
-from app.store.tables import IS_CURRENT_REVISION, devices, measurements, revisions
+from app.store.models import GRAPH_DIGEST
+from app.store.results import repeats
+from app.store.tables import IS_CURRENT_REVISION, IS_NEWEST, devices, measurements, models, revisions
 
 _IS_COMPILED = measurements.c.source == Source.ESTIMATED
 _IS_OF_PRESENT_DRIVER = measurements.c.driver_version.is_not_distinct_from(revisions.c.driver_version)
-_HAS_ENERGY = measurements.c.energy_uj.is_not(None)
-_COUNTS = measurements.c.kind.not_in([MeasurementKind.CHECK, MeasurementKind.TUNING])
+_HAS_ANSWERED = sa.and_(
+    measurements.c.answer.is_not(None), measurements.c.kind.not_in([MeasurementKind.CHECK, MeasurementKind.TUNING])
+)
+# Within a group, only the newest answer can decide anything.
+_GROUP = (
+    *measurements.c["device", "case_key", "model_version", "conditions", "kind", "driver_version"],
+    sa.case((measurements.c.energy_uj.is_(None), 0), else_=1),
+)
 _WITH_DEVICE = measurements.join(devices, devices.c.name == measurements.c.device).outerjoin(
     revisions, IS_CURRENT_REVISION
 )
 
 
+def mark_newest(connection: Connection, measurement_id: str) -> None:
+    """Call it once a measurement has its answer and its final kind."""
+    found = connection.execute(sa.select(*_GROUP).where(measurements.c.id == measurement_id, _HAS_ANSWERED)).first()
+    if found is None:
+        return
+    marked = connection.scalar(sa.select(measurements.c.id).where(IS_NEWEST, *_is_in(found)))
+    if marked is None or marked < measurement_id:
+        both = measurements.update().where(measurements.c.id.in_([marked or "", measurement_id]))
+        connection.execute(both.values(is_newest=measurements.c.id == measurement_id))
+
+
+def next_newest(connection: Connection, measurement_id: str) -> str | None:
+    """The one that takes its place if it is removed."""
+    found = connection.execute(sa.select(*_GROUP).where(measurements.c.id == measurement_id, IS_NEWEST)).first()
+    if found is None:
+        return None
+    others = sa.select(measurements.c.id).where(*_is_in(found), _HAS_ANSWERED, measurements.c.id != measurement_id)
+    return connection.scalar(others.order_by(measurements.c.id.desc()).limit(1))
+
+
+def _is_in(group: sa.Row[*tuple[Any, ...]]) -> list[sa.ColumnElement[bool]]:
+    return [column == value for column, value in zip(_GROUP, group, strict=True)]
+
+
 def of_file(connection: Connection, graph_digest: str) -> list[Answered]:
-    compiled = sa.case((sa.and_(_IS_COMPILED, _IS_OF_PRESENT_DRIVER), measurements.c.result))
-    return list(map(_answered, connection.execute(_newest(measurements.c.graph_digest == graph_digest, compiled))))
+    return _newest(connection, measurements.c.graph_digest == graph_digest, with_compiled=True)
 
 
 def of_fleet(connection: Connection, limit: int) -> list[Answered]:
-    """With the devices' defaults and under their present drivers, newest first, and without compilers' results."""
-    narrowing = sa.and_(_IS_OF_PRESENT_DRIVER, measurements.c.variant_key == "")
-    query = _newest(narrowing, sa.null()).order_by(measurements.c.id.desc()).limit(limit)
-    return list(map(_answered, connection.execute(query)))
+    """With the devices' defaults and under their present drivers, newest first, and without compilers' results.
+
+    Of each model, only the last two versions count.
+    """
+    counts = _IS_OF_PRESENT_DRIVER, measurements.c.variant_key == ""
+    later = models.alias()
+    later_versions = sa.select(sa.func.count()).where(later.c.name == models.c.name, later.c.version > models.c.version)
+    recent = sa.select(GRAPH_DIGEST).where(later_versions.scalar_subquery() < 2)
+    of_no_model = sa.select(measurements.c.graph_digest).where(IS_NEWEST, measurements.c.model.is_(None))
+    files = sa.union(recent, of_no_model.correlate(None))
+    return _newest(connection, *counts, measurements.c.graph_digest.in_(files), limit=limit)
 
 
-def _newest(narrowing: sa.ColumnElement[bool], compiled: sa.ColumnElement[Any]) -> sa.Select[*tuple[Any, ...]]:
-    newest_ids = (
-        sa.select(sa.func.max(measurements.c.id))
-        .select_from(_WITH_DEVICE)
-        .where(narrowing, measurements.c.answer.is_not(None), _COUNTS)
-        .group_by(
-            *measurements.c["device", "kind", "conditions", "variant_key", "scenario", "driver_version"], _HAS_ENERGY
-        )
-        .correlate(None)
-    )
+def _newest(
+    connection: Connection, *narrowing: sa.ColumnElement[bool], with_compiled: bool = False, limit: int | None = None
+) -> list[Answered]:
     estimated_us = sa.case((measurements.c.estimated_revision == devices.c.revision, measurements.c.estimated_us))
     query = sa.select(
         *measurements.c["id", "device", "kind", "conditions", "variant_key", "status", "answer", "source", "error"],
         *measurements.c["median_us", "p10_us", "p90_us", "reference_us", "scenario", "sustained_us", "energy_uj"],
         estimated_us.label("estimated_us"),
-        compiled.label("compiled"),
         _IS_OF_PRESENT_DRIVER.label("is_of_present_driver"),
     )
-    return query.select_from(_WITH_DEVICE).where(measurements.c.id.in_(newest_ids))
+    if with_compiled:
+        is_wanted = sa.and_(_IS_COMPILED, _IS_OF_PRESENT_DRIVER)
+        repeated = sa.select(tables.repeats.c.content).where(tables.repeats.c.id == measurements.c.repeated_id)
+        parts = {"own": measurements.c.result, "repeated": repeated.scalar_subquery()}
+        query = query.add_columns(*(sa.case((is_wanted, part)).label(name) for name, part in parts.items()))
+    rows = connection.execute(query.select_from(_WITH_DEVICE).where(IS_NEWEST, *narrowing))
+    # Sorted here, as ORDER BY would tempt the database to walk every measurement by its id.
+    newest_first = sorted(rows, key=lambda row: row.id, reverse=True)[:limit]
+    return [_answered(row, is_compiled=with_compiled and row.own is not None) for row in newest_first]
 
 
-def _answered(row: sa.Row[*tuple[Any, ...]]) -> Answered:
+def _answered(row: sa.Row[*tuple[Any, ...]], is_compiled: bool) -> Answered:
     was_timed = row.median_us is not None and row.source != Source.ESTIMATED
     return Answered(
         id=row.id,
@@ -67,7 +106,7 @@ def _answered(row: sa.Row[*tuple[Any, ...]]) -> Answered:
         sustained_us=row.sustained_us,
         energy_uj=row.energy_uj,
         error=row.error,
-        compiled=Result(status=row.status, **row.compiled) if row.compiled else None,
+        compiled=Result(status=row.status, **repeats.joined(row.own, row.repeated)) if is_compiled else None,
         reference_us=row.reference_us,
         estimated_us=row.estimated_us,
     )

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from app.schemas.measurements import UNFINISHED, BenchmarkInfo, BenchmarkStatus, MeasurementStatus
+from app.schemas.measurements import BenchmarkInfo, BenchmarkStatus, MeasurementStatus
 from app.store.database import Connection, new_id, newest_first, now
 from app.store.results import measurements as measurement_rows
 from app.store.results.measurements import Wanted
-from app.store.tables import benchmarks, checks, measurements
+from app.store.tables import IS_UNFINISHED, benchmarks, checks, measurements
 
 
 class Ending(NamedTuple):
@@ -27,14 +27,19 @@ def _count(*conditions: sa.ColumnElement[bool]) -> sa.ScalarSelect[int]:
     )
 
 
+def _unless_ended(live: sa.ScalarSelect[Any], ended: object) -> sa.ColumnElement[Any]:
+    return sa.case((benchmarks.c.ended_total.is_(None), live), else_=ended)
+
+
+_UNDER_WAY = sa.select(sa.func.sum(measurements.c.progress)).where(
+    measurements.c.benchmark_id == benchmarks.c.id, measurements.c.status == MeasurementStatus.RUNNING
+)
 _WITH_COUNTS = sa.select(
     benchmarks,
-    _count().label("total"),
-    _count(measurements.c.finished_at.is_not(None)).label("finished"),
-    _count(measurements.c.status == MeasurementStatus.QUEUED).label("queued"),
-    sa.select(sa.func.sum(measurements.c.progress))
-    .where(measurements.c.benchmark_id == benchmarks.c.id, measurements.c.status == MeasurementStatus.RUNNING)
-    .label("under_way"),
+    _unless_ended(_count(), benchmarks.c.ended_total).label("total"),
+    _unless_ended(_count(~IS_UNFINISHED), benchmarks.c.ended_total).label("finished"),
+    _unless_ended(_count(measurements.c.status == MeasurementStatus.QUEUED), 0).label("queued"),
+    _unless_ended(_UNDER_WAY.scalar_subquery(), 0).label("under_way"),
 )
 
 
@@ -83,9 +88,9 @@ def recent(connection: Connection, limit: int, before: str | None) -> list[Bench
 
 def mark_ended(connection: Connection) -> list[str]:
     """Returns the ids of those that have nothing left to measure, each only once. Checks are left out."""
-    is_unfinished = measurements.c.benchmark_id == benchmarks.c.id, measurements.c.status.in_(UNFINISHED)
-    ended = benchmarks.update().where(benchmarks.c.ended_at.is_(None), ~sa.exists().where(*is_unfinished))
-    ids = set(connection.scalars(ended.values(ended_at=now()).returning(benchmarks.c.id)))
+    is_at_work = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id, IS_UNFINISHED)
+    ended = benchmarks.update().where(benchmarks.c.ended_at.is_(None), ~is_at_work)
+    ids = set(connection.scalars(ended.values(ended_at=now(), ended_total=_count()).returning(benchmarks.c.id)))
     # A check's measurements may all succeed while the check fails, so an alert would mislead.
     of_checks = connection.scalars(sa.select(checks.c.benchmark_id).where(checks.c.benchmark_id.in_(ids)))
     return sorted(ids.difference(of_checks))

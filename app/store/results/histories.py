@@ -12,7 +12,7 @@ from app.schemas.histories import Case, PastResult, SeriesHistory
 from app.schemas.measurements import MeasurementKind, Outcome, Verdict
 from app.store.database import Connection, id_floor, now
 from app.store.results.series import of_model
-from app.store.tables import measurements
+from app.store.tables import IS_NEWEST, IS_OPEN, measurements
 
 _CASE = sa.func.coalesce(measurements.c.default_case_key, measurements.c.case_key)
 _CASE_FIELDS = tuple(Case.model_fields)
@@ -95,13 +95,13 @@ def latest_of_each_series(connection: Connection, model: str, devices: Collectio
 
 
 def open_regressions(connection: Connection, model: str, devices: Collection[str]) -> list[Stored]:
-    query = _RESULTS.where(_COUNTS, measurements.c.open, of_model(model), measurements.c.device.in_(devices))
+    query = _RESULTS.where(_COUNTS, IS_OPEN, of_model(model), measurements.c.device.in_(devices))
     return list(map(_stored, connection.execute(query.order_by(measurements.c.id))))
 
 
 def count_series(connection: Connection, models: Collection[str], devices: Collection[str]) -> int:
     keys = sa.select(measurements.c.device, _CASE).distinct()
-    keys = keys.where(_COUNTS, measurements.c.model.in_(models), measurements.c.device.in_(devices))
+    keys = keys.where(IS_NEWEST, _COUNTS, measurements.c.model.in_(models), measurements.c.device.in_(devices))
     return connection.execute(sa.select(sa.func.count()).select_from(keys.subquery())).scalar_one()
 
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,17 +25,15 @@ from app.schemas.measurements import (
     Scenario,
     Verdict,
 )
+from app.store import tables
 from app.store.database import Connection, new_id, newest_first, now
+from app.store.results import answers, repeats, series
 from app.store.results.series import MeasurementSeries
-from app.store.tables import benchmarks, devices, measurements
+from app.store.tables import IS_NEWEST, IS_OPEN, IS_UNFINISHED, IS_UNSUCCESSFUL, benchmarks, devices, measurements
 
-_IS_UNFINISHED = measurements.c.status.in_(UNFINISHED)
 _RESULT_FIELDS = set(Result.model_fields) - {"status", "metrics"}
 _RUN_SAMPLES_KEPT = 32
-_UNPARSED = sa.select(
-    *(column for column in measurements.c if column.name != "result"),
-    sa.cast(measurements.c.result, sa.Text).label("result_text"),
-)
+_OF_WANTED = [column for column in measurements.c if column.name not in ("result", "verdict")]
 # In one list. Each takes about half a kilobyte of memory.
 _LISTED_OPERATIONS = 100_000
 _ROWS_AT_ONCE = 4
@@ -124,8 +123,9 @@ class Expectation:
     estimated_revision: int | None = None
 
 
-def _result_columns(result: Result, subject: Subject | None) -> dict[str, Any]:
+def _result_columns(connection: Connection, result: Result, subject: Subject | None) -> dict[str, Any]:
     latency = result.latency
+    own, repeated = repeats.split(result.model_dump(mode="json", include=_RESULT_FIELDS))
     return {
         **({"metrics": {**metrics_of(result), **subject.metrics}} if subject else {}),
         "answer": answer_of(result),
@@ -140,7 +140,8 @@ def _result_columns(result: Result, subject: Subject | None) -> dict[str, Any]:
         "energy_uj": result.metrics.get("energyUj"),
         "meter": result.meter.label if result.meter and "energyUj" in result.metrics else None,
         "error": result.error.detail if result.error else None,
-        "result": result.model_dump(mode="json", include=_RESULT_FIELDS),
+        "result": own,
+        "repeated_id": repeats.keep(connection, repeated),
     }
 
 
@@ -150,6 +151,7 @@ def _new_row(subject: Subject, kind: MeasurementKind) -> dict[str, Any]:
         "kind": kind,
         "created_at": now(),
         "attempts": 0,
+        "is_newest": False,
         "open": False,
         "pinned": False,
         **vars(subject),
@@ -157,12 +159,13 @@ def _new_row(subject: Subject, kind: MeasurementKind) -> dict[str, Any]:
 
 
 def add_wanted(connection: Connection, benchmark_id: str, wanted: Sequence[Wanted]) -> list[str]:
+    task_id = cache(lambda text: repeats.keep(connection, json.loads(text)))
     rows = [
         {
             **_new_row(each.subject, each.kind),
             "benchmark_id": benchmark_id,
             "status": MeasurementStatus.QUEUED,
-            "task": each.task.model_dump(mode="json"),
+            "task_id": task_id(each.task.model_dump_json()),
             "inputs_digest": each.inputs_digest,
             "data_digest": each.task.data_set.data_digest if each.task.data_set else None,
         }
@@ -183,6 +186,7 @@ def add_observation(connection: Connection, subject: Subject, driver: str | None
 def add_runs(connection: Connection, subject: Subject, driver: str | None, samples_us: Sequence[float]) -> str:
     """A worker may run a model all day, so one measurement of its latest runs replaces the one before."""
     same = (
+        IS_NEWEST,
         measurements.c.graph_digest == subject.graph_digest,
         measurements.c.device == subject.device,
         measurements.c.conditions == subject.conditions,
@@ -197,8 +201,9 @@ def add_runs(connection: Connection, subject: Subject, driver: str | None, sampl
 
 
 def _add_finished(connection: Connection, subject: Subject, kind: MeasurementKind, result: Result, **more: Any) -> str:
-    row = _new_row(subject, kind) | _result_columns(result, subject) | more
+    row = _new_row(subject, kind) | _result_columns(connection, result, subject) | more
     connection.execute(measurements.insert(), row)
+    answers.mark_newest(connection, row["id"])
     return row["id"]
 
 
@@ -240,9 +245,11 @@ def _measurement(row: sa.Row[*tuple[Any, ...]], result: Mapping[str, Any]) -> Me
 def _read(connection: Connection, query: sa.Select[*tuple[Any, ...]], most_operations: float) -> list[Measurement]:
     """One result is parsed at a time. Those that do not fit within `most_operations` only count their operations."""
     found: list[Measurement] = []
+    repeated = sa.select(tables.repeats.c.content).where(tables.repeats.c.id == measurements.c.repeated_id)
+    query = query.add_columns(repeated.scalar_subquery().label("repeated"))
     with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
         for row in rows:
-            measurement = _measurement(row, json.loads(row.result_text or "{}"))
+            measurement = _measurement(row, repeats.joined(row.result or {}, row.repeated or {}))
             if found and measurement.length > most_operations:
                 measurement = measurement.shortened()
             most_operations -= measurement.length
@@ -254,10 +261,19 @@ def recent(
     connection: Connection, /, limit: int, before: str | None = None, whole: bool = False, **equal: str | int | None
 ) -> list[Measurement]:
     """Newest first. `equal` narrows by any column. Unless they are wanted `whole`, long ones may be shortened."""
-    query = _UNPARSED.where(*(measurements.c[key] == value for key, value in equal.items() if value))
+    query = measurements.select().where(*_having(equal))
     return _read(
         connection, newest_first(query, measurements.c.id, limit, before), math.inf if whole else _LISTED_OPERATIONS
     )
+
+
+def _having(equal: Mapping[str, str | int | None]) -> list[sa.ColumnElement[bool] | sa.TextClause]:
+    """Worded so that the index of the few is taken, where one has them."""
+    given = {key: value for key, value in equal.items() if value}
+    few = [IS_OPEN] if given.pop("open", None) else []
+    if given.get("status", MeasurementStatus.SUCCEEDED) != MeasurementStatus.SUCCEEDED:
+        few.append(IS_UNSUCCESSFUL)
+    return [*few, *(measurements.c[key] == value for key, value in given.items())]
 
 
 def find(connection: Connection, measurement_id: str) -> Measurement | None:
@@ -266,15 +282,18 @@ def find(connection: Connection, measurement_id: str) -> Measurement | None:
 
 def with_ids(connection: Connection, ids: Collection[str]) -> dict[str, Measurement]:
     """For a table of many, so long ones may be shortened."""
-    return {x.id: x for x in _read(connection, _UNPARSED.where(measurements.c.id.in_(ids)), _LISTED_OPERATIONS / 10)}
+    return {
+        x.id: x
+        for x in _read(connection, measurements.select().where(measurements.c.id.in_(ids)), _LISTED_OPERATIONS / 10)
+    }
 
 
 def unfinished_by_device(connection: Connection, graph_digest: str) -> dict[str, str]:
     """The status of each device's next measurement of this file."""
     query = sa.select(*measurements.c["device", "status"]).where(
-        _IS_UNFINISHED, measurements.c.graph_digest == graph_digest, measurements.c.kind != MeasurementKind.CHECK
+        IS_UNFINISHED, measurements.c.graph_digest == graph_digest, measurements.c.kind != MeasurementKind.CHECK
     )
-    return dict(connection.execute(query.order_by(measurements.c.id.desc())).all())
+    return dict(connection.execute(query.order_by(measurements.c.device.desc(), measurements.c.id.desc())).all())
 
 
 def count_failed(connection: Connection, benchmark_id: str) -> int:
@@ -295,49 +314,68 @@ def set_verdict(connection: Connection, measurement_id: str, verdict: Verdict) -
 
 def set_kind(connection: Connection, measurement_id: str, kind: MeasurementKind) -> None:
     connection.execute(measurements.update().where(measurements.c.id == measurement_id).values(kind=kind))
+    answers.mark_newest(connection, measurement_id)
 
 
-def remove(connection: Connection, **equal: str) -> int:
-    """By id, or by device. Returns how many there were."""
-    return connection.execute(measurements.delete().filter_by(**equal)).rowcount
+def remove(connection: Connection, measurement_id: str) -> None:
+    successor = answers.next_newest(connection, measurement_id)
+    remove_all(connection, measurements.c.id == measurement_id)
+    if successor:
+        answers.mark_newest(connection, successor)
 
 
-def _wanted(row: sa.Row[*tuple[Any, ...]]) -> Wanted:
+def remove_of_device(connection: Connection, device: str) -> int:
+    return remove_all(connection, measurements.c.device == device)
+
+
+def remove_all(connection: Connection, chosen: sa.ColumnElement[bool]) -> int:
+    """With any newest answer, the older ones of its group must be chosen too. Returns how many there were."""
+    columns = measurements.c["benchmark_id", "case_key", "device", "outcome"]
+    removed = connection.execute(measurements.delete().where(chosen).returning(*columns)).all()
+    for benchmark_id in {row.benchmark_id for row in removed}:
+        connection.execute(benchmarks.update().filter_by(id=benchmark_id).values(ended_total=None))
+    for case_key, device in {(row.case_key, row.device) for row in removed if row.outcome}:
+        series.forget_replays(connection, case_key=case_key, device=device)
+    return len(removed)
+
+
+def _wanted(connection: Connection, row: sa.Row[*tuple[Any, ...]]) -> Wanted:
     columns: dict[str, Any] = {field.name: getattr(row, field.name) for field in fields(Subject)}
     columns["metrics"] = {name: value for name, value in row.metrics.items() if name == "fileBytes"}
     columns["scenario"] = Scenario(row.scenario)
     subject = Subject(**columns)
-    return Wanted(subject, Task.model_validate(row.task), row.inputs_digest, MeasurementKind(row.kind))
+    task = Task.model_validate(repeats.find(connection, row.task_id))
+    return Wanted(subject, task, row.inputs_digest, MeasurementKind(row.kind))
 
 
 def pending(connection: Connection, device: str, measurement_id: str | None = None) -> Pending | None:
     """That one if it is unfinished, or else the oldest that is."""
     query = sa.select(measurements, benchmarks.c.threshold).join(benchmarks)
-    query = query.where(measurements.c.device == device, _IS_UNFINISHED)
+    query = query.where(measurements.c.device == device, IS_UNFINISHED)
     if measurement_id:
         query = query.where(measurements.c.id == measurement_id)
     row = connection.execute(query.order_by(measurements.c.id).limit(1)).first()
-    return Pending(row.id, row.benchmark_id, _wanted(row), row.attempts, row.threshold) if row else None
+    return Pending(row.id, row.benchmark_id, _wanted(connection, row), row.attempts, row.threshold) if row else None
 
 
 def wanted_in(connection: Connection, benchmark_id: str, device: str, model: str) -> Wanted | None:
     """As that benchmark last asked for the model on the device."""
     query = sa.select(measurements).filter_by(benchmark_id=benchmark_id, device=device, model=model)
     row = connection.execute(query.order_by(measurements.c.id.desc()).limit(1)).first()
-    return _wanted(row) if row else None
+    return _wanted(connection, row) if row else None
 
 
 def is_being_tuned(connection: Connection, device: str, model: str) -> bool:
     trials = sa.select(measurements.c.id).filter_by(device=device, model=model, kind=MeasurementKind.TUNING)
-    return connection.execute(trials.where(_IS_UNFINISHED).limit(1)).first() is not None
+    return connection.execute(trials.where(IS_UNFINISHED).limit(1)).first() is not None
 
 
 def devices_with_work(connection: Connection) -> set[str]:
-    return set(connection.scalars(sa.select(measurements.c.device).where(_IS_UNFINISHED).distinct()))
+    return set(connection.scalars(sa.select(measurements.c.device).where(IS_UNFINISHED).distinct()))
 
 
 def mark_running(connection: Connection, measurement_id: str, driver: str | None) -> None:
-    unfinished = measurements.update().where(measurements.c.id == measurement_id, _IS_UNFINISHED)
+    unfinished = measurements.update().where(measurements.c.id == measurement_id, IS_UNFINISHED)
     attempts = measurements.c.attempts + 1
     connection.execute(unfinished.values(status=MeasurementStatus.RUNNING, driver_version=driver, attempts=attempts))
 
@@ -347,7 +385,7 @@ def set_progress(connection: Connection, measurement_id: str, share: float) -> N
 
 
 def mark_queued(connection: Connection, measurement_id: str) -> None:
-    unfinished = measurements.update().where(measurements.c.id == measurement_id, _IS_UNFINISHED)
+    unfinished = measurements.update().where(measurements.c.id == measurement_id, IS_UNFINISHED)
     connection.execute(unfinished.values(status=MeasurementStatus.QUEUED, driver_version=None))
 
 
@@ -356,13 +394,17 @@ def finish(connection: Connection, result: Result, subject: Subject | None = Non
 
     A result that has figures needs the `subject` of its one measurement.
     """
-    unfinished = measurements.update().filter_by(**equal).where(_IS_UNFINISHED)
-    return connection.execute(unfinished.values(_result_columns(result, subject))).rowcount
+    unfinished = measurements.update().filter_by(**equal).where(IS_UNFINISHED)
+    columns = _result_columns(connection, result, subject)
+    ids = connection.scalars(unfinished.values(columns).returning(measurements.c.id)).all()
+    for measurement_id in ids if columns["answer"] else ():
+        answers.mark_newest(connection, measurement_id)
+    return len(ids)
 
 
 def note_absent(connection: Connection, absent: Collection[str]) -> None:
     """Starts the wait of these devices' unfinished measurements, and ends that of all others."""
-    unfinished = measurements.update().where(_IS_UNFINISHED)
+    unfinished = measurements.update().where(IS_UNFINISHED)
     since = measurements.c.waiting_since
     is_absent = measurements.c.device.in_(absent)
     connection.execute(unfinished.where(~is_absent, since.is_not(None)).values(waiting_since=None))
@@ -375,22 +417,16 @@ def waited_too_long(connection: Connection) -> list[tuple[str, str, int]]:
     query = sa.select(measurements.c.device, benchmarks.c.id, benchmarks.c.wait_seconds, since).join(benchmarks)
     return [
         (row.device, row.id, row.wait_seconds)
-        for row in connection.execute(query.where(_IS_UNFINISHED, since.is_not(None)).distinct())
+        for row in connection.execute(query.where(IS_UNFINISHED, since.is_not(None)).distinct())
         if (now() - row.waiting_since).total_seconds() >= row.wait_seconds
     ]
 
 
 def outdated(connection: Connection, device: str, driver: str) -> list[Wanted]:
     """The last benchmark of each model, set of shapes and scenario on this device, if it was under another driver."""
-    columns = [column for column in measurements.c if column.name != "result"]
-    query = sa.select(*columns).where(
-        measurements.c.device == device,
-        measurements.c.kind == MeasurementKind.BENCHMARK,
-        measurements.c.model.is_not(None),
-        # One that was never taken up says nothing about any driver.
-        sa.or_(_IS_UNFINISHED, measurements.c.driver_version.is_not(None)),
-        measurements.c.status != MeasurementStatus.CANCELLED,
-    )
-    rows = connection.execute(query.order_by(measurements.c.model_version, measurements.c.id))
+    of_device = sa.select(*_OF_WANTED).filter_by(device=device, kind=MeasurementKind.BENCHMARK)
+    rows = [row for few in (IS_NEWEST, IS_UNFINISHED) for row in connection.execute(of_device.where(few)) if row.model]
+    rows.sort(key=lambda row: (row.model_version, row.id))
     latest = {(row.model, str(sorted(row.shapes.values())), row.scenario, row.rate): row for row in rows}
-    return [_wanted(row) for row in latest.values() if row.status not in UNFINISHED and row.driver_version != driver]
+    stale = (row for row in latest.values() if row.status not in UNFINISHED and row.driver_version != driver)
+    return [_wanted(connection, row) for row in stale]

@@ -1,6 +1,6 @@
 """Removes what is past its retention or beyond its budget of bytes, and says which files are still needed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from app.schemas.measurements import MeasurementKind
 from app.store.database import Connection, id_floor, now
 from app.store.models import GRAPH_DIGEST
+from app.store.results.measurements import remove_all
 from app.store.serving.runs import StoredTensors
 from app.store.tables import (
     benchmarks,
@@ -17,6 +18,7 @@ from app.store.tables import (
     drafts,
     measurements,
     model_inputs,
+    model_removals,
     models,
     placements,
     runs,
@@ -47,12 +49,10 @@ def expire(connection: Connection, before: datetime) -> int:
     unused = sa.select(placements.c.id).where(placements.c.id < floor, ~has_runs).limit(_ROWS_PER_PASS)
     stored = sa.select(GRAPH_DIGEST)
     in_use = sa.select(variant_choices.c.tuning).where(variant_choices.c.tuning.is_not(None))
-    is_unneeded = sa.or_(
-        measurements.c.kind == MeasurementKind.CHECK,
-        sa.and_(measurements.c.kind == MeasurementKind.TUNING, measurements.c.benchmark_id.not_in(in_use)),
-        measurements.c.graph_digest.not_in(stored),
+    removed = sum(remove_all(connection, chosen) for chosen in _unneeded_measurements(floor, stored, in_use))
+    has_trials = sa.exists().where(
+        measurements.c.benchmark_id == searches.c.benchmark_id, measurements.c.kind == MeasurementKind.TUNING
     )
-    unneeded = sa.select(measurements.c.id).where(measurements.c.id < floor, is_unneeded).limit(_ROWS_PER_PASS)
     has_measurements = sa.exists().where(measurements.c.benchmark_id == benchmarks.c.id)
     emptied = sa.select(benchmarks.c.id).where(benchmarks.c.id < floor, ~has_measurements)
     wrong_of_removed_model = wrong_results.c.graph_digest.not_in(stored), wrong_results.c.graph_digest != ""
@@ -62,16 +62,32 @@ def expire(connection: Connection, before: datetime) -> int:
     deletions = (
         runs.delete().where(runs.c.id.in_(ended)),
         placements.delete().where(placements.c.id.in_(unused.correlate(None))),
-        measurements.delete().where(measurements.c.id.in_(unneeded.correlate(None))),
         checks.delete().where(checks.c.benchmark_id.in_(emptied)),
-        searches.delete().where(searches.c.benchmark_id < floor, searches.c.benchmark_id.not_in(in_use)),
+        searches.delete().where(searches.c.benchmark_id < floor, searches.c.benchmark_id.not_in(in_use), ~has_trials),
         drafts.delete().where(drafts.c.id < floor, ~sa.exists().where(is_checked)),
         benchmarks.delete().where(benchmarks.c.id < floor, ~has_measurements, benchmarks.c.id.not_in(in_use)),
         wrong_results.delete().where(wrong_results.c.seen_at < before, *wrong_of_removed_model),
         deliveries.delete().where(deliveries.c.id.in_(settled.correlate(None))),
         sessions.delete().where(sessions.c.expires_at < now()),
     )
-    return sum(connection.execute(deletion).rowcount for deletion in deletions)
+    return removed + sum(connection.execute(deletion).rowcount for deletion in deletions)
+
+
+def _unneeded_measurements(
+    floor: str, stored: sa.Select[str], tunings_in_use: sa.Select[str]
+) -> Iterator[sa.ColumnElement[bool]]:
+    """A batch of each kind. Each is found by an index, without reading those that stay."""
+    of_benchmark, is_of_no_stored_file = measurements.c.benchmark_id.in_, measurements.c.graph_digest.not_in(stored)
+    old_checks = sa.select(checks.c.benchmark_id).where(checks.c.benchmark_id < floor)
+    old_tunings = sa.select(searches.c.benchmark_id).where(searches.c.benchmark_id.not_in(tunings_in_use))
+    for kind in (
+        (of_benchmark(old_checks),),
+        (of_benchmark(old_tunings), measurements.c.kind == MeasurementKind.TUNING),
+        (measurements.c.model.is_(None), is_of_no_stored_file),
+        (measurements.c.model.in_(sa.select(model_removals.c.name)), is_of_no_stored_file),
+    ):
+        old = sa.select(measurements.c.id).where(measurements.c.id < floor, *kind)
+        yield measurements.c.id.in_(old.limit(_ROWS_PER_PASS).correlate(None))
 
 
 def referenced_files(connection: Connection) -> set[str]:
