@@ -44,7 +44,7 @@ class Histories:
         """Of each series that matches."""
         self._models.get(model)
         self._fleet_cache.fleet().get(device)
-        newest = self._database.fetch(histories.latest_of_each_series, model, [device], 1)[::-1]
+        newest = self._database.fetch(histories.newest_of_each_series, model, device)
         matching = [x for x in newest if _has_shapes(x, shapes) and scenario in (None, x.scenario)]
         if newest and not matching:
             cases = "; ".join(map(case_text, newest[:_MOST_SERIES]))

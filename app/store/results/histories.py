@@ -80,9 +80,17 @@ def key_of(connection: Connection, measurement_id: str) -> SeriesKey | None:
 
 def latest_of_series(connection: Connection, key: SeriesKey, limit: int) -> list[Stored]:
     """Oldest first, of every variant."""
-    is_of_case = sa.or_(measurements.c.case_key == key.case, measurements.c.default_case_key == key.case)
+    of_variants = sa.select(measurements.c.case_key).where(IS_NEWEST, _CASE.in_([key.case])).filter_by(device=key.device)
+    is_of_case = measurements.c.case_key.in_(connection.scalars(of_variants.distinct()).all())
     query = _RESULTS.where(_COUNTS, of_model(key.model), measurements.c.device == key.device, is_of_case)
     return list(map(_stored, connection.execute(query.order_by(measurements.c.id.desc()).limit(limit))))[::-1]
+
+
+def newest_of_each_series(connection: Connection, model: str, device: str) -> list[Stored]:
+    """Newest first."""
+    query = _RESULTS.where(IS_NEWEST, _COUNTS, of_model(model), measurements.c.device == device)
+    by_case = {row.case: row for row in sorted(connection.execute(query), key=lambda row: row.id)}
+    return [_stored(row) for row in sorted(by_case.values(), key=lambda row: row.id, reverse=True)]
 
 
 def latest_of_each_series(connection: Connection, model: str, devices: Collection[str], limit: int) -> list[Stored]:
