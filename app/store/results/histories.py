@@ -12,7 +12,7 @@ from app.schemas.histories import Case, PastResult, SeriesHistory
 from app.schemas.measurements import MeasurementKind, Outcome, Verdict
 from app.store.database import Connection, id_floor, now
 from app.store.results.series import of_model
-from app.store.tables import measurements
+from app.store.tables import IS_NEWEST, IS_OPEN, measurements
 
 _CASE = sa.func.coalesce(measurements.c.default_case_key, measurements.c.case_key)
 _CASE_FIELDS = tuple(Case.model_fields)
@@ -80,9 +80,19 @@ def key_of(connection: Connection, measurement_id: str) -> SeriesKey | None:
 
 def latest_of_series(connection: Connection, key: SeriesKey, limit: int) -> list[Stored]:
     """Oldest first, of every variant."""
-    is_of_case = sa.or_(measurements.c.case_key == key.case, measurements.c.default_case_key == key.case)
+    of_variants = (
+        sa.select(measurements.c.case_key).where(IS_NEWEST, _CASE.in_([key.case])).filter_by(device=key.device)
+    )
+    is_of_case = measurements.c.case_key.in_(connection.scalars(of_variants.distinct()).all())
     query = _RESULTS.where(_COUNTS, of_model(key.model), measurements.c.device == key.device, is_of_case)
     return list(map(_stored, connection.execute(query.order_by(measurements.c.id.desc()).limit(limit))))[::-1]
+
+
+def newest_of_each_series(connection: Connection, model: str, device: str) -> list[Stored]:
+    """Newest first."""
+    query = _RESULTS.where(IS_NEWEST, _COUNTS, of_model(model), measurements.c.device == device)
+    by_case = {row.case: row for row in sorted(connection.execute(query), key=lambda row: row.id)}
+    return [_stored(row) for row in sorted(by_case.values(), key=lambda row: row.id, reverse=True)]
 
 
 def latest_of_each_series(connection: Connection, model: str, devices: Collection[str], limit: int) -> list[Stored]:
@@ -95,13 +105,13 @@ def latest_of_each_series(connection: Connection, model: str, devices: Collectio
 
 
 def open_regressions(connection: Connection, model: str, devices: Collection[str]) -> list[Stored]:
-    query = _RESULTS.where(_COUNTS, measurements.c.open, of_model(model), measurements.c.device.in_(devices))
+    query = _RESULTS.where(_COUNTS, IS_OPEN, of_model(model), measurements.c.device.in_(devices))
     return list(map(_stored, connection.execute(query.order_by(measurements.c.id))))
 
 
 def count_series(connection: Connection, models: Collection[str], devices: Collection[str]) -> int:
     keys = sa.select(measurements.c.device, _CASE).distinct()
-    keys = keys.where(_COUNTS, measurements.c.model.in_(models), measurements.c.device.in_(devices))
+    keys = keys.where(IS_NEWEST, _COUNTS, measurements.c.model.in_(models), measurements.c.device.in_(devices))
     return connection.execute(sa.select(sa.func.count()).select_from(keys.subquery())).scalar_one()
 
 
