@@ -67,7 +67,7 @@ class Device:
         )
         version = opened.hardware.driver_version
         assignment = Assignment(id="1", model=None, model_version=None, driver_version=version, task=task)
-        return measure(lambda _: opened, Job(assignment, {digest: path}, given or {}, WITHOUT_SENSORS, None, ()))
+        return measure(lambda _: opened, Job(assignment, {digest: path}, given or {}, WITHOUT_SENSORS, None, (), {}))
 
     def measure(self, *arguments, **more):
         steps = [step for step in self.steps(*arguments, **more) if isinstance(step, Result)]

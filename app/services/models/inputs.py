@@ -11,6 +11,7 @@ from app.errors import Fault, FaultCode, Invalid, NotRunnable, TooLarge, pointer
 from app.formats.parts import MAX_ENGINE_BYTES
 from app.graph import tensors
 from app.graph.ir import Array, Graph, Operand, describe_shape
+from app.graph.outline import require_graph
 from app.graph.resolve import fits
 from app.graph.samples import random_inputs
 from app.services.models.graphs import ResolvedModel
@@ -72,8 +73,8 @@ def check_weights_can_be_sent(resolved: ResolvedModel) -> None:
 def check_has_kernels(resolved: ResolvedModel) -> None:
     """Raises NotRunnable unless Muster's own engine can run it."""
     graph = resolved.graph
-    if not graph.is_outline:
-        check_weights_can_be_sent(resolved)
+    require_graph(graph, f"`verify`, or a run without a worker that takes {graph.format} files,")
+    check_weights_can_be_sent(resolved)
     has_extension_types = any(graph.operands[name].extension for name in graph.inputs + graph.outputs)
     if not (resolved.operators_without_kernel or has_extension_types):
         return
