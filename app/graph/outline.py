@@ -6,7 +6,7 @@ Such a model is then stored, measured, gated and placed whole by the code that s
 from collections.abc import Mapping, Sequence
 
 from app.errors import NotRunnable
-from app.graph.ir import Graph, Operand, Operation, Origin, opaque
+from app.graph.ir import Graph, Operand, Operation, Origin
 
 
 def outline(
@@ -19,13 +19,15 @@ def outline(
     """Give what the file tells. With no outputs it gets one of no type, as every operation must write something."""
     outputs = outputs or [Operand("output")]
     reads, writes = (tuple(operand.name for operand in side) for side in (inputs, outputs))
-    whole = Operation("model", format_name, reads, writes, origins=tuple(file_operations))
+    doubt = f"Muster reads no graph from {format_name} files."
+    origins = tuple(file_operations)
+    whole = Operation("model", f"whole.{format_name}", reads, writes, decodes=False, origins=origins, doubt=doubt)
     return Graph(
         {operand.name: operand for operand in (*inputs, *outputs)},
-        (opaque(whole, f"Muster reads no graph from {format_name} files."),),
+        (whole,),
         reads,
         writes,
-        file_operations=tuple(file_operations),
+        file_operations=origins,
         is_outline=True,
         facts=facts or {},
     )

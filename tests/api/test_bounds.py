@@ -26,7 +26,10 @@ def writing_routes(server):
 
 
 def filled(path):
-    return path.format_map(dict.fromkeys(["name", "id", "revision", "version", "model"], "1") | {"digest": "0" * 64})
+    query = "?bytes=1" if path == "/v1/uploads/{digest}" else ""
+    return (path + query).format_map(
+        dict.fromkeys(["name", "id", "revision", "version", "model"], "1") | {"digest": "0" * 64}
+    )
 
 
 def test_every_route_checks_the_role_before_it_reads_a_body(sqlite_server):
