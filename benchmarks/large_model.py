@@ -33,8 +33,8 @@ def write_model(folder, layers, last="Relu"):
 def write_weights(folder, layers):
     layer = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5)
     with (folder / "large.data").open("wb") as file:
-        for _ in range(layers):
-            layer.tofile(file)
+        for at in range(layers):
+            np.roll(layer, at).tofile(file)  # ONNX Runtime would share layers that are alike.
 
 
 def peak_mib(process):
