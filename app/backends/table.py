@@ -1,6 +1,7 @@
 """Every back end. To add one, write its class and give it a row."""
 
 import pkgutil
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -27,6 +28,8 @@ class Family:
     is_probe_only: bool = False
     # Whether `--backend auto` tries it: it runs models on this machine, and needs no option.
     is_automatic: bool = False
+    # The program that it drives, which is looked for on the PATH. Such a back end only measures.
+    program: str | None = None
     # The suffixes that need another extra, by how their names start in lower case.
     suffix_extras: Mapping[str, str] = field(default_factory=dict)
 
@@ -35,7 +38,7 @@ class Family:
 
     @property
     def is_installed(self) -> bool:
-        return all(find_spec(module) for module in self.modules)
+        return bool(shutil.which(self.program)) if self.program else all(map(find_spec, self.modules))
 
 
 BACKENDS = {
@@ -66,13 +69,19 @@ BACKENDS = {
         has_options=True,
         is_automatic=True,
     ),
+    "executorch": Family(
+        "app.backends.executorch.backend:ExecuTorchBackend", "executorch", ("executorch", "torch"), is_automatic=True
+    ),
     "vela": Family("app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", has_options=True),
     "opencl": Family(
         "app.backends.opencl.backend:OpenClBackend", "opencl", ("pyopencl",), has_options=True, is_probe_only=True
     ),
+    "llama.cpp": Family(
+        "app.backends.tools.llama_cpp:LocalLlamaCpp", program="llama-bench", has_options=True, is_automatic=True
+    ),
     "command": Family("app.backends.tools.command:CommandTool", has_options=True),
-    "ssh": Family("app.backends.tools.remote:RemoteTool", has_options=True),
-    "adb": Family("app.backends.tools.remote:RemoteTool", has_options=True),
+    "ssh": Family("app.backends.tools.remote:open_remote", has_options=True),
+    "adb": Family("app.backends.tools.remote:open_remote", has_options=True),
 }
 
 

@@ -25,7 +25,7 @@ def companions(path: Path, stated_format: str | None = None) -> list[str]:
     found = table.recognised(content)
     if found is None or table.is_foreign(stated_format):
         return []
-    names = sorted({*found.named_files(content, path.name), *found.companions(path)})
+    names = sorted(set(found.named_files(content, path.name)))
     return [_checked(name) for name in names]
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from app.base.text import decode
 from app.errors import Invalid, InvalidGraph, UnknownFormat
-from app.formats import external, json_graph, onnx_file, openvino_ir, tflite_file
+from app.formats import external, gguf_file, json_graph, onnx_file, openvino_ir, pte_file, tflite_file
 from app.formats.parts import Parts
 from app.graph.ir import Graph
 
@@ -23,14 +22,14 @@ class ModelFormat:
     suffixes: tuple[str, ...]
     # Where other files have the same suffix: something that every model holds.
     telltale: bytes = b""
-    # The other files that a model at this path consists of, relative to its folder.
-    companions: Callable[[Path], list[str]] = lambda _: []
-    # Those of them that its content calls for, given its own name. The server refuses a model without these.
+    # The other files that its content calls for, given its own name. The server refuses a model without these.
     named_files: Callable[[memoryview, str], list[str]] = lambda *_: []
 
 
 FORMATS = (
     ModelFormat("tflite", tflite_file.recognises, tflite_file.read, (".tflite", ".lite")),
+    ModelFormat("pte", pte_file.recognises, pte_file.read, (".pte",)),
+    ModelFormat("gguf", gguf_file.recognises, gguf_file.read, (".gguf",), named_files=gguf_file.named_files),
     ModelFormat("onnx", onnx_file.recognises, onnx_file.read, (".onnx",), named_files=external.named_files),
     ModelFormat(
         openvino_ir.NAME,
@@ -82,7 +81,7 @@ def format_of(content: bytes | memoryview) -> ModelFormat:
         hint = "It is empty."
     if bytes(view[:40]).startswith(b"version https://git-lfs"):
         hint = "It is a Git LFS pointer; run `git lfs pull` to get the model."
-    raise UnknownFormat(f"This is not an ONNX, TFLite or JSON graph. {hint}")
+    raise UnknownFormat(f"This is not an ONNX, TFLite, ExecuTorch, GGUF or OpenVINO file, nor a JSON graph. {hint}")
 
 
 def read(

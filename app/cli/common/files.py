@@ -35,6 +35,7 @@ _SILENCE_SECONDS = 60
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]*")
 # Hubs call every file "model", and say in a suffix which variant it is.
 _GENERIC_STEM = re.compile(r"model([._-].*)?", re.IGNORECASE)
+_FIRST_SHARD = re.compile(r"-00001-of-[0-9]{5}$")
 _GENERIC_FOLDER = re.compile(r"onnx|tflite|models?|v?\d*", re.IGNORECASE)
 _REVISION = re.compile(r"/(resolve|raw)/[^/]+|@(refs/[^/]+/)?[^/]+")
 
@@ -106,7 +107,9 @@ def parse_pairs(values: Iterable[str] | None, flag: str, example: str) -> dict[s
 
 
 def default_name(location: str) -> str:
-    return name_from_url(location) if is_url(location) else as_name(Path(location).stem) or "model"
+    return (
+        name_from_url(location) if is_url(location) else as_name(_FIRST_SHARD.sub("", Path(location).stem)) or "model"
+    )
 
 
 def store_model(
@@ -193,7 +196,7 @@ def name_from_url(url: str) -> str:
         for folder in reversed(folders):
             if as_name(folder) and not _GENERIC_FOLDER.fullmatch(folder):
                 return as_name(folder + (generic[1] or ""))
-    return as_name(path.stem) or "model"
+    return as_name(_FIRST_SHARD.sub("", path.stem)) or "model"
 
 
 @contextlib.contextmanager

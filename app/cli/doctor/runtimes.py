@@ -74,6 +74,8 @@ def _remedy(config: BackendConfig) -> str:
     if config.family == onnxruntime_builds.PLAIN:
         return f"{advice}: {onnxruntime_builds.reinstall(config.suffix)}"
     family = BACKENDS.get(config.family)
+    if family and family.program:
+        return f"Check that {family.program} runs by hand, or install it again."
     wanted = f"'.[{family.extra}]'" if family and family.extra else "."
     return f"{advice}: pip install --force-reinstall {wanted}"
 
@@ -83,7 +85,8 @@ def _trial(config: BackendConfig) -> Iterator[Working]:
     try:
         opened = open_for_measuring(config)
         opened.check_options()
-        if isinstance(opened, Backend):
+        # Muster writes the trial as a graph or as a TFLite file.
+        if isinstance(opened, Backend) and (opened.takes_graphs or "tflite" in opened.formats):
             _check_adds(opened)
     except (ImportError, OSError) as error:
         raise RunFailed(f"Its library cannot be loaded: {error}") from None
