@@ -14,6 +14,7 @@ from app.engine.trials import trials
 from app.errors import MusterError
 from app.formats.local import read_file
 from app.formats.parts import MAX_ENGINE_BYTES
+from app.formats.table import GRAPH_FORMATS
 from app.graph.codec import is_float
 from app.graph.ir import Array, Graph
 from app.graph.output_kinds import detection_outputs, random_outputs
@@ -31,8 +32,6 @@ _PEERS = {
     # Some custom operators run only with XNNPACK.
     "tflite": [BackendConfig("litert", options={"xnnpack": "false"}), BackendConfig("litert")],
 }
-# The formats that Muster's engine runs.
-_GRAPH_FORMATS = ("onnx", "tflite", "json")
 _TRIALS_ON_INPUTS = 16
 _QUANTIZED_STEP = 2.0**-7
 
@@ -41,11 +40,12 @@ def with_accuracy(
     result: Result, backend: Backend | None, task: Task, path: Path, inputs: Sequence[Array], outputs: Sequence[Array]
 ) -> Result:
     """Adds the comparison, or a note on why there is none. `backend` is None for a tool on another machine."""
-    if task.format not in _GRAPH_FORMATS:
+    references = references_for(backend, task)
+    if not references and task.format not in GRAPH_FORMATS:
         return result.with_note(f"The outputs were not compared: Muster has no reference for {task.format} files.")
     precision = FloatFormat.used(result.details, is_cpu=backend is not None and backend.hardware.type == "CPU")
     failures = []
-    for open_reference in references_for(backend, task):
+    for open_reference in references:
         try:
             accuracy = Reference(open_reference(), task, path, inputs).compare(outputs, precision)
         except (MusterError, MemoryError) as error:
@@ -65,6 +65,8 @@ def references_for(backend: Backend | None, task: Task) -> list[Callable[[], Bac
     """In the order to try them: the back end's own plain path, and then other implementations."""
     own = backend.reference() if backend else None
     plain = [lambda: own] if own and backend and own.hardware != backend.hardware else []
+    if task.format not in GRAPH_FORMATS:
+        return [*plain]
     peers = [peer for peer in _PEERS.get(task.format, ()) if BACKENDS[peer.family].is_installed]
     if backend is None:
         others = [*peers, _NUMPY]
