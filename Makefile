@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/.demo
 	$(BIN)/muster demo
 
+# Many tests wait for a process or a timer, so two cores keep four workers busy.
 test: .venv/.dev .venv/.executorch
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff format --check .

@@ -1,9 +1,22 @@
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
 from tests.support.in_process import InProcessServer
 from tests.support.processes import Postgres, Server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_measuring_locks(tmp_path_factory):
+    """They lie in the temporary folder. With one for all, each worker's measurements would wait for the others'."""
+    tmp_path_factory.getbasetemp()  # It stays where it is.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
+        Path(folder).chmod(0o755)  # PostgreSQL runs as another user.
+        patch.setenv("TMPDIR", folder)
+        patch.setattr("tempfile.tempdir", folder)
+        yield
 
 
 @pytest.fixture(scope="session")

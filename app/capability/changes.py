@@ -139,10 +139,12 @@ def _times(old: Capabilities, new: Capabilities, threshold: float) -> Iterator[C
         # Sizes that were not measured again must not water down those that were.
         unchanged = {point._replace(is_carried_over=True) for point in before[kind, subject]}
         fresh = [point for point in points if point not in unchanged]
+        by_size = {(x.variant, x.bytes, x.flops): x for x in before[kind, subject]}
+        earlier = (by_size.get((x.variant, x.bytes, x.flops)) or _interpolated(x, before[kind, subject]) for x in fresh)
         pairs = [
             (was, now)
-            for now in fresh
-            if (was := _counterpart(now, before[kind, subject])) and max(was.us, now.us) >= _LEAST_COMPARED_US
+            for was, now in zip(earlier, fresh, strict=True)
+            if was and max(was.us, now.us) >= _LEAST_COMPARED_US
         ]
         if pairs:
             ratio = statistics.geometric_mean(max(now.us, 1) / max(was.us, 1) for was, now in pairs)
@@ -161,14 +163,11 @@ def _markers(old: Capabilities, new: Capabilities) -> Iterator[Change]:
         yield Change(kind="operator", subject=subject, detail=f"{subject} is no longer marked as unsupported.")
 
 
-def _counterpart(point: _Point, earlier: Sequence[_Point]) -> _Point | None:
+def _interpolated(point: _Point, earlier: Sequence[_Point]) -> _Point | None:
     """What the earlier points say of this one's size. None if they are all too far from it to say anything."""
     near = [other for other in earlier if other.variant == point.variant and _is_near(other, point)]
     if not near:
         return None
-    same_size = [other for other in near if (other.bytes, other.flops) == (point.bytes, point.flops)]
-    if same_size:
-        return same_size[-1]
     us = Curve((other.bytes, other.us) for other in near).at(point.bytes)
     return point._replace(us=us, spread=max(other.spread for other in near) + _INTERPOLATION_SPREAD)
 

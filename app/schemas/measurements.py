@@ -136,7 +136,7 @@ class Latency(ResponseModel):
 class CurvePoint(ResponseModel):
     """A stretch of a sustained run."""
 
-    seconds: float = Field(ge=0, le=1e15, allow_inf_nan=False, description="From the run's start to the stretch's end")
+    seconds: float = Field(ge=0, le=1e30, allow_inf_nan=False, description="From the run's start to the stretch's end")
     median_us: Microseconds = Field(gt=0)
     power_w: _Number | None = None
     temperature_c: _Number | None = None

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from app.base.documents import Document, ResponseModel, Text
 
-Setting = Annotated[str, Field(pattern=r"^[A-Za-z][\w.-]{0,99}$")]
+Setting = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,99}$")]
 # Setting to value. One that is left out keeps its default.
 Variant = Annotated[dict[Setting, Text], Field(max_length=20)]
 # Each setting's values. The first is the default.

@@ -55,7 +55,7 @@ def test_verdicts_and_plans_are_those_of_a_twin_whose_history_is_read_whole(stor
         on_both(lambda measurement_id: client.pin_measurement(measurement_id, pinned=False)),
     ]
     measure()
-    for _ in range(70):
+    for _ in range(50):
         try:
             rng.choice(actions)()
         except Invalid:

@@ -14,7 +14,7 @@ from tests.support.tls_proxy import tls_proxy
 
 def test_sessions_forms_and_roles(lab, name):
     action = "/devices/local-0/release"
-    with httpx.Client(base_url=lab.url, trust_env=False) as http:
+    with httpx.Client(timeout=60, base_url=lab.url, trust_env=False) as http:
         assert http.get("/runs").headers["location"] == "/sign-in?next=%2Fruns"
 
         def sign_in(role, **headers):
