@@ -1,5 +1,7 @@
 """The command's entry point."""
 
+import atexit
+import gc
 import sys
 import traceback
 from typing import Annotated
@@ -69,6 +71,9 @@ def muster(
 
 
 def main() -> None:
+    # Imports make many objects and little garbage. Collecting among them, and again at exit, took a third of a start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         cli(prog_name="muster")
     except MusterError as error:

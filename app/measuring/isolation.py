@@ -170,7 +170,9 @@ if __name__ == "__main__":
         handle, parent = map(int, sys.argv[1:])
         threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
     else:
+        gc.disable()  # Imports leave little to collect.
         importlib.import_module(_PRELOADED)
         gc.freeze()  # Otherwise each child's collector would copy every page of ours.
+        gc.enable()
         handle = nursery.await_birth()
     _serve(processes.Connection(handle))

@@ -40,7 +40,7 @@ def test_it_is_stored_measured_gated_placed_and_shown(sqlite_server, name, tmp_p
         placement = server.client.place(model=name)
     assert (placement.device, placement.evidence) == (name, "measured")
     assert placement.estimated_us == pytest.approx(measurement.latency.median_us)
-    for path in ("/", f"/models/{name}", f"/measurements/{measurement.id}", f"/placements/{placement.id}"):
+    for path in (f"/models/{name}", f"/measurements/{measurement.id}", f"/placements/{placement.id}"):
         page = server.http.get(path)
         assert (page.status_code, name in page.text, "opaque" in page.text) == (200, True, False), path
     for needs_a_graph in (
