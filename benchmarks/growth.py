@@ -40,7 +40,9 @@ def measure_one_device(server):
     agent, *_ = [ManualAgent(server, name) for name in DEVICES]
     server.client.start_benchmark(MODELS, devices=[agent.name])
     for _ in MODELS:
-        agent.answer(result())
+        # The release takes a result without the agent's instance.
+        path = f"/v1/agents/{agent.name}/work/{agent.take().id}"
+        server.http.put(path, content=result().model_dump_json()).raise_for_status()
 
 
 def repeat(engine, nights):
