@@ -1,6 +1,6 @@
 """Reads series of measurements for `app.results.series`, and keeps the marks that follow from them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -153,20 +153,21 @@ def close_on_device(connection: Connection, device: str) -> None:
     connection.execute(measurements.update().where(measurements.c.device == device, IS_OPEN).values(open=False))
 
 
+def _open_ones(connection: Connection, **equal: str) -> list[sa.Row[*tuple[Any, ...]]]:
+    """Oldest first. They are few, and sorting or grouping them in SQL tempts SQLite to walk every measurement."""
+    query = sa.select(*measurements.c["id", "device", "model", "variant_key"]).where(IS_OPEN).filter_by(**equal)
+    return sorted(connection.execute(query), key=lambda row: row.id)
+
+
 def with_open_regressions(connection: Connection, limit: int) -> list[tuple[str, str | None]]:
     """Each such device and model."""
-    names = measurements.c.device, measurements.c.model
-    query = sa.select(*names).where(IS_OPEN).distinct().order_by(*names).limit(limit)
-    return [(row.device, row.model) for row in connection.execute(query)]
+    return sorted({(row.device, row.model) for row in _open_ones(connection)})[:limit]
 
 
 def open_regressions_by_device(connection: Connection) -> dict[str, int]:
-    query = sa.select(measurements.c.device, sa.func.count()).where(IS_OPEN)
-    return dict(connection.execute(query.group_by(measurements.c.device)).all())
+    return dict(Counter(row.device for row in _open_ones(connection)))
 
 
 def open_regressions_of_model(connection: Connection, model: str) -> dict[tuple[str, str], str]:
     """By device and variant key, the id of the newest."""
-    query = sa.select(*measurements.c["device", "variant_key", "id"])
-    query = query.where(IS_OPEN, measurements.c.model == model).order_by(measurements.c.id)
-    return {(row.device, row.variant_key): row.id for row in connection.execute(query)}
+    return {(row.device, row.variant_key): row.id for row in _open_ones(connection, model=model)}
