@@ -15,11 +15,15 @@ from app.results.standing import Answer, answer_of
 from app.results.variants import Offer, Variant, defaults_of
 from app.schemas.measurements import Measurement
 
-# A quick look is noisy, so the walk moves only for this gain. Within the second factor a variant may yet be the best.
+# A quick look is noisy, so the walk moves only for this gain.
 _WORTH_MOVING = 1.02
+# Within this factor of the best, a variant may yet turn out better: the walk goes on, and it may be a finalist.
 _CLOSE = 1.1
+# Two changes that are each within this factor of the best are also tried together.
 _TIE = 1.05
-# A value that was this many times as bad as the one that it replaced is not tried in other company.
+# Of the time limit. The rest is for the finals.
+_SHARE_FOR_SCREENING = 2 / 3
+# A value that was this many times as bad as the one that it replaced is not tried again with other settings.
 _CLEAR_LOSER = 1.5
 # The gain that decides after each round of finals.
 _DECISIVE_GAINS = (1.5, 1.1, 1.03, 1.03)
@@ -156,8 +160,7 @@ class Search:
             return _FAILED
         if looks := self._results(variant, screening=True):
             return self._score(looks[0])
-        # The last third of the time is for the finals.
-        if self.time_used > 2 / 3:
+        if self.time_used > _SHARE_FOR_SCREENING:
             return _FAILED
         raise _Wanted(variant, is_screening=True)
 
@@ -230,7 +233,7 @@ class Search:
             return "The device offers no settings. `muster agent --vary` adds some."
         if not self.explores:
             return "Under this driver, the tuned variant is no longer better. Tune again."
-        if self.time_used > 2 / 3:
+        if self.time_used > _SHARE_FOR_SCREENING:
             return "No variant that there was time for is better beyond the noise."
         return "No sound variant is better beyond the noise."
 

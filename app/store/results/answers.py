@@ -7,7 +7,6 @@ import sqlalchemy as sa
 from app.capability.document import Source
 from app.results.standing import Answer, Answered
 from app.schemas.measurements import MeasurementKind, Result, Scenario
-from app.store import tables
 from app.store.database import Connection
 from app.store.models import GRAPH_DIGEST
 from app.store.results import repeats
@@ -82,8 +81,7 @@ def _newest(
     )
     if with_compiled:
         is_wanted = sa.and_(_IS_COMPILED, _IS_OF_PRESENT_DRIVER)
-        repeated = sa.select(tables.repeats.c.content).where(tables.repeats.c.id == measurements.c.repeated_id)
-        parts = {"own": measurements.c.result, "repeated": repeated.scalar_subquery()}
+        parts = {"own": measurements.c.result, "repeated": repeats.OF_RESULT}
         query = query.add_columns(*(sa.case((is_wanted, part)).label(name) for name, part in parts.items()))
     rows = connection.execute(query.select_from(_WITH_DEVICE).where(IS_NEWEST, *narrowing))
     # Sorted here, as ORDER BY would tempt the database to walk every measurement by its id.

@@ -25,7 +25,6 @@ from app.schemas.measurements import (
     Scenario,
     Verdict,
 )
-from app.store import tables
 from app.store.database import Connection, new_id, newest_first, now
 from app.store.results import answers, repeats, series
 from app.store.results.series import MeasurementSeries
@@ -245,8 +244,7 @@ def _measurement(row: sa.Row[*tuple[Any, ...]], result: Mapping[str, Any]) -> Me
 def _read(connection: Connection, query: sa.Select[*tuple[Any, ...]], most_operations: float) -> list[Measurement]:
     """One result is parsed at a time. Those that do not fit within `most_operations` only count their operations."""
     found: list[Measurement] = []
-    repeated = sa.select(tables.repeats.c.content).where(tables.repeats.c.id == measurements.c.repeated_id)
-    query = query.add_columns(repeated.scalar_subquery().label("repeated"))
+    query = query.add_columns(repeats.OF_RESULT.label("repeated"))
     with connection.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
         for row in rows:
             measurement = _measurement(row, repeats.joined(row.result or {}, row.repeated or {}))

@@ -14,6 +14,8 @@ from app.store.tables import measurements, repeats
 
 _REPEATED_KEYS = ("operations", "accuracy", "details", "recipe", "notes", "meter")
 _RENEWED_AFTER = timedelta(minutes=20)
+# In a query of measurements, the repeated part of each one's result.
+OF_RESULT = sa.select(repeats.c.content).where(repeats.c.id == measurements.c.repeated_id).scalar_subquery()
 
 
 def id_of(content: Any) -> int:
