@@ -46,6 +46,7 @@ _STARTUP_SECONDS = 120
 _STARTUP_POLL_SECONDS = 0.1
 _MEMBERSHIP_POLL_SECONDS = 0.5
 _EXPIRY_SECONDS = 600
+_DAY_SECONDS = 86_400
 _STOP_SECONDS = 15
 # More than cores, since these threads mostly wait for the store.
 _THREADS = 32
@@ -146,6 +147,7 @@ async def _start(
     repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.observations.flush), lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
+    repeat(partial(asyncio.to_thread, services.upkeep.remove_unused_repeats), lambda: _DAY_SECONDS)
     repeat(partial(asyncio.to_thread, services.budget.enforce), lambda: _EXPIRY_SECONDS)
     repeat(partial(asyncio.to_thread, services.budget.enforce_if_due), lambda: 1)
     repeat(partial(asyncio.to_thread, services.worker_watch.announce_overdue), lambda: LOOK_SECONDS)

@@ -38,11 +38,14 @@ class Upkeep:
         while removed:
             with self._database.write(durable=False) as connection:
                 removed = expiry.expire(connection, now() - self._retention)
+        needed = self._database.fetch(expiry.needed_files)
+        self._files.remove_unneeded(needed, now() - _FILE_GRACE)
+
+    def remove_unused_repeats(self) -> None:
+        """It reads every measurement to free a few bytes, so do it seldom."""
         unused = self._database.fetch(repeats.unused)
         with self._database.write(durable=False) as connection:
             repeats.remove(connection, unused)
-        needed = self._database.fetch(expiry.needed_files)
-        self._files.remove_unneeded(needed, now() - _FILE_GRACE)
 
 
 class Budget:

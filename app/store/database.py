@@ -1,6 +1,7 @@
 """Connections, transactions and migrations, on SQLite and PostgreSQL."""
 
 import contextlib
+import logging
 import secrets
 import sqlite3
 import threading
@@ -14,12 +15,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 
 from app.base.extras import require
 from app.errors import Invalid, StoreDamaged, Unavailable
 from app.store.tables import clock
 from app.store.vault import Vault
+
+log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -124,6 +129,9 @@ class Database:
 
     def migrate(self) -> None:
         with self.write() as connection:
+            newest = ScriptDirectory.from_config(alembic_config(connection)).get_current_head()
+            if (schema := schema_of(connection)) and newest and schema < newest:
+                log.warning("Upgrading the store. That can take a minute for every 100,000 measurements.")
             self.upgrade(connection, "head")
         if self.is_sqlite:
             self._give_back_space()
@@ -161,6 +169,11 @@ def alembic_config(connection: Connection, vault: Vault | None = None) -> Config
     config = Config(attributes={"connection": connection, "vault": vault})
     config.set_main_option("script_location", str(resources.files("app.migrations")).replace("%", "%%"))
     return config
+
+
+def schema_of(connection: Connection) -> str | None:
+    """None for a database that Muster has never used."""
+    return MigrationContext.configure(connection).get_current_revision()
 
 
 def read_version(connection: Connection) -> int:

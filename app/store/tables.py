@@ -253,6 +253,8 @@ measurements = Table(
     _partial_index("open", "open = TRUE", "id"),
     _partial_index("open_of_series", "open = TRUE", "case_key", "device", "open"),
     _partial_index("open_of_model", "open = TRUE", "model", "open"),
+    _partial_index("inputs", "inputs_digest IS NOT NULL", "inputs_digest"),
+    _partial_index("data", "data_digest IS NOT NULL", "data_digest"),
 )
 # SQLite takes a partial index only for a query that spells its condition out.
 IS_NEWEST = sa.text("measurements.is_newest = TRUE")

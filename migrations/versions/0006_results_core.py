@@ -14,6 +14,7 @@ down_revision = "0005"
 _JSON = sa.JSON(none_as_null=True)
 _BATCH_ROWS = 500
 _MOST_INPUTS_TRIED = 10
+_DESCRIBING = ("id", "kind", "status", "result", "model", "graph_digest", "shapes", "inputs_digest", "conditions")
 _ANSWERS_BY_ERROR = {
     "TIMED_OUT": "too large",
     "OUT_OF_MEMORY": "too large",
@@ -43,7 +44,8 @@ def _describe_measurements(measurements: sa.Table, models: sa.Table, drafts: sa.
     summaries = {row.digest: row.summary for row in connection.execute(drafts.select())}
     summaries |= {row.copy_digest or row.digest: row.summary for row in connection.execute(models.select())}
     update = measurements.update().where(measurements.c.id == sa.bindparam("which"))
-    batch = measurements.select().order_by(measurements.c.id).limit(_BATCH_ROWS)
+    needed = measurements.c[_DESCRIBING]
+    batch = sa.select(*needed).order_by(measurements.c.id).limit(_BATCH_ROWS)
     last_id = ""
     while rows := connection.execute(batch.where(measurements.c.id > last_id)).all():
         connection.execute(update, [_description(row, summaries.get(row.graph_digest)) for row in rows])

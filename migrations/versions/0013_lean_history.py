@@ -31,6 +31,8 @@ _INDEXES = {
     "open": ("open = TRUE", "id"),
     "open_of_series": ("open = TRUE", "case_key", "device", "open"),
     "open_of_model": ("open = TRUE", "model", "open"),
+    "inputs": ("inputs_digest IS NOT NULL", "inputs_digest"),
+    "data": ("data_digest IS NOT NULL", "data_digest"),
 }
 
 
@@ -88,12 +90,11 @@ def _rebuild_measurements(repeats: sa.Table) -> None:
     parts = op.create_table("packed_parts", sa.Column("id", sa.String(32), primary_key=True), *_new_columns())
     _pack(old, parts, repeats)
 
-    has_answered = old.c.answer.is_not(None), old.c.kind.not_in(["check", "tuning"])
-    newest = sa.select(sa.func.max(old.c.id).label("id")).where(*has_answered)
-    newest_ids = newest.group_by(*old.c[_GROUP], old.c.energy_uj.is_(None)).subquery()
-    rows = sa.select(*kept, *list(parts.c)[1:], newest_ids.c.id.is_not(None))
-    rows = rows.join_from(old, parts, parts.c.id == old.c.id).outerjoin(newest_ids, newest_ids.c.id == old.c.id)
+    rows = sa.select(*kept, *list(parts.c)[1:], sa.false()).join_from(old, parts, parts.c.id == old.c.id)
     op.execute(new.insert().from_select([column.name for column in new.c], rows.order_by(old.c.id)))
+    has_answered = new.c.answer.is_not(None), new.c.kind.not_in(["check", "tuning"])
+    newest = sa.select(sa.func.max(new.c.id)).where(*has_answered).group_by(*new.c[_GROUP], new.c.energy_uj.is_(None))
+    op.execute(new.update().where(new.c.id.in_(newest.correlate(None))).values(is_newest=True))
     op.drop_table("packed_parts")
     op.drop_table("unpacked")
     for name, (condition, *columns) in _INDEXES.items():
@@ -105,6 +106,8 @@ def _rebuild_measurements(repeats: sa.Table) -> None:
             sqlite_where=where,
             postgresql_where=where,
         )
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("ANALYZE measurements")
 
 
 def _pack(old: sa.Table, parts: sa.Table, repeats: sa.Table) -> None:

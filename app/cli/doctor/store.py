@@ -9,10 +9,10 @@ from app.base.units import counted, size
 from app.cli.doctor.diagnosis import Diagnosis
 from app.errors import MusterError, StoreDamaged
 from app.settings import Settings
-from app.store.database import RESTORE_A_BACKUP, SQLITE_FILE, Connection
+from app.store.database import RESTORE_A_BACKUP, SQLITE_FILE, Connection, schema_of
 from app.store.files import Files, FileState
 from app.store.opening import open_store
-from app.store.upkeep.damage import damage_among, database_damage, file_states, schema_of
+from app.store.upkeep.damage import damage_among, database_damage, file_states
 
 _LEAST_FREE_BYTES = 256 * 2**20
 _CHECK_SETTINGS = "Check --data-dir, MUSTER_DATABASE_URL and MUSTER_FILES_URL, and that what they name can be reached."

@@ -18,9 +18,9 @@ import sqlalchemy as sa
 from app.base.transfers import PIECE_BYTES
 from app.errors import Conflict, FileDamaged, Invalid
 from app.store.alerts import webhooks
-from app.store.database import Connection, Database
+from app.store.database import Connection, Database, schema_of
 from app.store.files import Files, FileState
-from app.store.upkeep.damage import Damage, damage_among, file_states, schema_of
+from app.store.upkeep.damage import Damage, damage_among, file_states
 from app.store.upkeep.expiry import referenced_files
 
 _FORMAT = 1

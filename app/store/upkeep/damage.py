@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import sqlalchemy as sa
-from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from app.store.database import RESTORE_A_BACKUP, Connection, alembic_config
+from app.store.database import RESTORE_A_BACKUP, Connection, alembic_config, schema_of
 from app.store.files import Files, FileState
 from app.store.tables import metadata
 from app.store.upkeep.expiry import referenced_files
@@ -89,11 +88,6 @@ def _of_models(connection: Connection, models: sa.Table, digests: list[str], sta
         f"The file of the model {named}{more} is {state}.",
         f"Uploading it again repairs it: `{command}`, with the file whose SHA-256 starts {first.digest[:12]}.",
     )
-
-
-def schema_of(connection: Connection) -> str | None:
-    """None for a database that Muster has never used."""
-    return MigrationContext.configure(connection).get_current_revision()
 
 
 def database_damage(connection: Connection) -> Damage | None:

@@ -102,7 +102,7 @@ def referenced_files(connection: Connection) -> set[str]:
     by_table = sa.inspect(connection).get_multi_columns()
     present = {(table, column["name"]) for (_, table), columns in by_table.items() for column in columns}
     columns = [column for column in _FILE_COLUMNS if (column.table.name, column.name) in present]
-    queries = [sa.select(column) for column in columns]
+    queries = [sa.select(column).where(column.is_not(None)) for column in columns]
     queries.append(sa.select(placements.c.graph_digest))
     if ("placements", "graph_bytes") in present:
         queries[-1] = queries[-1].where(placements.c.graph_bytes.is_distinct_from(0))
