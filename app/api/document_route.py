@@ -11,9 +11,10 @@ from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 
 from app.api.problems import documented
-from app.api.requests import AnyCaller, authenticate, authenticate_any, body_to_parse, in_thread_if_large
+from app.api.requests import AnyCaller, authenticate, authenticate_any, body_to_parse
 from app.base.documents import Document
 from app.base.text import parse_json
+from app.base.threads import in_thread_if_large
 from app.capability.document import Capabilities
 from app.capability.reading import read_capabilities
 from app.errors import FaultCode, Invalid, pointer, suggestion

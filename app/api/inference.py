@@ -16,15 +16,16 @@ from app.api.requests import (
     authenticate,
     body_to_parse,
     caller,
-    in_thread_if_large,
     services_of,
 )
 from app.base.names import NAME_PATTERN
+from app.base.threads import in_thread_if_large
 from app.errors import NotFound, error_for
 from app.graph.framed_tensors import LENGTH_HEADER, split
 from app.schemas.models import ModelInfo, TensorInfo
 from app.schemas.placements import Placement, PlacementRequest, Run
 from app.services.access.rights import Right, require
+from app.services.runs.inferences import RunRequest
 from app.services.runs.records import RunWithOutputs
 from app.services.runs.submission import idempotency_of
 from app.store.serving.placements import Idempotency
@@ -92,7 +93,7 @@ async def infer(request: Request) -> Response:
 
     async def run(**changes: Any) -> tuple[Placement, RunWithOutputs]:
         changed = wanted.model_copy(update=changes) if changes else wanted
-        placement, outcome = await services.inferences.run(actor, changed, idempotency)
+        placement, outcome = await services.inferences.run(RunRequest(actor, changed, idempotency))
         if outcome.run.error:
             raise error_for(outcome.run.error.code, outcome.run.error.detail)
         return placement, outcome

@@ -7,7 +7,8 @@ from fastapi import APIRouter, Header, Request, Response
 from app.api import examples
 from app.api.document_route import DocumentRoute, with_examples
 from app.api.problems import documented
-from app.api.requests import Caller, Cursor, Limit, PathName, QueryName, ServicesDep, in_thread_if_large, reply
+from app.api.requests import Caller, Cursor, Limit, PathName, QueryName, ServicesDep, reply
+from app.base.threads import in_thread_if_large
 from app.schemas.common import Page
 from app.schemas.placements import (
     Encoding,
@@ -21,6 +22,7 @@ from app.schemas.placements import (
     SupportReport,
     SupportRequest,
 )
+from app.services.runs.inferences import RunRequest
 from app.services.runs.submission import idempotency_of
 
 router = APIRouter(tags=["placements"], responses=documented(404), route_class=DocumentRoute)
@@ -40,17 +42,17 @@ async def place(
     """Places a graph. With `inputs` it is run too; with `Prefer: respond-async` the answer does not wait for that."""
     body = await http_request.body()
     idempotency = await in_thread_if_large(len(body), lambda: idempotency_of(actor, idempotency_key, request, body))
+    if request.inputs is not None and "respond-async" not in prefer.lower():
+        waited_for = RunRequest(actor, request, idempotency, wants_own_placement=True, text_bytes=len(body))
+        placement, outcome = await services.inferences.run(waited_for)
+        return await in_thread_if_large(
+            outcome.nbytes, lambda: reply(placement.model_copy(update={"run": outcome.encoded(request.encoding)}))
+        )
     submitted = await services.submissions.submit(actor, request, idempotency)
-    placement = submitted.placement
     if submitted.run is None:
-        return reply(placement)
-    if "respond-async" in prefer.lower():
-        headers = {"Location": f"/v1/runs/{submitted.run.id}", "Preference-Applied": "respond-async"}
-        return reply(placement.model_copy(update={"run": submitted.run}), 202, headers)
-    outcome = await services.run_driver.wait(submitted.run.id)
-    return await in_thread_if_large(
-        outcome.nbytes, lambda: reply(placement.model_copy(update={"run": outcome.encoded(request.encoding)}))
-    )
+        return reply(submitted.placement)
+    headers = {"Location": f"/v1/runs/{submitted.run.id}", "Preference-Applied": "respond-async"}
+    return reply(submitted.placement.model_copy(update={"run": submitted.run}), 202, headers)
 
 
 @router.post("/rankings", responses=documented(400, 413))

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import AsyncIterator, Callable
-from typing import Annotated, Any, TypeVar
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
 
 from fastapi import Depends, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
@@ -21,9 +21,6 @@ from app.services.access.rights import Right, require
 from app.services.container import Services
 from app.store.files import Download
 
-T = TypeVar("T")
-# Work on fewer bytes than this takes less time than handing it to a thread.
-_SMALL_BYTES = 16 * 1024
 _bearer = HTTPBearer(auto_error=False)
 
 _FILE_CONTENT = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -113,11 +110,6 @@ async def body_to_parse(request: Request) -> AsyncIterator[bytes]:
 async def _raw_body(request: Request) -> AsyncIterator[bytes]:
     async with body_to_parse(request) as content:
         yield content
-
-
-async def in_thread_if_large(nbytes: int, work: Callable[[], T]) -> T:
-    """For encoding and decoding. Never for SQL, which may wait however little it does."""
-    return work() if nbytes < _SMALL_BYTES else await asyncio.to_thread(work)
 
 
 def reply(body: BaseModel, status: int = 200, headers: dict[str, str] | None = None) -> Response:

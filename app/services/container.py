@@ -124,7 +124,7 @@ class Services:
         )
         self.submissions = Submissions(database, files, self.planner, self.run_driver, pool, self.budget, settings)
         brief_runs = BriefRuns(database, files, pool, self.observations, self.metrics, self.budget)
-        self.inferences = Inferences(self.submissions, self.run_driver, brief_runs, pool)
+        self.inferences = Inferences(self.submissions, self.run_driver, brief_runs, pool, self.fleet_cache)
         self.sequences = Sequences(self.models, settings)
         self.takeover = Takeover(
             database, files, self.fleet_cache, self.placements, self.runs, self.run_driver, attempts

@@ -27,6 +27,10 @@ class FleetCache:
                 self._fleet = self._fleet.updated(dict(devices.changed_since(connection, self._fleet.version)), version)
             return self._fleet
 
+    def last_version(self) -> int:
+        """The store's version as of the last look at it."""
+        return self._fleet.version
+
     def slot_count(self) -> int:
         """As of the last look at the store."""
         return len(self._fleet.devices)

@@ -110,3 +110,22 @@ def test_verify_names_the_first_operation_in_trouble(sqlite_server, name, x, pas
     assert [(x.operation, x.emulated, x.us > 0) for x in run.profile] == [
         (x, True, True) for x in ("size", "square", "y")
     ]
+
+
+def test_like_requests_each_get_their_own_placement_and_notice_a_change(server, name):
+    def run(x):
+        return server.client.run({"x": x}, model=name, devices=["local-0"])
+
+    server.client.add_model(name, json.dumps(graph("y=Relu(x)", shape=[None, 2])))
+    placements = [run([[-1, number]]) for number in range(6)]
+    assert [outputs_of(x.run)["y"].tolist() for x in placements] == [[[0, number]] for number in range(6)]
+    assert [server.http.get(f"/v1/placements/{x.id}").json()["run"]["id"] for x in placements] == [
+        x.run.id for x in placements
+    ]
+    for wrong in ([1, 2], [[1, "two"]], {"dtype": "int32", "shape": [1, 2], "data": [1, 2]}):
+        assert server.http.post("/v1/placements", json={"model": name, "inputs": {"x": wrong}}).status_code == 422
+    twice = {"json": {"model": name, "inputs": {"x": [[1, 2]]}}, "headers": {"Idempotency-Key": name}}
+    assert len({server.http.post("/v1/placements", **twice).json()["run"]["id"] for _ in range(5)}) == 1
+    assert run([[1, 2], [3, 4]]).run.outputs["y"].shape == [2, 2]
+    server.client.add_model(name, json.dumps(graph("y=Neg(x)", shape=[None, 2])))
+    assert outputs_of(run([[-1, 5]]).run)["y"].tolist() == [[1, -5]]

@@ -19,6 +19,9 @@ from app.schemas.plan_options import PlanOptions
 from app.schemas.plans import Plan, PlanStep
 from app.services.models.graphs import ResolvedModel
 from app.serving.messages import ModelFile
+from app.store.database import Connection, new_id, now
+from app.store.serving import placements
+from app.store.serving.placements import Idempotency, StoredPlacement
 from app.store.serving.runs import StoredRun, StoredTensors
 
 
@@ -172,6 +175,18 @@ class RunnablePlan:
     device: Device | None = None
     variant: KeyedVariant = DEFAULTS
     store_version: int | None = None
+    # These two are set if the placement is a copy, which is stored together with its run.
+    copied_for: str | None = None
+    idempotency: Idempotency | None = None
+
+    def copy_for(self, actor_name: str, idempotency: Idempotency | None) -> "RunnablePlan":
+        placement = self.placement.model_copy(update={"id": new_id(), "created_at": now()})
+        return replace(self, placement=placement, copied_for=actor_name, idempotency=idempotency)
+
+    def store_if_copy(self, connection: Connection) -> None:
+        if self.copied_for:
+            stored = StoredPlacement(self.placement, self.model.digest, self.idempotency)
+            placements.add(connection, stored, self.copied_for)
 
 
 @dataclass(frozen=True)

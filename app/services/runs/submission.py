@@ -1,6 +1,7 @@
 """The one call that places a graph and starts its run, for the API and the dashboard."""
 
 import asyncio
+import contextlib
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -68,10 +69,7 @@ class Submissions:
     ) -> Submitted:
         """Places the graph and, if there are inputs, stores and starts its run. `RunDriver.wait` gives the end."""
         check_rights(actor, request)
-        if idempotency:
-            accepted = await asyncio.to_thread(self._accept_once, actor, request, idempotency)
-        else:
-            accepted = await asyncio.to_thread(self._accept, actor, request)
+        accepted = await asyncio.to_thread(self.accept, actor, request, idempotency)
         if isinstance(accepted, Submitted):
             return accepted
         self._driver.start(accepted)
@@ -110,8 +108,10 @@ class Submissions:
         self._files.put(graph)
         return len(graph)
 
-    def _accept_once(self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency) -> Job | Submitted:
-        """A request whose key was seen before gets the first one's answer."""
+    def accept(self, actor: TokenInfo, request: PlacementRequest, idempotency: Idempotency | None) -> Job | Submitted:
+        """The caller checks the rights, and starts the job. A key that was seen before gets the first answer."""
+        if idempotency is None:
+            return self._accept(actor, request)
         try:
             return self._first_answer(idempotency) or self._accept(actor, request, idempotency)
         except KeyTaken:
@@ -149,21 +149,19 @@ class Submissions:
             runs.add(connection, stored_run, self._driver.replica)
         return job
 
-    def accept_run(self, actor: TokenInfo, request: PlacementRequest) -> Job:
-        """Plans and stores a request that has inputs. The caller checks its rights, and starts the job."""
-        job = self._accept(actor, request)
-        assert isinstance(job, Job)
-        return job
-
-    def accept_if_current(self, plan: RunnablePlan, request: PlacementRequest) -> Job | None:
-        """Stores a run on an existing plan. Returns None if the store has changed since the plan was made."""
-        self._check_capacity()
-        job, stored_run = self._with_inputs_stored(self.new_job(plan, request.inputs or {}, request))
-        with self._database.write(durable=False) as connection:
-            if read_version(connection) != plan.store_version:
-                return None
-            runs.add(connection, stored_run, self._driver.replica)
-        return job
+    def accept_if_current(self, job: Job) -> Job | None:
+        """Stores a run on an earlier plan. Returns None if only `accept` can answer, as when the store has changed."""
+        if self._is_full:
+            return None
+        with contextlib.suppress(KeyTaken):
+            job, stored_run = self._with_inputs_stored(job)
+            with self._database.write(durable=False) as connection:
+                if read_version(connection) != job.plan.store_version:
+                    return None
+                job.plan.store_if_copy(connection)
+                runs.add(connection, stored_run, self._driver.replica)
+            return job
+        return None
 
     def _place_run(
         self, context: PlanningContext, options: PlanOptions, request: PlacementRequest
@@ -204,10 +202,14 @@ class Submissions:
             advice=advice,
         )
 
+    @property
+    def _is_full(self) -> bool:
+        return self._driver.unfinished >= self._settings.max_queued_runs
+
     def _check_capacity(self) -> None:
         if not self._pool.workers:
             raise Unavailable("No worker is live. Start one with `muster worker`, or serve with --workers 1.")
-        if self._driver.unfinished >= self._settings.max_queued_runs:
+        if self._is_full:
             raise Unavailable(f"{self._driver.unfinished} runs are waiting, which is the limit. Try again shortly.")
 
     def new_job(self, plan: RunnablePlan, inputs: Mapping[str, Array], request: PlacementRequest) -> Job:
