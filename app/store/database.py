@@ -129,9 +129,6 @@ class Database:
 
     def migrate(self) -> None:
         with self.write() as connection:
-            newest = ScriptDirectory.from_config(alembic_config(connection)).get_current_head()
-            if (schema := schema_of(connection)) and newest and schema < newest:
-                log.warning("Upgrading the store. That can take a minute for every 100,000 measurements.")
             self.upgrade(connection, "head")
         if self.is_sqlite:
             self._give_back_space()
@@ -152,8 +149,15 @@ class Database:
         """Replicas that start together take turns."""
         if not self.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        config = alembic_config(connection, self._vault)
+        schema, newest = schema_of(connection), ScriptDirectory.from_config(config).get_current_head()
+        if schema and newest and schema < newest:
+            log.warning("Upgrading the store. That can take a minute for every 100,000 measurements.")
+            if not self.is_sqlite:
+                # Rows that were just restored have no statistics, and PostgreSQL would search them all for each.
+                connection.exec_driver_sql("ANALYZE")
         try:
-            command.upgrade(alembic_config(connection, self._vault), revision)
+            command.upgrade(config, revision)
         except CommandError as error:
             raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
 
