@@ -281,6 +281,9 @@ class Client:
     def accept(self, name: str, revision: int) -> RevisionInfo:
         return self._call(RevisionInfo, "POST", f"/v1/devices/{_segment(name)}/revisions/{revision}/accept")
 
+    def undo_acceptance(self, name: str, revision: int) -> None:
+        self.request("DELETE", f"/v1/devices/{_segment(name)}/revisions/{revision}/accept")
+
     def prune(self, older_than_days: float, dry_run: bool = False) -> Prune:
         return self._call(
             Prune, "POST", "/v1/prune", json={"olderThanDays": older_than_days}, params={"dryRun": dry_run}
@@ -501,6 +504,9 @@ class Client:
 
     def accept_measurement(self, measurement_id: str) -> Measurement:
         return self._call(Measurement, "POST", f"/v1/measurements/{_segment(measurement_id)}/accept")
+
+    def undo_measurement_acceptance(self, measurement_id: str) -> None:
+        self.request("DELETE", f"/v1/measurements/{_segment(measurement_id)}/accept")
 
     def pin_measurement(self, measurement_id: str, pinned: bool = True) -> None:
         self.request("PUT" if pinned else "DELETE", f"/v1/measurements/{_segment(measurement_id)}/pin")

@@ -106,6 +106,12 @@ def accept_measurement(services: ServicesDep, actor: Caller, id: PathName) -> Me
     return services.measurements.accept(actor, id)
 
 
+@router.delete("/measurements/{id}/accept", status_code=204, responses=documented(403))
+def undo_measurement_acceptance(services: ServicesDep, actor: Caller, id: PathName) -> None:
+    """The baseline, and any pin, go back to where they were."""
+    services.measurements.undo_acceptance(actor, id)
+
+
 @router.put("/measurements/{id}/pin", status_code=204, responses=documented(403))
 def pin_measurement(services: ServicesDep, actor: Caller, id: PathName) -> None:
     """Later measurements of its series are compared with it, even after a lasting gain."""

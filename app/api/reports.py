@@ -70,12 +70,19 @@ def unpin_baseline(services: ServicesDep, actor: Caller, name: PathName) -> None
     services.revisions.pin(actor, name, None)
 
 
+RevisionNumber = Annotated[int, Path(ge=1, lt=2**31)]
+
+
 @router.post("/devices/{name}/revisions/{revision}/accept")
-def accept_revision(
-    services: ServicesDep, actor: Caller, name: PathName, revision: Annotated[int, Path(ge=1, lt=2**31)]
-) -> RevisionInfo:
+def accept_revision(services: ServicesDep, actor: Caller, name: PathName, revision: RevisionNumber) -> RevisionInfo:
     """Its regressions stop counting, and a pinned baseline moves to it."""
     return services.revisions.accept(actor, name, revision)
+
+
+@router.delete("/devices/{name}/revisions/{revision}/accept", status_code=204)
+def undo_revision_acceptance(services: ServicesDep, actor: Caller, name: PathName, revision: RevisionNumber) -> None:
+    """The baseline, and any pin, go back to where they were."""
+    services.revisions.undo_acceptance(actor, name, revision)
 
 
 @router.post("/prune", **needs(Right.ADMINISTER))

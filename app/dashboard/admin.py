@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.requests import Cursor, PathName, ServicesDep
 from app.dashboard.forms import Form
-from app.dashboard.pages import previous_page, redirect, render
+from app.dashboard.pages import done, render
 from app.dashboard.viewers import Viewer
 from app.errors import Invalid
 from app.schemas.tokens import Role, TokenRequest
@@ -30,9 +30,9 @@ def create_token(request: Request, services: ServicesDep, actor: Viewer, form: F
 
 
 @router.post("/tokens/{name}/revoke")
-def revoke_token(services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
+def revoke_token(request: Request, services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
     services.tokens.revoke(actor, name)
-    return redirect("/tokens")
+    return done(request, f"The token {name} is revoked.", "/tokens")
 
 
 @router.get("/webhooks")
@@ -57,16 +57,21 @@ def add_webhook(request: Request, services: ServicesDep, actor: Viewer, form: Fo
 
 @router.post("/webhooks/{name}/{action}")
 def act_on_webhook(
-    services: ServicesDep, actor: Viewer, name: PathName, action: Literal["test", "remove"], form: Form
+    request: Request,
+    services: ServicesDep,
+    actor: Viewer,
+    name: PathName,
+    action: Literal["test", "remove"],
+    form: Form,
 ) -> Response:
     if action == "test":
         services.webhooks.send_test(actor, name)
-    else:
-        services.webhooks.remove(actor, name)
-    return redirect("/webhooks")
+        return done(request, f"A test is on its way to {name}.", "/webhooks")
+    services.webhooks.remove(actor, name)
+    return done(request, f"The webhook {name} is removed.", "/webhooks")
 
 
 @router.post("/deliveries/{id}/retry")
 def retry_delivery(request: Request, services: ServicesDep, actor: Viewer, id: PathName, form: Form) -> Response:
     services.webhooks.retry(actor, id)
-    return redirect(previous_page(request))
+    return done(request, "It is being sent again.")

@@ -6,23 +6,25 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
+from app.api.reports import RevisionNumber
 from app.api.requests import Cursor, Number, PathName, ServicesDep
 from app.base.units import size
 from app.capability.document import Capabilities, FloatFlag, FloatingPoint
 from app.capability.rules import Rule
+from app.dashboard.attention import TROUBLES_SHOWN, trouble_rows
 from app.dashboard.charts import histories
 from app.dashboard.forms import Form
-from app.dashboard.pages import previous_page, redirect, render
+from app.dashboard.pages import Start, Stretch, done, render
 from app.dashboard.viewers import Viewer
 from app.errors import Invalid, NotFound
 from app.graph.types import Precision
-from app.schemas.devices import Baseline, Quarantine, Revision
-from app.services.paging import number_in
+from app.schemas.devices import Quarantine, Revision
 
 router = APIRouter()
 
 _REVISIONS_SHOWN = 40
 _VARIANTS_SHOWN = 20
+_MODELS_SHOWN = 15
 _RECENT = 10
 _MAX_COMPARED = 8
 _WORDS = {True: "yes", False: "no", None: "unknown"}
@@ -40,6 +42,7 @@ def device_page(
     revision: Number = None,
     cursor: Cursor = None,
     variants: Cursor = None,
+    models: Start = 0,
 ) -> Response:
     device = services.devices.get(name)
     shown = services.revisions.get(name, revision) if device.revision or revision else None
@@ -47,19 +50,28 @@ def device_page(
     history = services.revisions.history(name, _REVISIONS_SHOWN, cursor)
     oldest_first = history.items[::-1]
     exec_times = services.revisions.exec_times(name, [each.revision for each in oldest_first])
+    troubles = services.troubles.among(lambda each: each.device == name)
+    troubled = {each.model for each in troubles}
+    measured = sorted(services.matrix.models_measured_on(name), key=lambda model: model not in troubled)
+    shown_models = Stretch.of(measured, models, _MODELS_SHOWN)
+    alone = [services.fleet_cache.fleet().get(name)]
     return render(
         request,
         "device.html",
         device=device,
         agent=services.agents.of_devices([name]).get(name),
-        regression_count=services.revisions.open_regression_counts()[name],
+        troubles=troubles,
+        trouble_rows=trouble_rows(services, troubles[:TROUBLES_SHOWN]),
+        is_regressed=None in troubled,
+        models=shown_models,
+        rows=[services.matrix.row(services.models.get(model), alone) for model in shown_models.items],
         shown=shown,
         document=document,
         floats={x: (document.floating_point or FloatingPoint()).of(x) for x in Precision} if document else {},
         flags=FloatFlag,
         conditions=conditions,
         history=history,
-        chart=histories.performance(oldest_first, exec_times),
+        plot=histories.performance(oldest_first, exec_times),
         offer=services.variants.offered(name).variants,
         choices=services.variants.choices(_VARIANTS_SHOWN, variants, device=name),
         model_names=services.models.names(),
@@ -68,28 +80,37 @@ def device_page(
     )
 
 
-@router.post("/devices/{name}/{action}")
-def act_on_device(
+@router.post("/devices/{name}/quarantine")
+def quarantine(request: Request, services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
+    services.devices.quarantine(actor, name, Quarantine.parse({"reason": form.get("reason", "")}).reason)
+    return done(request, f"{name} is out of placement.", undo=f"/devices/{name}/release")
+
+
+@router.post("/devices/{name}/release")
+def release(request: Request, services: ServicesDep, actor: Viewer, name: PathName, form: Form) -> Response:
+    services.devices.quarantine(actor, name, None)
+    return done(request, f"{name} is back in placement.")
+
+
+@router.post("/devices/{name}/revisions/{number}/{action}")
+def overrule(
     request: Request,
     services: ServicesDep,
     actor: Viewer,
     name: PathName,
-    action: Literal["quarantine", "release", "accept", "pin", "unpin"],
+    number: RevisionNumber,
+    action: Literal["accept", "undo-acceptance", "pin", "unpin"],
     form: Form,
 ) -> Response:
-    if action == "quarantine":
-        services.devices.quarantine(actor, name, Quarantine.parse({"reason": form.get("reason", "")}).reason)
-    elif action == "release":
-        services.devices.quarantine(actor, name, None)
-    elif action == "unpin":
-        services.revisions.pin(actor, name, None)
-    else:
-        number = Baseline.parse({"revision": number_in(form.get("revision"))}).revision
-        if action == "accept":
-            services.revisions.accept(actor, name, number)
-        else:
-            services.revisions.pin(actor, name, number)
-    return redirect(previous_page(request))
+    subject = f"Revision {number} of {name}"
+    if action == "accept":
+        services.revisions.accept(actor, name, number)
+        return done(request, f"{subject} is accepted.", undo=f"/devices/{name}/revisions/{number}/undo-acceptance")
+    if action == "undo-acceptance":
+        services.revisions.undo_acceptance(actor, name, number)
+        return done(request, f"{subject} is no longer accepted.")
+    services.revisions.pin(actor, name, number if action == "pin" else None)
+    return done(request, f"{subject} is {'' if action == 'pin' else 'no longer '}pinned as the baseline.")
 
 
 @router.get("/compare")

@@ -1,4 +1,4 @@
-"""Chooses and orders the devices of a page, from its query."""
+"""Chooses and orders the devices and the models of a page, from its query."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -11,7 +11,10 @@ from app.base.names import natural
 from app.errors import Invalid
 from app.fleet.device import Device
 from app.graph.ir import Array
+from app.services.container import Services
+from app.store.results.troubles import Trouble
 
+Search = Annotated[str, Query(max_length=200)]
 # A device's place in an order, or None if it has no such value.
 SortKey = Callable[[Device], str | float | None]
 
@@ -19,9 +22,7 @@ SortKey = Callable[[Device], str | float | None]
 class DeviceFilter:
     """A mistyped selector matches nothing, and leaves a `problem` for the page to show beside the form."""
 
-    def __init__(
-        self, services: ServicesDep, q: Annotated[str, Query(max_length=200)] = "", selector: str = ""
-    ) -> None:
+    def __init__(self, services: ServicesDep, q: Search = "", selector: str = "") -> None:
         self.fleet = services.fleet_cache.fleet()
         self.q = q
         self.selector = selector
@@ -42,6 +43,10 @@ class DeviceFilter:
     def require_valid(self) -> None:
         if self.problem:
             raise Invalid(self.problem)
+
+    def includes(self, name: str) -> bool:
+        slot = self.fleet.slots.get(name)
+        return slot is not None and bool(self._matches[slot])
 
     def slots(self, name: str = "device", key: SortKey = lambda device: "", descending: bool = False) -> Array:
         """By `key`, which is cached under `name`, and then by the device's name. Blanks come last either way."""
@@ -65,3 +70,16 @@ def _has_words(device: Device, words: list[str]) -> bool:
 
 
 Filter = Annotated[DeviceFilter, Depends()]
+
+
+def model_names(services: Services, search: str) -> list[str]:
+    """Those with any of its words."""
+    words = search.lower().replace(",", " ").split()
+    return [name for name in services.models.names() if not words or any(word in name.lower() for word in words)]
+
+
+def troubles_within(services: Services, chosen: DeviceFilter, model_search: str = "") -> list[Trouble]:
+    models = set(model_names(services, model_search)) if model_search.strip() else None
+    return services.troubles.among(
+        lambda each: chosen.includes(each.device) and (models is None or each.model in models)
+    )

@@ -1,15 +1,16 @@
 """The pages about the whole fleet: its table and CSV, its coverage of operators, and its agents and workers."""
 
+from collections import Counter
 from typing import Annotated, Literal
 
 import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 
 from app.api.requests import Cursor, ServicesDep
-from app.dashboard.device_filter import DeviceFilter, Filter, SortKey
+from app.dashboard.filters import DeviceFilter, Filter, SortKey, troubles_within
 from app.dashboard.pages import Start, Stretch, csv_download, render
 from app.fleet import label_cells
-from app.fleet.device import QUARANTINED, Device, DeviceStatus
+from app.fleet.device import QUARANTINED, Device
 from app.graph.types import OperandType, Precision
 from app.schemas.devices import DeviceInfo
 from app.services.devices import coverage
@@ -66,7 +67,8 @@ def fleet_page(
     slots = _sorted_slots(chosen, sort)
     shown = Stretch.of(slots, start, _ROWS)
     devices = [fleet[slot] for slot in shown.items]
-    is_down = fleet.column("down", lambda device: bool(device.quarantine) or device.status is DeviceStatus.OFFLINE)
+    statuses = Counter(fleet.column("shown status", lambda device: device.shown_status, object)[slots].tolist())
+    troubles = troubles_within(services, chosen)
     return render(
         request,
         "fleet.html",
@@ -76,9 +78,10 @@ def fleet_page(
         shown=shown,
         rows=list(zip(devices, services.devices.describe(devices), strict=True)),
         host_count=np.count_nonzero(np.bincount(fleet.hosts()[slots])),
-        down_count=int(is_down[slots].sum()),
+        statuses=statuses,
         agents=services.agents.of_devices([device.name for device in devices]),
-        regressions=services.revisions.open_regression_counts(),
+        troubles=troubles,
+        troubles_by_device={x.name: [each for each in troubles if each.device == x.name] for x in devices},
         columns=_HEAT_COLUMNS,
         precisions=Precision,
         supports=_supports,
@@ -125,7 +128,7 @@ def coverage_of(
 ) -> Response:
     groups = coverage.split([chosen.fleet[slot] for slot in chosen.slots().tolist()], kind, key)
     starts = {"lacking": (False, lacking), "unknown": (None, unknown), "having": (True, having)}
-    traced = Stretch.of(coverage.by_product(groups), products, _PRODUCTS_SHOWN)
+    traced = Stretch.of(coverage.by_product(groups, filter(None, chosen.fleet.devices)), products, _PRODUCTS_SHOWN)
     return render(
         request,
         "coverage_of.html",

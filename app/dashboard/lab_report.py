@@ -27,7 +27,6 @@ _STEPS_SHOWN = 200
 _SERIES_CHARTED = 48
 _RESULTS_CHARTED = 100
 _PLOTS_OF_A_SERIES = 2
-_WORST_FIRST = ("over budget", "regression", "failed")
 
 
 class _Steps(NamedTuple):
@@ -57,7 +56,7 @@ def _page(report: LabReport) -> str:
         "lab_report.html",
         style=(resources.files("app.dashboard") / "static" / "muster.css").read_text(encoding="utf-8"),
         report=report,
-        problems=sorted(report.problems, key=lambda each: _WORST_FIRST.index(each.kind))[:_PROBLEMS_SHOWN],
+        troubles=report.troubles[:_PROBLEMS_SHOWN],
         steps=steps[:_STEPS_SHOWN],
         step_count=len(steps),
         standings=[(row, _in_order(row)) for row in report.rows],
@@ -71,15 +70,14 @@ def _in_order(row: ModelRow) -> list[Cell]:
     """Those with trouble, then the quickest. A device of which nothing is known is left out."""
 
     def place_of(cell: Cell) -> tuple[bool, bool, float]:
-        is_troubled = cell.regression or (cell.measurement and cell.runs is False)
-        return not is_troubled, cell.comparable(TIME) is None, cell.us or math.inf
+        return not cell.is_broken, cell.comparable(TIME) is None, cell.us or math.inf
 
     return sorted((cell for cell in row.cells if cell.measurement or cell.outdated or cell.reasons), key=place_of)
 
 
 def _chartable(report: LabReport) -> list[Trend]:
     """Those with a problem come first, and then those that changed."""
-    troubled = {(each.stored.device, each.stored.case) for each in report.problems}
+    troubled = {(each.stored.device, each.stored.case) for each in report.troubles}
     chartable = [trend for trend in report.trends if len(trend.series.results) > 1 and leading_metric(trend.series)]
     return sorted(chartable, key=lambda x: ((x.series.device, x.series.case) not in troubled, not x.changes))
 

@@ -1,34 +1,28 @@
-"""The table of models by devices, its CSV, two models side by side, and the benchmarks that fill the table."""
+"""The table of models by devices, its CSV, and two models side by side."""
 
-import asyncio
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
-from urllib.parse import urlencode
 
 import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from app.api.requests import PathName, ServicesDep
-from app.dashboard.device_filter import DeviceFilter, Filter
-from app.dashboard.forms import Fields, Form, once, scenario_in, shapes_in
-from app.dashboard.pages import Start, Stretch, csv_download, previous_page, redirect, render
+from app.api.requests import ServicesDep
+from app.dashboard.filters import DeviceFilter, Filter, Search, model_names, troubles_within
+from app.dashboard.pages import Start, Stretch, csv_download, render
 from app.dashboard.progress import Followed
-from app.dashboard.viewers import Viewer
-from app.errors import Invalid, NoDevice, NotFound, TooLarge
+from app.errors import Invalid, NotFound, TooLarge
 from app.fleet.device import Device
 from app.reports.measurements import METRIC_HEADINGS, figures_of, shapes_text
 from app.results.metrics import METRICS
 from app.results.variants import variant_text
-from app.schemas.measurements import BenchmarkRequest, MeasuringRequest
 from app.schemas.models import ModelInfo
 from app.services.container import Services
 from app.services.placements.matrix import ENERGY, MEMORY, SUSTAINED, TIME, Cell, ModelRow
 
 router = APIRouter()
 
-_MODELS_SHOWN = 15
-_DEVICES_ACROSS = 8
+MODELS_SHOWN = 15
+_DEVICES_ACROSS = 10
 _DEVICES_DOWN = 50
 _MAX_CSV_ROWS = 100_000
 _DEVICES_PER_QUERY = 1000
@@ -54,10 +48,6 @@ _CSV_HEADERS = (
     "variant",
 )
 
-Search = Annotated[str, Query(max_length=200)]
-# What a form may say of the table that is to show its benchmark.
-_TABLE_KEYS = ("model", "q", "selector", "models", "devices", "metric", "a", "b")
-
 
 def _device_slots(services: Services, chosen: DeviceFilter) -> list[int]:
     """Those that have measured something, or could, come first."""
@@ -67,12 +57,6 @@ def _device_slots(services: Services, chosen: DeviceFilter) -> list[int]:
     return np.r_[slots[comes_first], slots[~comes_first]].tolist()
 
 
-def _model_names(services: Services, search: str) -> list[str]:
-    words = search.lower().replace(",", " ").split()
-    return [name for name in services.models.names() if not words or any(word in name.lower() for word in words)]
-
-
-@router.get("/")
 @router.get("/models")
 def matrix_page(
     request: Request,
@@ -86,7 +70,7 @@ def matrix_page(
 ) -> Response:
     if metric not in _VIEWS:
         raise Invalid(f"The table does not show '{metric}'. Give one of these as 'metric': {', '.join(_VIEWS)}.")
-    shown_models = Stretch.of(_model_names(services, model), models, _MODELS_SHOWN)
+    shown_models = Stretch.of(model_names(services, model), models, MODELS_SHOWN)
     shown_devices = Stretch.of(_device_slots(services, chosen), devices, _DEVICES_ACROSS)
     columns = [chosen.fleet[slot] for slot in shown_devices.items]
     rows = [services.matrix.row(services.models.get(name), columns) for name in shown_models.items]
@@ -104,14 +88,14 @@ def matrix_page(
         metric=METRICS[metric],
         views=_VIEWS,
         followed=followed,
-        regressions=services.revisions.open_regression_counts(),
+        troubles=troubles_within(services, chosen, model),
     )
 
 
 @router.get("/models.csv")
 def matrix_csv(services: ServicesDep, chosen: Filter, model: Search = "") -> Response:
     chosen.require_valid()
-    names = _model_names(services, model)
+    names = model_names(services, model)
     devices = [chosen.fleet[slot] for slot in _device_slots(services, chosen)]
     if len(names) * len(devices) > _MAX_CSV_ROWS:
         raise TooLarge(f"{len(names)} models on {len(devices)} devices are over {_MAX_CSV_ROWS} rows. Filter them.")
@@ -188,41 +172,3 @@ def compare_models(
         followed=followed,
         rows=rows,
     )
-
-
-@router.post("/benchmarks")
-async def start_benchmark(request: Request, services: ServicesDep, actor: Viewer, form: Form) -> Response:
-    def start() -> str:
-        benchmark = services.benchmarks.start(actor, _benchmark_request(services, form))
-        kept = {key: form[key] for key in _TABLE_KEYS if key in form}
-        table = "/compare/models" if "a" in kept else "/models"
-        return f"{table}?{urlencode(kept | {'benchmark': benchmark.id})}"
-
-    return redirect(await once(request, form, lambda: asyncio.to_thread(start)))
-
-
-def _benchmark_request(services: Services, form: Fields) -> BenchmarkRequest:
-    """With no model ticked it is for all that were shown, and with no device for all that match and can measure."""
-    models = form.getlist("ticked_model") or form.getlist("shown_model")
-    if not models:
-        raise Invalid("These models have open sizes. Open a model, give its sizes, and measure it from there.")
-    asked: dict[str, Any] = {"models": models, "devices": form.getlist("ticked_device") or _able(services, form)}
-    if "shape_name" in form:
-        asked["shapes"] = shapes_in(form)
-    return BenchmarkRequest.parse(asked | scenario_in(form))
-
-
-def _able(services: Services, form: Fields) -> list[str]:
-    chosen = DeviceFilter(services, form.get("q", ""), form.get("selector", ""))
-    chosen.require_valid()
-    matching = {chosen.fleet[slot].name for slot in chosen.slots().tolist()}
-    able = [name for name in services.benchmarks.chosen_devices(MeasuringRequest()) if name in matching]
-    if not able:
-        raise NoDevice("None of these devices has an agent or a worker. The Agents page shows how to attach one.")
-    return able
-
-
-@router.post("/benchmarks/{id}/cancel")
-def cancel_benchmark(request: Request, services: ServicesDep, actor: Viewer, id: PathName, form: Form) -> Response:
-    services.benchmarks.cancel(actor, id)
-    return redirect(previous_page(request))

@@ -1,4 +1,4 @@
-"""Measurements: the list, one with its operations and its history, and the open regressions."""
+"""Measurements: the list, and one with its operations and its history."""
 
 from collections import Counter
 from typing import Any, Literal
@@ -11,13 +11,15 @@ from app.dashboard.charts.curves import curve_plots
 from app.dashboard.charts.layers import layer_chart
 from app.dashboard.forms import Form
 from app.dashboard.in_use import InUse
-from app.dashboard.pages import Start, Stretch, previous_page, redirect, render
+from app.dashboard.pages import Start, Stretch, done, render
 from app.dashboard.progress import Followed, follow
 from app.dashboard.viewers import Viewer
 from app.reports import diffs
 from app.reports.histories import by_result
+from app.reports.measurements import model_of
 from app.results.changes import changes_in
 from app.results.metrics import METRICS
+from app.services.access.rights import Right, require
 from app.services.container import Services
 
 router = APIRouter()
@@ -70,6 +72,7 @@ def measurement_page(
         request,
         "measurement.html",
         measurement=measurement,
+        device=services.fleet_cache.fleet().find(measurement.device),
         has_model=measurement.model in services.models.names(),
         in_use=measurement.model and InUse.of(services, measurement.model, measurement.device),
         operations=Stretch.of(measurement.operations, operations, _OPERATIONS_SHOWN),
@@ -109,24 +112,17 @@ def act_on_measurement(
     services: ServicesDep,
     actor: Viewer,
     id: PathName,
-    action: Literal["accept", "pin", "unpin"],
+    action: Literal["accept", "undo-acceptance", "pin", "unpin"],
     form: Form,
 ) -> Response:
+    require(actor, Right.OVERRULE)
+    measurement = services.measurements.get(id)
+    subject = f"{model_of(measurement)} on {measurement.device}"
     if action == "accept":
         services.measurements.accept(actor, id)
-    else:
-        services.measurements.pin(actor, id, pinned=action == "pin")
-    return redirect(previous_page(request))
-
-
-@router.get("/regressions")
-def regressions_page(
-    request: Request, services: ServicesDep, measured: Cursor = None, uploaded: Cursor = None
-) -> Response:
-    return render(
-        request,
-        "regressions.html",
-        total=services.revisions.open_regression_counts().total(),
-        measurements=services.measurements.list(_ROWS, measured, open=True),
-        revisions=services.revisions.open_regressions(_ROWS, uploaded),
-    )
+        return done(request, f"{subject} is accepted.", undo=f"/measurements/{id}/undo-acceptance")
+    if action == "undo-acceptance":
+        services.measurements.undo_acceptance(actor, id)
+        return done(request, f"{subject} is no longer accepted.")
+    services.measurements.pin(actor, id, pinned=action == "pin")
+    return done(request, f"{subject} is {'' if action == 'pin' else 'no longer '}pinned as the baseline.")

@@ -14,7 +14,11 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from app import __version__
 from app.base import units
+from app.dashboard import notices
+from app.dashboard.cells import evidence_text, shown_as
+from app.dashboard.navigation import Navigation
 from app.dashboard.viewers import csrf_token
+from app.fleet.labels import selector_for
 from app.graph.ir import describe_shape
 from app.reports import histories, measurements
 from app.reports.formats import csv_text
@@ -51,12 +55,19 @@ def _moment(time: datetime | None) -> str:
     return f"{time:%Y-%m-%d %H:%M}" if time else ""
 
 
-def _ago(time: datetime) -> str:
-    seconds = (datetime.now(UTC) - time).total_seconds()
+def _span(seconds: float) -> str:
     for unit, unit_seconds in (("day", 86_400), ("hour", 3600), ("minute", 60)):
         if seconds >= unit_seconds:
-            return f"{units.counted(int(seconds // unit_seconds), unit)} ago"
-    return "less than a minute ago"
+            return units.counted(int(seconds // unit_seconds), unit)
+    return "less than a minute"
+
+
+def _ago(time: datetime) -> str:
+    return f"{_span((datetime.now(UTC) - time).total_seconds())} ago"
+
+
+def _from_now(time: datetime) -> str:
+    return f"in {_span((time - datetime.now(UTC)).total_seconds())}"
 
 
 _templates = jinja2.Environment(
@@ -70,8 +81,10 @@ _templates.filters.update(duration=units.duration, size=units.size, counted=unit
 _templates.filters.update(
     shape=describe_shape, energy=units.energy, power=units.power, heat=_heat, shade=_shade, moment=_moment, ago=_ago
 )
+_templates.filters.update(from_now=_from_now)
 _templates.globals.update(version=__version__, Right=Right, words=measurements, usual_seconds=_usual_seconds, zip=zip)
-_templates.globals.update(metrics=METRICS, history_words=histories)
+_templates.globals.update(metrics=METRICS, history_words=histories, selector_for=selector_for)
+_templates.globals.update(shown_as=shown_as, evidence_text=evidence_text)
 
 
 def filled(template: str, **context: Any) -> str:
@@ -94,6 +107,8 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
         "csrf": csrf_token(request),
         "view_id": secrets.token_hex(8),
         "link": link,
+        "navigation": Navigation.at(request.url.path, actor is not None and may(actor, Right.ADMINISTER)),
+        "notice": notices.left_for(request),
         "path": request.url.path,
         "query": request.query_params,
         "server_url": str(request.base_url).rstrip("/"),
@@ -103,6 +118,13 @@ def render(request: Request, template: str, status: int = 200, **context: Any) -
 
 def redirect(path: str, **query: Any) -> RedirectResponse:
     return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
+
+
+def done(request: Request, text: str, to: str | None = None, undo: str | None = None) -> RedirectResponse:
+    """Goes back to the form's page, or `to` another, and says there what was done."""
+    response = redirect(to or previous_page(request))
+    notices.leave(request, response, notices.Notice(text, undo))
+    return response
 
 
 def previous_page(request: Request) -> str:

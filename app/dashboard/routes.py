@@ -10,6 +10,8 @@ from starlette.exceptions import HTTPException
 from app.api.routes import add_resource
 from app.dashboard import (
     admin,
+    attention,
+    benchmarks,
     devices,
     fleet,
     lab_report,
@@ -26,7 +28,21 @@ from app.dashboard.pages import previous_page, redirect, render
 from app.dashboard.viewers import viewer
 from app.errors import MusterError, NotFound, Unauthenticated
 
-_SIGNED_IN = (matrix, models, measurements, tunings, placements, runs, uploads, fleet, devices, lab_report, admin)
+_SIGNED_IN = (
+    attention,
+    benchmarks,
+    matrix,
+    models,
+    measurements,
+    tunings,
+    placements,
+    runs,
+    uploads,
+    fleet,
+    devices,
+    lab_report,
+    admin,
+)
 
 
 async def _show_errors_as_pages(request: Request) -> None:

@@ -53,11 +53,14 @@ def _run_request(services: Services, placement_id: str, files: Mapping[str, tupl
     inputs = sample_inputs(model, services.settings.max_run_bytes)
     # A file may hold them all, each as float64.
     limit_bytes = 8 * sum(array.size for array in inputs.values()) + _FILE_OVERHEAD_BYTES
+    made_up = []
     for at, name in enumerate(model.graph.inputs):
         if file := files.get(f"input_{at}"):
             inputs[name] = _uploaded(model.graph.operands[name], *file, limit_bytes)
+        else:
+            made_up.append(name)
     checks = {"verify": not model.operators_without_kernel, "profile": True}
-    return PlacementRequest.parse({**asked, **checks, "inputs": inputs})
+    return PlacementRequest.parse({**asked, **checks, "inputs": inputs, "randomInputs": made_up})
 
 
 def _uploaded(operand: Operand, file_name: str, content: bytes, limit_bytes: int) -> Array:

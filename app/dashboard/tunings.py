@@ -12,7 +12,7 @@ from app.api.requests import PathName, ServicesDep
 from app.dashboard.charts.variants import variant_bars
 from app.dashboard.forms import Fields, Form, number_of, once, shapes_in
 from app.dashboard.in_use import InUse
-from app.dashboard.pages import Start, Stretch, previous_page, redirect, render
+from app.dashboard.pages import Start, Stretch, done, redirect, render
 from app.dashboard.progress import follow
 from app.dashboard.viewers import Viewer
 from app.results.budgets import parse_budget
@@ -100,10 +100,10 @@ def _tuning_request(form: Fields) -> TuningRequest:
 def set_variant(request: Request, services: ServicesDep, actor: Viewer, device: PathName, form: Form) -> Response:
     variant = {key.removeprefix(_SETTING): value for key, value in form.items() if key.startswith(_SETTING)}
     services.variants.set(actor, form.get("model", ""), device, variant)
-    return redirect(previous_page(request))
+    return done(request, f"{form['model']} now uses that variant on {device}.")
 
 
 @router.post("/devices/{device}/variants/clear")
 def clear_variant(request: Request, services: ServicesDep, actor: Viewer, device: PathName, form: Form) -> Response:
     services.variants.clear(actor, form.get("model", ""), device)
-    return redirect(previous_page(request))
+    return done(request, f"{form['model']} is back on the defaults of {device}.")

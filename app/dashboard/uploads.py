@@ -3,6 +3,7 @@
 The script posts a card's fields as the query. The body is the file, except in a model's preview.
 """
 
+import asyncio
 import re
 
 from fastapi import APIRouter, Request, Response
@@ -13,11 +14,13 @@ from app.base.names import NAME_PATTERN, NAME_RULE, name_for_file
 from app.dashboard.forms import CSRF_CHECKED_UPLOAD
 from app.dashboard.pages import render
 from app.dashboard.viewers import Viewer
-from app.errors import Invalid
+from app.errors import Conflict, Invalid
 from app.schemas.devices import ImportOptions
 from app.services.access.rights import Right, may
 
 router = APIRouter()
+
+_CHANGED = "Nothing was stored: {} exists already, which the card did not say. Read it again, and then press Store."
 
 
 @router.post("/uploads/model/preview", dependencies=CSRF_CHECKED_UPLOAD)
@@ -28,9 +31,14 @@ def preview_model(request: Request, services: ServicesDep, file: str = "", name:
 
 
 @router.post("/uploads/model", dependencies=CSRF_CHECKED_UPLOAD)
-async def store_model(request: Request, services: ServicesDep, actor: Viewer, name: str = "") -> Response:
+async def store_model(
+    request: Request, services: ServicesDep, actor: Viewer, name: str = "", updates: str = ""
+) -> Response:
+    """`updates` is the stored model that the card warned of, if any."""
     if not re.fullmatch(NAME_PATTERN, name.strip()):
         raise Invalid(f"A name has {NAME_RULE}.")
+    if name.strip() != updates and name.strip() in await asyncio.to_thread(services.models.names):
+        raise Conflict(_CHANGED.format(name.strip()))
     model, is_new = await receive_model(services, actor, name.strip(), request)
     return render(request, "cards/stored_model.html", model=model, is_new=is_new)
 
@@ -53,6 +61,10 @@ def store_report(request: Request, services: ServicesDep, actor: Viewer, body: R
     options = ImportOptions.parse(_typed_options(request))
     if not (options.host or options.device):
         raise Invalid("Give the host that it is in, or a name for it.")
+    known = services.fleet_cache.fleet()
+    for device in services.imports.import_report(actor, body, options.model_copy(update={"dry_run": True})).devices:
+        if known.find(device.name) and device.name not in request.query_params.getlist("updates"):
+            raise Conflict(_CHANGED.format(device.name))
     result = services.imports.import_report(actor, body, options)
     return render(request, "cards/report.html", file=file, result=result, is_stored=True)
 

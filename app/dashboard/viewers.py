@@ -26,8 +26,13 @@ async def viewer(request: Request) -> TokenInfo:
 Viewer = Annotated[TokenInfo, Depends(viewer)]
 
 
+def signature(request: Request, text: str) -> str:
+    session = request.cookies.get(COOKIE, "")
+    return hmac.new(session.encode(errors="replace"), text.encode(errors="replace"), hashlib.sha256).hexdigest()
+
+
 def csrf_token(request: Request) -> str:
-    return hmac.new(request.cookies.get(COOKIE, "").encode(errors="replace"), b"forms", hashlib.sha256).hexdigest()
+    return signature(request, "forms")
 
 
 def check_csrf_token(request: Request, given: str | None) -> None:

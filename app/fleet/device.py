@@ -59,5 +59,9 @@ class Device:
         return self.capabilities.driver_version if self.capabilities else None
 
     @property
+    def is_down(self) -> bool:
+        return bool(self.quarantine) or self.status is DeviceStatus.OFFLINE
+
+    @property
     def shown_status(self) -> str:
         return QUARANTINED if self.quarantine else self.status.value

@@ -25,7 +25,7 @@ _SAVED_NUMBER = re.compile(
     r"(?P<number>[+-]?(?![1-9][0-9]{0,2},[0-9]{3}(?![0-9eE]))[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?)\s*(?P<unit>[^\W\d]*)"
 )
 # Typographic quotes are no part of a bare value, so that a selector from a word processor is refused and not misread.
-_VALUE = r""""[^"]*"|'[^']*'|[^\s,()=!<>"'\u2018-\u201f]*+"""
+_VALUE = r""""(?:[^"]|"")*+"|'[^']*'|[^\s,()=!<>"'\u2018-\u201f]*+"""
 _CLAUSE = re.compile(
     rf"""\s*+(?:
         !\s*+(?P<absent>{KEY_PATTERN})
@@ -90,8 +90,22 @@ def _test_of(clause: re.Match[str]) -> Test:
 
 
 def _is_among(key: str, written: list[str], wanted: bool) -> Test:
-    values = {value[1:-1] if value.startswith(("'", '"')) else value for value in written}
+    values = set(map(_unquoted, written))
     return lambda labels: (labels.get(key) in values) == wanted
+
+
+def _unquoted(written: str) -> str:
+    """Between double quotes, two of them stand for one."""
+    if written.startswith('"'):
+        return written[1:-1].replace('""', '"')
+    return written[1:-1] if written.startswith("'") else written
+
+
+def selector_for(key: str, value: str) -> str:
+    """It matches this very label, or only its key if the value is too long for a selector."""
+    is_plain = re.fullmatch(r"[\w.-]+", value)
+    selector = f"{key}={value}" if is_plain else key + '="' + value.replace('"', '""') + '"'
+    return selector if len(selector) <= _MAX_SELECTOR_LENGTH else key
 
 
 def as_number(key: str, value: str) -> float:

@@ -276,7 +276,7 @@ class EligibleDevices:
         """Why the device cannot run the whole graph."""
         found = [*_unavailable(device), *self._missing_flags(device)]
         if self.options.require_worker and device.name not in self.evidence.live:
-            detail = "It has no live worker. Start one with `muster worker`, or do not require one."
+            detail = "It has no live worker, and the request requires one."
             found.append(Reason(code=ReasonCode.NO_WORKER, detail=detail))
         if device.capabilities is None:
             return found
@@ -397,7 +397,7 @@ def _unavailable(device: Device) -> Iterator[Reason]:
     if device.capabilities is None:
         yield Reason(code=ReasonCode.NO_CAPABILITIES, detail="No capabilities have been uploaded for it.")
     if device.status is DeviceStatus.OFFLINE:
-        detail = "It is offline. Start its worker, or set its status with `muster devices status`."
+        detail = "It is offline. It counts again once it is back, or after `muster devices status`."
         yield Reason(code=ReasonCode.OFFLINE, detail=detail)
     if device.quarantine is not None:
         yield Reason(code=ReasonCode.QUARANTINED, detail=f"It is quarantined: {device.quarantine}")

@@ -10,12 +10,32 @@ from app.results.metrics import METRICS, Metric
 from app.results.variants import variant_text
 from app.schemas.accuracy import FloatFormat
 from app.schemas.histories import Case
-from app.schemas.measurements import Measurement, MeasurementKind, MeasurementStatus, Outcome, Result, Scenario, Verdict
+from app.schemas.measurements import (
+    ErrorCode,
+    Measurement,
+    MeasurementError,
+    MeasurementKind,
+    MeasurementStatus,
+    Outcome,
+    Result,
+    Scenario,
+    Verdict,
+)
 
 # For CSV.
 METRIC_HEADINGS = {name: re.sub("([A-Z])", r"_\1", name).lower() for name in METRICS}
 
 _OUTCOME_WORDS = {Outcome.NO_BASELINE: "first", Outcome.PASSED: "passed"}
+_FAILURES: dict[str, str] = {
+    ErrorCode.REFUSED: "The runtime does not take this model.",
+    ErrorCode.CRASHED: "The runtime crashed.",
+    ErrorCode.TIMED_OUT: "It took longer than the device allows.",
+    ErrorCode.OUT_OF_MEMORY: "It needed more memory than the device allows.",
+    ErrorCode.NOT_DOWNLOADED: "The device could not fetch the model.",
+    ErrorCode.DEVICE_OFFLINE: "The device was offline.",
+    ErrorCode.WITHDRAWN: "It was cancelled.",
+    ErrorCode.NOT_OFFERED: "The device cannot take this kind of measurement.",
+}
 _OPERATORS_NAMED = 10
 
 
@@ -50,6 +70,11 @@ def time_of(result: Result) -> str:
     if result.accelerator_us:
         return f"NPU part only: {METRICS['acceleratorUs'].write(result.accelerator_us, is_estimate=True)}"
     return "unknown"
+
+
+def failure_of(error: MeasurementError) -> str:
+    """A sentence to put before the runtime's own words."""
+    return _FAILURES.get(error.code, "The runtime stopped with an error.")
 
 
 def _is_unsettled(result: Result) -> bool:

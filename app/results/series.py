@@ -212,3 +212,12 @@ def pins_after_accepting(series: Sequence[Entry], chosen: Entry) -> set[str]:
         later = {each.id for each in pins if (each.version, each.id) > (chosen.version, chosen.id)}
         return pins_after_pinning(series, chosen, pinned=True) | later
     return {each.id for each in pins}
+
+
+def pins_after_undoing(series: Sequence[Entry], accepted: Entry, pins_before: Container[str] | None) -> set[str]:
+    """A pin that the acceptance moved goes back, unless someone has moved it since."""
+    pins = {each.id for each in series if each.is_pinned}
+    if pins_before is None or not accepted.is_pinned:
+        return pins
+    displaced = {each.id for each in series if each.id in pins_before and each.version == accepted.version}
+    return (pins - {accepted.id}) | displaced

@@ -53,6 +53,7 @@ class RunOptions(Document):
     record_timings: Flag = Field(False, description="Average each operation's time into its device's `timings`")
     fallback: Flag = Field(True, description="If a step fails, try it on a numpy worker, and then the whole graph")
     timeout_seconds: float | None = Field(None, gt=0, strict=True, description="At most MUSTER_MAX_RUN_SECONDS")
+    random_inputs: list[str] = Field([], description="The inputs that were made up. The run's page says so")
 
 
 class PlanRequest(GraphChoice, PlanOptions):

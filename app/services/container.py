@@ -39,6 +39,7 @@ from app.services.runs.records import Runs
 from app.services.runs.sequences import Sequences
 from app.services.runs.submission import Submissions
 from app.services.runs.takeover import Takeover
+from app.services.troubles import Troubles
 from app.services.tunings.tunings import Tunings
 from app.services.tunings.variants import Variants
 from app.services.upkeep import Budget, Upkeep
@@ -114,7 +115,8 @@ class Services:
         self.planner = Planner(self.fleet_cache, graphs, self.models, evidence, pool)
         self.matrix = Matrix(database, self.models, self.planner, evidence, self.fleet_cache)
         self.histories = Histories(database, self.fleet_cache, self.models)
-        self.lab_reports = LabReports(database, self.fleet_cache, self.models, self.matrix)
+        self.troubles = Troubles(database, self.fleet_cache)
+        self.lab_reports = LabReports(database, self.fleet_cache, self.models, self.matrix, self.troubles)
         self.placements = Placements(database, files, graphs)
 
         attempts = settings.max_run_attempts

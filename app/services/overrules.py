@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from app.errors import Invalid
-from app.results.series import Entry, pins_after_accepting, pins_after_pinning
+from app.results.series import Entry, pins_after_accepting, pins_after_pinning, pins_after_undoing
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
 from app.store.access import audit
@@ -20,8 +20,15 @@ class Series(Protocol):
 
     def entries(self, connection: Connection) -> list[Entry]: ...
 
-    def mark(self, connection: Connection, pinned: Collection[str], accepted: tuple[str, str] | None) -> None:
-        """Makes these the only pinned entries. `accepted` is an entry's id, and who accepts it."""
+    def set_pins(self, connection: Connection, pinned: Collection[str]) -> None:
+        """Makes these the only pinned entries. Call it last: it brings all that follows from the marks up to date."""
+
+    def set_accepted(
+        self, connection: Connection, entry_id: str, by: str | None, pins_before: list[str] | None
+    ) -> None:
+        """`pins_before` is given if accepting moves a pin."""
+
+    def pins_before_accepting(self, connection: Connection, entry_id: str) -> list[str] | None: ...
 
 
 @dataclass(eq=False)
@@ -34,8 +41,22 @@ class Overrules:
         with self._database.versioned_write() as connection:
             entries = series.entries(connection)
             pins = pins_after_accepting(entries, _entry_with_id(entries, entry_id))
-            series.mark(connection, pins, accepted=(entry_id, actor.name))
+            before = {each.id for each in entries if each.is_pinned}
+            to_restore = series.pins_before_accepting(connection, entry_id) if pins == before else sorted(before)
+            series.set_accepted(connection, entry_id, actor.name, to_restore)
+            series.set_pins(connection, pins)
             audit.add(connection, actor.name, action, series.device, detail=detail)
+
+    def undo_acceptance(self, actor: TokenInfo, series: Series, entry_id: str, detail: str | int) -> None:
+        """Results that were judged meanwhile keep their verdicts."""
+        require(actor, Right.OVERRULE, series.device)
+        with self._database.versioned_write() as connection:
+            entries = series.entries(connection)
+            accepted = _entry_with_id(entries, entry_id)
+            pins = pins_after_undoing(entries, accepted, series.pins_before_accepting(connection, entry_id))
+            series.set_accepted(connection, entry_id, None, None)
+            series.set_pins(connection, pins)
+            audit.add(connection, actor.name, "undo acceptance", series.device, detail=detail)
 
     def pin(self, actor: TokenInfo, series: Series, entry_id: str, pinned: bool, detail: str | int | None) -> None:
         """A pinned baseline stays where it is, even after a lasting gain."""
@@ -45,7 +66,7 @@ class Overrules:
             chosen = _entry_with_id(entries, entry_id)
             if pinned and not chosen.works:
                 raise Invalid("It did not run with right outputs, so it cannot be a baseline. Accept it instead.")
-            series.mark(connection, pins_after_pinning(entries, chosen, pinned), accepted=None)
+            series.set_pins(connection, pins_after_pinning(entries, chosen, pinned))
             action = "pin baseline" if pinned else "unpin baseline"
             audit.add(connection, actor.name, action, series.device, detail=detail)
 

@@ -112,6 +112,8 @@ revisions = Table(
     _required("affected_models", _JSON),
     Column("models_planned", sa.Integer),
     Column("accepted_by", _NAME),
+    # Set if accepting it moved a pin.
+    Column("pins_before_accepting", _JSON),
     # The earlier revisions that the next one's figures are compared with. Null if that is this one, for all of them.
     Column("levels", _JSON),
     Index(None, "regression", "uploaded_at"),
@@ -237,7 +239,11 @@ measurements = Table(
     Column("verdict", PackedJson),
     Column("outcome", _WORD),
     _required("open", sa.Boolean),
+    # It missed a budget, and no later result of its series and version had any.
+    Column("over_budget", sa.Boolean),
     Column("accepted_by", _NAME),
+    # Set if accepting it moved a pin.
+    Column("pins_before_accepting", _JSON),
     _required("pinned", sa.Boolean),
     _one_of("status", MeasurementStatus),
     CheckConstraint("median_us > 0", name="median_us"),
@@ -253,12 +259,16 @@ measurements = Table(
     _partial_index("open", "open = TRUE", "id"),
     _partial_index("open_of_series", "open = TRUE", "case_key", "device", "open"),
     _partial_index("open_of_model", "open = TRUE", "model", "open"),
+    _partial_index("failed", "is_newest = TRUE AND outcome = 'FAILED'", "id"),
+    _partial_index("over_budget", "over_budget = TRUE", "case_key", "device", "over_budget"),
     _partial_index("inputs", "inputs_digest IS NOT NULL", "inputs_digest"),
     _partial_index("data", "data_digest IS NOT NULL", "data_digest"),
 )
 # SQLite takes a partial index only for a query that spells its condition out.
 IS_NEWEST = sa.text("measurements.is_newest = TRUE")
 IS_OPEN = sa.text("measurements.open = TRUE")
+IS_NEWEST_FAILURE = sa.text("measurements.is_newest = TRUE AND measurements.outcome = 'FAILED'")
+IS_OVER_BUDGET = sa.text("measurements.over_budget = TRUE")
 IS_UNSUCCESSFUL = sa.text("measurements.status != 'SUCCEEDED'")
 IS_UNFINISHED = measurements.c.finished_at.is_(None)
 

@@ -129,7 +129,7 @@ def test_the_report_has_problems_first_and_needs_no_server(server, name):
 
     page = lab.page()
     in_order = (
-        r"over budget Median: 2 ms, and may be at most 1.5 ms.* regression .*\+100.0%.* driver <script> .*Where each"
+        r" regression .* over budget .*Median: 2 ms, and may be at most 1.5 ms.*\+100.0%.* driver <script> .*Where each"
     )
     assert re.search(in_order, text_of(page))
     assert "<svg" in page.text and not re.search(r"<script|<link|<img|url\(|@import", page.text)

@@ -64,7 +64,8 @@ def test_behind_a_proxy_that_ends_tls(open_page, lab, tmp_path, name):
     with tls_proxy(lab.settings["port"], tmp_path) as url:
         page = open_page(url)
         assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
-        page.get_by_role("link", name="Agents", exact=True).click()
+        for link in ("Devices", "Agents"):
+            page.get_by_role("link", name=link, exact=True).click()
         expect(page.get_by_role("main")).to_contain_text(f"muster agent --url {url} ")
         page.goto(f"/devices/{name}")
         page.get_by_label("Take it out of placement").fill("Overheats")
@@ -85,6 +86,17 @@ def test_an_expired_sign_in_comes_back_to_its_page(open_page, lab, name, monkeyp
         page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_contain_text(name)
+
+
+def test_only_the_viewers_own_session_can_leave_a_notice(lab):
+    first, other = (httpx.Client(base_url=lab.url, trust_env=False) for _ in range(2))
+    with first, other:
+        for http in (first, other):
+            http.post("/sign-in", data={"token": lab.token("upload")})
+        csrf = re.search(r'name="csrf" content="(\w+)"', first.get("/").text)[1]
+        first.post("/devices/local-0/release", data={"csrf": csrf})
+        other.cookies["muster_done"] = first.cookies["muster_done"]
+        assert ["is back in placement" in http.get("/").text for http in (first, other)] == [True, False]
 
 
 def test_an_unknown_address_is_a_page_only_for_a_browser(lab):

@@ -22,9 +22,9 @@ def agents_of(server, name, *devices):
 
 
 def table(server, name, metric):
-    """What each cell of the model's row says, in the order of the devices' names."""
+    """What each cell of the model's row says, with what it tells on request, in the order of the devices' names."""
     page = server.http.get("/models", params={"model": name, "q": name, "metric": metric}).text
-    cells = re.findall(r"<td.*?</td>", page, re.DOTALL)
+    cells = (re.sub(r' title="([^"]*)">(.*?)</a>', r">\2 \1", x) for x in re.findall(r"<td.*?</td>", page, re.DOTALL))
     return [" ".join(html.unescape(re.sub(r"<[^>]+>", " ", cell)).split()) for cell in cells]
 
 
@@ -50,10 +50,10 @@ def test_the_table_shows_each_metric_from_the_measurement_that_has_it(server, na
         assert all(cell.startswith(start) for cell, start in zip(cells, expected, strict=True)), cells
         return cells
 
-    starts("medianUs", "★ 100 µs measured", "400 µs", "300 µs", "✕ refused")
-    starts("peakBytes", "9 MB", "★ 0 B", "not measured", "✕ refused")
-    starts("sustainedUs", "180 µs measured throttled after 40 s", "not measured", "not measured", "✕ refused")
-    cells = starts("energyUj", "5 mJ", "★ 800 µJ measured at 2 W, idle 500 mW rail: the board", "", "✕ refused")
+    starts("medianUs", "★ 100 µs measured", "400 µs", "300 µs", "refused")
+    starts("peakBytes", "9 MB", "★ 0 B", "not measured", "refused")
+    starts("sustainedUs", "180 µs measured, throttled after 40 s", "not measured", "not measured", "refused")
+    cells = starts("energyUj", "5 mJ", "★ 800 µJ measured, at 2 W, by rail: the board", "", "refused")
     assert CHARGING.problem in cells[2]
     assert "★" not in cells[2]
     assert "medianUs, energyUj" in said(server, "/models", 422, metric="joules")
@@ -71,10 +71,10 @@ def test_figures_at_other_shapes_say_so_and_are_never_best(sqlite_server, name):
     measure(sqlite_server, name, usual, metered(100, 5))
     measure(sqlite_server, name, other, metered(100, 1), shapes={"x": [8, 4]})
     measure(sqlite_server, name, other, timed(900), shapes={"x": [8, 4]}, scenario="sustained")
-    assert table(sqlite_server, name, "medianUs")[1].startswith("100 µs")
+    assert table(sqlite_server, name, "medianUs")[1].startswith("100 µs*")
     cells = table(sqlite_server, name, "energyUj")
     assert cells[0].startswith("500 µJ")
-    assert re.fullmatch("100 µJ .* at x=8,4", cells[1])
+    assert cells[1].startswith("100 µJ* at x=8,4")
     for query, device in (("", usual), ("?shape_name=x&shape_0=8,4", other)):
         (dots,) = plots(sqlite_server, f"/models/{name}{query}").values()
         assert [dot.partition(":")[0] for dot in dots] == [device.name]
@@ -110,7 +110,10 @@ def test_an_estimate_of_energy_is_marked_and_beats_nothing(sqlite_server, name, 
         Planner, "each_alone", lambda *given: {key: x.model_copy(update=cheap) for key, x in each_alone(*given).items()}
     )
     cells = table(sqlite_server, name, "energyUj")
-    assert (cells[0].startswith("500 µJ measured"), cells[1]) == (True, "est. 2 µJ estimate, fitted")
+    assert (cells[0].startswith("500 µJ measured"), cells[1]) == (
+        True,
+        "est. 2 µJ not measured estimate from its other models",
+    )
     row = csv_rows(sqlite_server, "/models.csv", model=name, q=name)[1]
     assert (row["energy_uj"], row["energy_evidence"], row["meter"]) == ("2", "fitted", "")
     page = said(sqlite_server, f"/models/{name}")

@@ -31,8 +31,13 @@ def test_compare_says_what_the_gate_says(server, name):
 def test_the_first_driver_is_the_lowest_on_any_device_of_the_product(server, name):
     for device, history in {"a": [(False, "1.0"), (True, "2.0"), (True, "10.0")], "b": [(True, "10.0")]}.items():
         for has_it, driver in history:
-            server.add(f"{name}-{device}", with_half(has_it, driver), product="Kite", labels={"lab": name})
-    assert "Kite 2.0" in said(server, "/coverage/flag", key="half", selector=f"lab={name}")
+            server.add(f"{name}-{device}", with_half(has_it, driver), product=name, labels={"lab": name})
+    for chosen in ({"selector": f"lab={name}"}, {"q": f"{name}-b"}):
+        assert f"{name} 2.0" in said(server, "/coverage/flag", key="half", **chosen)
+    for device in "ab":
+        server.client.upload(f"{name}-{device}", with_half(False, "10.0"))
+    assert f"{name} 2.0" in said(server, "/coverage/flag", key="half", q=f"{name}-b")
+    assert f"{name} none has had it" in said(server, "/coverage/flag", key="double", q=f"{name}-b")
 
 
 def test_coverage_rounds_nothing_away_and_takes_no_silence_for_a_no(sqlite_server, name):
@@ -49,8 +54,8 @@ def test_coverage_rounds_nothing_away_and_takes_no_silence_for_a_no(sqlite_serve
 
 def test_an_alarm_ends_with_its_cause_and_any_revision_can_be_accepted(server, name):
     def is_alarming():
-        on_own_page = f"{name} r" in said(server, "/regressions")
-        assert on_own_page == ("▼ 1 regression" in said(server, "/fleet", q=name))
+        on_own_page = f"{name}, revision" in said(server, "/", device=name)
+        assert on_own_page == ("1 open regression" in said(server, "/fleet", q=name))
         return on_own_page
 
     for ratio, alarms in ((1, False), (3, True), (1.01, False), (3.1, True)):
@@ -60,10 +65,22 @@ def test_an_alarm_ends_with_its_cause_and_any_revision_can_be_accepted(server, n
         server.client.upload(name, capabilities(4 + step / 100))
     assert "Older revisions" in said(server, f"/devices/{name}")
     assert "r2 regression, since replaced" in said(server, f"/devices/{name}", cursor=5)
-    submitted(server, f"/devices/{name}/accept", revision=2)
+    submitted(server, f"/devices/{name}/revisions/2/accept")
     assert server.client.capabilities(name, 2).accepted_by == "admin"
     server.client.remove_device(name)
     assert not is_alarming()
+
+
+def test_a_pinned_revision_is_no_open_regression_and_an_acceptance_gives_its_pin_back(server, name):
+    for ratio in (1, 3):
+        server.add(name, capabilities(ratio))
+    submitted(server, f"/devices/{name}/revisions/2/pin")
+    assert "regression" not in said(server, f"/devices/{name}")
+    submitted(server, f"/devices/{name}/revisions/1/pin")
+    for action, baseline in (("accept", 2), ("undo-acceptance", 1)):
+        submitted(server, f"/devices/{name}/revisions/2/{action}")
+        assert server.client.device(name).baseline == baseline
+    assert "1 open regression" in said(server, f"/devices/{name}")
 
 
 def test_versions_and_hosts_sort_naturally_with_blanks_last(sqlite_server, name):

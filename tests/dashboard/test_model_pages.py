@@ -46,7 +46,7 @@ def test_each_cell_has_its_evidence_and_unknown_is_unknown(server, name):
     }
     ManualAgent(server, f"{name}-timed", driver="2")
     assert cells(server, name)["timed"] == ("unknown", "none", "")
-    assert "measured under another driver" in said(server, "/models", model=name, q=name)
+    assert "measured only under another driver" in said(server, "/models", model=name, q=name)
 
 
 def test_two_versions_are_compared_across_the_fleet(server, name):
@@ -55,7 +55,7 @@ def test_two_versions_are_compared_across_the_fleet(server, name):
         server.client.add_model(name, relu_graph(label=name + label))
     versions = {"a": f"{name}@1", "b": f"{name}@2", "q": name}
     assert f"{name} unknown" in said(server, "/compare/models", **versions)
-    address = submitted(server, "/benchmarks", ticked_model=[f"{name}@1", f"{name}@2"], **versions)
+    address = submitted(server, "/benchmarks", page="/compare/models", **versions)
     for us in (400, 100):
         agent.answer(timed(us))
     assert "0.25× the time measured" in said(server, address)  # noqa: RUF001

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from app.schemas.accuracy import ReferenceComparison
 from app.schemas.measurements import ErrorCode, Result
-from tests.dashboard.test_jobs import press
+from tests.dashboard.test_jobs import press, unfold
 from tests.support.agents import ManualAgent, relu_graph, timed
 from tests.support.pages import said, submitted, text_of
 
@@ -36,6 +36,7 @@ def board(server, name):
 def test_a_model_is_tuned_and_its_variant_is_seen_changed_and_cleared(page, lab, name):
     agent = board(lab, name)
     page.goto(f"/devices/{name}")
+    unfold(page, "variants")
     form = page.locator("#tune")
     form.get_by_label("Model").select_option(name)
     form.get_by_label("Budgets").fill("peakBytes<2")
@@ -46,12 +47,12 @@ def test_a_model_is_tuned_and_its_variant_is_seen_changed_and_cleared(page, lab,
     expect(page.locator("#progress")).to_contain_text("0 of 1 search ended")
     answer_all(agent)
     expect(page.get_by_role("heading", level=2)).to_contain_text(f"2.00{TIMES} as good")
-    rows = page.locator(".variants tbody tr")
+    rows = page.locator(".bars tbody tr")
     expect(page.locator("tr.winner")).to_contain_text(re.compile(r"threads=2.*winner\s+4 ms\s+in use", re.DOTALL))
     expect(page.locator("tr.default")).to_contain_text("8 ms")
     expect(rows.first).to_contain_text("misses peakBytes<=3MB")
     expect(rows.filter(has_text="<b>wrong</b>").first).to_contain_text("outputs differ")
-    expect(rows.filter(has_text="crash").first).to_contain_text("Bus <i>error</i>")
+    expect(rows.filter(has_text="crash").first).to_contain_text("The runtime crashed.")
     expect(page.locator("pre")).to_have_text("use(<2>)")
     tuning_url = page.url
 
@@ -73,12 +74,14 @@ def test_a_model_is_tuned_and_its_variant_is_seen_changed_and_cleared(page, lab,
     expect(page.locator("#variant")).to_contain_text("In use instead: defaults")
 
     page.goto(f"/devices/{name}")
+    unfold(page, "variants")
     form = page.locator("#set-variant")
     form.get_by_label("Model").select_option(name)
     form.get_by_label("threads").select_option("2")
     press(form, "Use this variant")
     expect(page.locator("#variants table")).to_contain_text("set by admin")
     page.goto(f"/models/{name}")
+    unfold(page, "variants")
     press(page.locator("#variants"), "Clear")
     expect(page.locator("#variants")).to_contain_text("every device uses its defaults")
 

@@ -22,9 +22,11 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most to list.")]
+Undo = Annotated[bool, typer.Option("--undo", help="Take an acceptance back.")]
 T = TypeVar("T")
 Rows = Iterable[Sequence[object]]
 _PIPE_WIDTH = 200
+_GAP = 2
 
 
 def connect() -> "Client":
@@ -54,7 +56,8 @@ def console(stderr: bool = False) -> "Console":
         def on_broken_pipe(self) -> None:
             _discard(self.file)
 
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPE_WIDTH
+    has_width = "COLUMNS" in os.environ or (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if has_width else _PIPE_WIDTH
     return Output(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 
@@ -70,19 +73,39 @@ def print_json(value: Any) -> None:
     emit(json.dumps(value, indent=2, default=lambda model: model.model_dump(mode="json")))
 
 
-def table(headers: Sequence[str], rows: Rows, empty: str = "") -> None:
-    """A header that ends in > aligns its column to the right. `empty` is printed if there are no rows."""
+def table(headers: Sequence[str], rows: Rows, empty: str = "", spare: Sequence[str] = ()) -> None:
+    """A header that ends in > aligns its column to the right. `empty` is printed if there are no rows.
+
+    The `spare` columns are left out, in that order, until the table fits.
+    """
     from rich.table import Table
 
+    cells = [["-" if cell is None else printable(cell) for cell in row] for row in rows]
+    if not cells:
+        if empty:
+            say(empty)
+        return
+    names = [header.rstrip(">") for header in headers]
+    left_out = _beyond_the_width(names, cells, spare)
+    kept = [at for at, name in enumerate(names) if name not in left_out]
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
-    for header in headers:
-        grid.add_column(header.rstrip(">"), justify="right" if header.endswith(">") else "left", overflow="fold")
-    for row in rows:
-        grid.add_row(*("-" if cell is None else printable(cell) for cell in row))
-    if grid.row_count:
-        console().print(grid)
-    elif empty:
-        say(empty)
+    for at in kept:
+        grid.add_column(names[at], justify="right" if headers[at].endswith(">") else "left", overflow="fold")
+    for row in cells:
+        grid.add_row(*(row[at] for at in kept))
+    console().print(grid)
+    if left_out:
+        console().print(f"A wider terminal also shows {', '.join(x for x in names if x in left_out)}.", style="dim")
+
+
+def _beyond_the_width(names: Sequence[str], cells: Sequence[Sequence[str]], spare: Sequence[str]) -> set[str]:
+    widths = {column[0]: max(map(len, column)) + _GAP for column in zip(names, *cells, strict=False)}
+    left_out = set()
+    for name in spare:
+        if name in widths and sum(widths.values()) - _GAP > console().width:
+            del widths[name]
+            left_out.add(name)
+    return left_out
 
 
 def newest(items: Iterable[T], limit: int) -> list[T]:
@@ -93,12 +116,14 @@ def newest(items: Iterable[T], limit: int) -> list[T]:
     return found[:limit]
 
 
-def print_list(as_json: bool, items: Any, headers: Sequence[str], rows: Rows, empty: str = "") -> None:
+def print_list(
+    as_json: bool, items: Any, headers: Sequence[str], rows: Rows, empty: str = "", spare: Sequence[str] = ()
+) -> None:
     """Prints the items as JSON, or else their rows as a table."""
     if as_json:
         print_json(items)
     else:
-        table(headers, rows, empty)
+        table(headers, rows, empty, spare)
 
 
 @contextlib.contextmanager

@@ -66,7 +66,7 @@ def _run_example(client: "Client", devices: list[str]) -> None:
     from app.cli.running.plans import print_placement, print_run
 
     inputs = random_inputs(client.model(_PLACED_MODEL), shapes={}, seed=0, given=())
-    placement = client.run(inputs, model=_PLACED_MODEL, devices=devices)
+    placement = client.run(inputs, model=_PLACED_MODEL, devices=devices, random_inputs=list(inputs))
     assert placement.run is not None
     say()
     say(f"Placing and running {_PLACED_MODEL}.", "bold")

@@ -10,7 +10,7 @@ from app.base.text import printable
 from app.base.units import counted, size
 from app.cli.common.arguments import Selector, default_command
 from app.cli.common.files import read_body
-from app.cli.common.output import AsJson, connect, emit, print_json, print_list, say, table, warn
+from app.cli.common.output import AsJson, Undo, connect, emit, print_json, print_list, say, table, warn
 from app.errors import Invalid
 
 if TYPE_CHECKING:
@@ -198,13 +198,19 @@ def baseline(
 
 @cli.command()
 def accept(
-    name: str, revision: Annotated[int | None, typer.Argument(help="[default: the current one]")] = None
+    name: str,
+    revision: Annotated[int | None, typer.Argument(help="[default: the current one]")] = None,
+    undo: Undo = False,
 ) -> None:
     """Accept a revision's regressions. A pinned baseline moves to it."""
     with connect() as client:
         number = client.capabilities(name, revision).revision
-        accepted = client.accept(name, number)
-    say(f"Accepted revision {accepted.revision} of {name}.")
+        if undo:
+            client.undo_acceptance(name, number)
+            say(f"Revision {number} of {name} is no longer accepted.")
+        else:
+            client.accept(name, number)
+            say(f"Accepted revision {number} of {name}.")
 
 
 @cli.command("status")

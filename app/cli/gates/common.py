@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     from app.reports.report import Report
     from app.schemas.measurements import Benchmark, BenchmarkInfo, Measurement
 
+# What a narrow terminal can best do without comes first. A figure that fails is quoted below the table anyway.
+_SPARE_COLUMNS = (
+    *("p99", "p90", "First", "Load", "Power", "Flash", "DRAM", "Throttled after", "First token", "SRAM"),
+    *("Accelerated", "Memory", "Variant", "Baseline", "Outputs"),
+)
+
 
 class FailOn(StrEnum):
     """Both mean anything but a pass."""
@@ -94,7 +100,7 @@ def print_report(report: "Report", as_json: bool = False) -> None:
     if as_json:
         print_json(report.data)
         return
-    table(*report.table)
+    table(*report.table, spare=_SPARE_COLUMNS)
     for remark in report.remarks:
         say(remark, "yellow")
     say(report.headline, "green" if report.has_passed() else "bold red")

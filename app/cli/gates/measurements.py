@@ -6,7 +6,7 @@ import typer
 
 from app.base.units import duration
 from app.cli.common.arguments import default_command
-from app.cli.common.output import AsJson, Limit, connect, newest, print_json, print_list, say, table
+from app.cli.common.output import AsJson, Limit, Undo, connect, newest, print_json, print_list, say, table
 
 if TYPE_CHECKING:
     from app.schemas.devices import RevisionInfo
@@ -31,7 +31,9 @@ def list_measurements(model: Model = None, device: Device = None, limit: Limit =
             (x.id, made, model_of(x), x.device, time_of(x), outcome_of(x), scenario_of(x) or x.kind, x.driver_version)
         )
     headers = ("Id", "Made (UTC)", "Model", "Device", "Median>", "Gate", "From", "Driver")
-    print_list(as_json, found, headers, rows, "No measurements. Try: muster bench MODEL")
+    print_list(
+        as_json, found, headers, rows, "No measurements. Try: muster bench MODEL", ("Driver", "From", "Made (UTC)")
+    )
 
 
 @cli.command()
@@ -75,12 +77,16 @@ def _print_operations(measurement: "Measurement") -> None:
 
 
 @cli.command()
-def accept(ids: list[str]) -> None:
+def accept(ids: list[str], undo: Undo = False) -> None:
     """Accept regressions as intended. Each becomes the baseline, and a pin moves to it."""
     with connect() as client:
         for measurement_id in ids:
-            client.accept_measurement(measurement_id)
-            say(f"Accepted {measurement_id}.")
+            if undo:
+                client.undo_measurement_acceptance(measurement_id)
+                say(f"{measurement_id} is no longer accepted.")
+            else:
+                client.accept_measurement(measurement_id)
+                say(f"Accepted {measurement_id}.")
 
 
 @cli.command()

@@ -12,7 +12,6 @@ from app.errors import Invalid
 
 if TYPE_CHECKING:
     from app.client import Client
-    from app.graph.ir import Array
     from app.schemas.models import ModelSummary
     from app.schemas.placements import Placement
 
@@ -119,7 +118,12 @@ def run(
         if output:
             arrays.check_output_path(output, len(stored.outputs))
         expected = arrays.with_float_inputs(stored) if as_float else stored
-        given = _gather_inputs(expected, inputs or [], options["shapes"], seed if random else None)
+        given = arrays.read_inputs(inputs or [], expected)
+        if random:
+            made_up = arrays.random_inputs(expected, options["shapes"], seed, given.keys())
+            given, options["random_inputs"] = made_up | given, list(made_up)
+        if expected.inputs and not given:
+            raise Invalid(f"Give --input {expected.inputs[0].name}=FILE.npy, or --random.")
         if as_float:
             given = arrays.quantized_inputs(given, stored)
         with spinner("Running"):
@@ -138,20 +142,6 @@ def _find(
 
     found = find_model(client, model, store, stated_format)
     return found, {"draft": found.id} if isinstance(found, Draft) else {"model": found.name, "version": found.version}
-
-
-def _gather_inputs(
-    model: "ModelSummary", arguments: list[str], shapes: dict[str, list[int]], seed: int | None
-) -> dict[str, "Array"]:
-    """Reads the --input files. With a seed, the other inputs are random."""
-    from app.cli.common import arrays
-
-    given = arrays.read_inputs(arguments, model)
-    if seed is not None:
-        given = arrays.random_inputs(model, shapes, seed, given.keys()) | given
-    if model.inputs and not given:
-        raise Invalid(f"Give --input {model.inputs[0].name}=FILE.npy, or --random.")
-    return given
 
 
 def _report_run(placement: "Placement", output: Path | None, as_json: bool) -> None:

@@ -1,10 +1,8 @@
 """Figures over time: a device's by revision, and a model's by measurement."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
-from app.dashboard.charts.drawing import Box, Chart, Label
-from app.dashboard.charts.plots import Axis, Dot, Plot, Point, Spot
+from app.dashboard.charts.plots import LONGEST_LABEL, Axis, Dot, Plot, Point, Spot
 from app.graph.types import OperandType
 from app.reports.histories import short_commit, size_text
 from app.results.metrics import COUNT, MICROSECONDS, Metric
@@ -25,68 +23,25 @@ _LINE_HEIGHT = 1.2
 _STEP_SPOTS = [Spot(right, -up, anchor) for up in (0.8, 2, 3.2) for right, anchor in ((0.4, "start"), (-0.4, "end"))]
 
 
-class _LogAxis:
-    """A vertical axis between the powers of two that enclose the values."""
-
-    def __init__(self, values: Sequence[float]) -> None:
-        self._low = math.floor(math.log2(min(values)) - 0.05)
-        self._high = math.ceil(math.log2(max(values)) + 0.05)
-
-    def y_of(self, value: float) -> float:
-        return 210 - (math.log2(value) - self._low) / (self._high - self._low) * 180
-
-    def ticks(self) -> list[float]:
-        step = max((self._high - self._low) // 6, 1)
-        return [2.0**power for power in range(self._low, self._high + 1, step)]
-
-
-def performance(history: Sequence[RevisionInfo], series: Mapping[OperandType, Mapping[int, float]]) -> Chart | None:
-    """execTime by revision, oldest first, on a logarithmic scale."""
+def performance(history: Sequence[RevisionInfo], series: Mapping[OperandType, Mapping[int, float]]) -> Plot | None:
+    """execTime by revision, oldest first."""
     values = [value for points in series.values() for value in points.values()]
     if len(history) < 2 or not values:
         return None
-    chart = Chart(240)
-    axis = _LogAxis(values)
-    for tick in axis.ticks():
-        chart.paths.append((f"M60 {axis.y_of(tick):.0f}H750", "grid"))
-        chart.labels.append(Label(50, axis.y_of(tick) + 4, f"{tick:.3g}", "end"))
-    x_of = {info.revision: 60 + at * 690 / (len(history) - 1) for at, info in enumerate(history)}
-    _draw_revisions(chart, history, x_of)
-    _draw_series(chart, series, x_of, axis)
-    return chart
-
-
-def _draw_revisions(chart: Chart, history: Sequence[RevisionInfo], x_of: Mapping[int, float]) -> None:
-    """Revision numbers below the chart, and a line wherever the driver changes."""
-    label_every = len(history) // 14 + 1
-    next_free_x = 0.0
-    for at, revision in enumerate(history):
-        x = x_of[revision.revision]
-        if at % label_every == 0:
-            chart.labels.append(Label(x, 232, f"r{revision.revision}", "middle"))
-        if at == 0 or revision.driver_version != history[at - 1].driver_version:
-            chart.paths.append((f"M{x:.0f} 20V214", "driver"))
-            name = (revision.driver_version or "")[:22]
-            if name and x >= next_free_x:
-                chart.labels.append(Label(x, 14, f"driver {name}"))
-                next_free_x = x + 7 * (len(name) + 8)
-
-
-def _draw_series(
-    chart: Chart, series: Mapping[OperandType, Mapping[int, float]], x_of: Mapping[int, float], axis: _LogAxis
-) -> None:
-    """A line for each type. They are drawn from the top down, so that each name can go below the one before."""
-    styles = {kind: f"d{number % 8}" for number, kind in enumerate(series)}
-    latest = {kind: points[max(points)] for kind, points in series.items()}
-    label_y = 0.0
-    for kind in sorted(series, key=lambda kind: -latest[kind]):
-        style = styles[kind]
-        line = [(x_of[at], axis.y_of(value), value) for at, value in sorted(series[kind].items()) if at in x_of]
-        chart.paths.append(("M" + "L".join(f"{x:.0f} {y:.1f}" for x, y, _ in line), f"line {style}"))
-        chart.boxes += [Box(x - 3, y - 3, 6, 6, style, "", f"{kind.name}: {value:.3g}") for x, y, value in line]
-        label_y = max(line[-1][1] + 4 if line else 0, label_y + 14)
-        chart.labels.append(Label(762, label_y, kind.name.removeprefix("TENSOR_"), style=f"named {style}"))
-    chart.height = max(chart.height, label_y + 8)
+    title = "Time, as a ratio to the reference CPU"
+    plot = Plot(title, Axis.fitting(values), "{:.3g}".format, inner_height=12, top=0.8 + _LINE_HEIGHT)
+    names = [f"r{each.revision}" for each in history]
+    _mark_changes(plot, "driver", [each.driver_version for each in history], names, label_line=0)
+    x_of = {each.revision: (at + 0.5) / len(history) for at, each in enumerate(history)}
+    for x, name in zip(x_of.values(), names, strict=True):
+        plot.label_below(x, name)
+    for number, (kind, by_revision) in enumerate(series.items()):
+        style = f"d{number % 8}"
+        line = {Point(x_of[revision], plot.y_of(value)): value for revision, value in sorted(by_revision.items())}
+        plot.line(list(line), f"line {style}")
+        plot.dots += [Dot(at, style, f"{kind.name}: {value:.3g}") for at, value in line.items()]
+        plot.legend.append((style, kind.name.removeprefix("TENSOR_")))
+    return plot
 
 
 def series_plots(
@@ -116,24 +71,39 @@ def series_plots(
         title = f"{metric.label}, estimated" if is_estimated else metric.label
         plot = Plot(title, axis, metric.write, top=0.8 + _LINE_HEIGHT * len(named))
         for cause in causes:
-            _mark_changes(plot, history, cause, named.index(cause) if cause in named else None)
+            line = named.index(cause) if cause in named else None
+            _mark_changes(plot, cause, list(map(_CAUSES[cause], history)), list(map(_moment_of, history)), line)
         _draw_values(plot, history, metric, shown_id, links_to_server)
         _mark_steps(plot, history, [change for change in changes if change.metric == metric.name])
         plots.append(plot)
     return plots
 
 
-def _mark_changes(plot: Plot, history: Sequence[PastResult], cause: str, label_line: int | None) -> None:
-    """Where each driver, version, variant or meter starts."""
-    before = None
-    for at, value in enumerate(map(_CAUSES[cause], history)):
-        if value is not None and value != before:
-            before = value
-            x = at / len(history)
-            if at:
-                plot.upright(x, cause)
-            if label_line is not None:
-                plot.label(Point(x, 0.7 + _LINE_HEIGHT * label_line), f"{cause} {value}", [Spot(), Spot(anchor="end")])
+def _moment_of(result: PastResult) -> str:
+    return f"{result.created_at:%m-%d %H:%M}"
+
+
+def _mark_changes(
+    plot: Plot, cause: str, values: Sequence[object], places: Sequence[str], label_line: int | None
+) -> None:
+    """Where each driver, version, variant or meter starts. A name that does not fit is given whole in the legend."""
+    starts: dict[int, object] = {}
+    for at, value in enumerate(values):
+        if value is not None and value != next(reversed(starts.values()), None):
+            starts[at] = value
+    for number, (at, value) in enumerate(starts.items(), 1):
+        x = at / len(values)
+        if at:
+            plot.upright(x, cause)
+        if label_line is None:
+            continue
+        name = f"{cause} {value}"
+        label = name if len(name) <= LONGEST_LABEL else f"{cause} #{number}"
+        has_room = plot.label(Point(x, 0.7 + _LINE_HEIGHT * label_line), label, [Spot(), Spot(anchor="end")])
+        if label != name:
+            plot.legend.append(("", f"{label}, from {places[at]}: {value}"))
+        elif not has_room and cause != "version":
+            plot.legend.append(("", f"{name}, from {places[at]}"))
 
 
 def _mark_steps(plot: Plot, history: Sequence[PastResult], changes: Sequence[Change]) -> None:
@@ -156,7 +126,7 @@ def _draw_values(
     for at, each in enumerate(history):
         x = (at + 0.5) / len(history)
         if at % (len(history) // 8 + 1) == 0:
-            plot.label_below(x, f"{each.created_at:%m-%d %H:%M}")
+            plot.label_below(x, _moment_of(each))
         value = each.metrics.get(metric.name)
         if value is None:
             points.append(None)

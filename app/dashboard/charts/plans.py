@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 from string import ascii_uppercase
+from typing import NamedTuple
 
 from app.base.units import duration, size
-from app.dashboard.charts.drawing import WIDTH, Box, Chart, Label
+from app.dashboard.charts.drawing import WIDTH, Box, Chart
 from app.planning.cost.workload import Workload
 from app.schemas.plans import Plan
 
@@ -14,9 +15,6 @@ MAX_DRAWN = 2000
 _MAX_LANES = 6
 # A graph of up to this many operations has boxes wide enough for their names.
 _MAX_NAMED_OPERATIONS = 48
-_TIMELINE_LEFT = 190
-_TIMELINE_WIDTH = 800
-_LANE_HEIGHT = 28
 
 
 def device_marks(plan: Plan) -> dict[str, tuple[str, str]]:
@@ -99,41 +97,25 @@ def graph(workload: Workload, plan: Plan) -> Chart:
     return chart
 
 
-def timeline(plan: Plan) -> Chart | None:
-    """A lane of steps for each device, and one for the movements between them."""
+class Span(NamedTuple):
+    """Its start and its length are shares of the plan's time."""
+
+    start: float
+    length: float
+    title: str
+
+
+def timeline(plan: Plan) -> dict[str | None, list[Span]]:
+    """A lane of steps for each device, and under None the movements between them."""
     if not plan.estimated_us:
-        return None
-    marks = device_marks(plan)
-    scale = _TIMELINE_WIDTH / plan.estimated_us
-    lane_names = [f"{letter} {device[:24]}" for device, (letter, _) in marks.items()]
-    if plan.movements:
-        lane_names.append("Transfers, permutes")
-    chart = Chart(len(lane_names) * _LANE_HEIGHT + 22)
-    for lane, name in enumerate(lane_names):
-        chart.labels.append(Label(_TIMELINE_LEFT - 8, lane * _LANE_HEIGHT + 17, name, "end"))
-
-    def add_bar(lane: int, start_us: float, length_us: float, style: str, letter: str, title: str) -> None:
-        width = max(length_us * scale, 1.5)
-        text = letter if width > 14 else ""
-        chart.boxes.append(
-            Box(_TIMELINE_LEFT + start_us * scale, lane * _LANE_HEIGHT + 2, width, 22, style, text, title)
-        )
-
-    devices = list(marks)
+        return {}
+    total_us = plan.estimated_us
+    lanes: dict[str | None, list[Span]] = {device: [] for device in plan.shares}
     for step in plan.steps[:MAX_DRAWN]:
-        letter, style = marks[step.device]
         start_us = step.start_us or 0
         title = f"{len(step.operations)} operations on {step.device}: {duration(step.estimated_us)}"
-        add_bar(devices.index(step.device), start_us, (step.end_us or 0) - start_us, style, letter, title)
+        lanes[step.device].append(Span(start_us / total_us, ((step.end_us or 0) - start_us) / total_us, title))
     for move in plan.movements[:MAX_DRAWN]:
         title = f"{move.kind} of {move.tensor}, {size(move.bytes)}: {duration(move.estimated_us)} ({move.source})"
-        add_bar(len(devices), move.start_us or 0, move.estimated_us, "move", "", title)
-    _draw_time_axis(chart, plan.estimated_us)
-    return chart
-
-
-def _draw_time_axis(chart: Chart, total_us: float) -> None:
-    for share in (0, 0.25, 0.5, 0.75, 1):
-        x = _TIMELINE_LEFT + share * _TIMELINE_WIDTH
-        chart.paths.append((f"M{x:.0f} 0V{chart.height - 20}", "grid"))
-        chart.labels.append(Label(x, chart.height - 5, duration(share * total_us), "end" if share == 1 else "middle"))
+        lanes.setdefault(None, []).append(Span((move.start_us or 0) / total_us, move.estimated_us / total_us, title))
+    return lanes

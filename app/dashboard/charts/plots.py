@@ -16,7 +16,7 @@ _LEFT_MARGIN = 5.5
 _RIGHT_MARGIN = 1.2
 _LETTER = 0.62
 _HALF_LINE = 0.55
-_LONGEST_LABEL = 28
+LONGEST_LABEL = 28
 # Values that lie further apart than this factor get a logarithmic axis.
 _LINEAR_UP_TO = 20
 _MOST_TICKS = 8
@@ -119,6 +119,8 @@ class Plot:
     paths: list[tuple[str, str]] = field(default_factory=list)
     dots: list[Dot] = field(default_factory=list)
     texts: list[Text] = field(default_factory=list)
+    # Below the plot, where a text may be of any length. Each as (the CSS class of its colour, text).
+    legend: list[tuple[str, str]] = field(default_factory=list)
     _taken: dict[str, list[_Area]] = field(default_factory=lambda: {screen: [] for screen in _WIDTHS})
 
     def __post_init__(self) -> None:
@@ -164,15 +166,16 @@ class Plot:
             x, y = dot.at.x * width, dot.at.y
             self._taken[screen].append(_Area(x - dot.radius, x + dot.radius, y - dot.radius, y + dot.radius))
 
-    def label(self, at: Point, text: str, spots: Sequence[Spot], style: str = "", link: str | None = None) -> None:
-        """At the first spot that is free. On a screen where none is, it is left out."""
-        text = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 9]}…{text[-8:]}"
+    def label(self, at: Point, text: str, spots: Sequence[Spot], style: str = "", link: str | None = None) -> bool:
+        """At the first spot that is free. On a screen where none is, it is left out, and this returns False."""
+        text = text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 9]}…{text[-8:]}"
         chosen = {screen: self._take_spot(screen, at, len(text) * _LETTER, spots) for screen in _WIDTHS}
         if len(set(chosen.values())) == 1:
             chosen = {"": chosen.popitem()[1]}
         for screen, spot in chosen.items():
             if spot:
                 self.texts.append(Text(at, spot, text, f"{style} {screen}".strip(), link))
+        return all(chosen.values())
 
     def _take_spot(self, screen: str, at: Point, length: float, spots: Sequence[Spot]) -> Spot | None:
         width, taken = _WIDTHS[screen], self._taken[screen]

@@ -1,5 +1,8 @@
 // Posts a form once, however often it is clicked. An error appears beside it, and what was typed stays.
-import { mainOf, show } from "./page.js";
+import { pageOf, show, showDone } from "./page.js";
+
+const DOUBLE_CLICK_MS = 800;
+const DOUBLE_CLICK_PIXELS = 5;
 
 export function showError(beside, content) {
   clearError(beside);
@@ -16,16 +19,17 @@ export function clearError(beside) {
   beside.parentNode?.querySelector(":scope > [data-added=error]")?.remove();
 }
 
-// The answer's `main` and any address that it moved to. It is null once an error was shown or the sign-in page is on its way.
+// The answer's page, its `main`, and any address that it moved to.
+// It is null once an error was shown or the sign-in page is on its way.
 export async function post(beside, url, options) {
   try {
     const response = await fetch(url, { method: "POST", ...options });
-    const main = await mainOf(response);
+    const page = await pageOf(response);
+    const main = page.querySelector("main");
     if (new URL(response.url).pathname === "/sign-in") {
       location.assign(response.url);
     } else if (response.ok || response.redirected) {
-      clearError(beside);
-      return { main, movedTo: response.redirected ? response.url : null };
+      return { page, main, movedTo: response.redirected ? response.url : null };
     } else {
       showError(beside, main.querySelectorAll("[role=alert] > :not(h1)"));
     }
@@ -44,13 +48,29 @@ async function send(form, button) {
   const answer = await post(form, button?.getAttribute("formaction") ?? form.getAttribute("action"), { body });
   if (answer?.movedTo && answer.movedTo !== location.href.split("#")[0]) return location.assign(answer.movedTo);
   if (answer) {
+    clearError(form);
     form.reset();
     show(answer.main);
+    showDone(answer.page);
   }
   sending.delete(form);
 }
 
+// A quick answer moves the rows between the two clicks of a double click, and the second would hit another row's button.
+function ignoreSecondClicks() {
+  let first = null;
+  const onClick = (event) => {
+    if (!event.detail || event.target.closest("button")?.form?.getAttribute("method") !== "post") return;
+    const isSoon = first && event.timeStamp - first.timeStamp < DOUBLE_CLICK_MS;
+    const isAtSameSpot = first && Math.hypot(event.x - first.x, event.y - first.y) < DOUBLE_CLICK_PIXELS;
+    if (isAtSameSpot && (isSoon || event.detail > 1) && event.target !== first.target) event.preventDefault();
+    else first = { x: event.x, y: event.y, timeStamp: event.timeStamp, target: event.target };
+  };
+  document.addEventListener("click", onClick, { capture: true });
+}
+
 export function sendFormsInPlace() {
+  ignoreSecondClicks();
   document.addEventListener("submit", (event) => {
     const form = event.target;
     if (form.getAttribute("method") !== "post" || "plain" in form.dataset) return;

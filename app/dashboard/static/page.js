@@ -13,10 +13,31 @@ export function labelCells(root) {
   }
 }
 
-export async function mainOf(response) {
+export async function pageOf(response) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   labelCells(page);
-  return page.querySelector("main");
+  return page;
+}
+
+// The word that something was done stays until it is dismissed or replaced, and no later page repeats it.
+export function showDone(page) {
+  const box = document.getElementById("done");
+  if (page !== document) box.replaceChildren(...page.getElementById("done").childNodes);
+  box.querySelector("[data-dismiss]")?.addEventListener("click", () => box.replaceChildren());
+  document.cookie = "muster_done=; max-age=0; path=/";
+}
+
+// A link to another part of the same list takes the ticks along.
+export function keepTicks() {
+  document.addEventListener("click", ({ target }) => {
+    const link = target.closest("main a[href]");
+    const ticks = [...document.querySelectorAll("[data-tick]")];
+    if (link?.pathname !== location.pathname || !ticks.length) return;
+    const query = new URLSearchParams(link.search);
+    for (const tick of ticks) query.delete(tick.name);
+    for (const tick of ticks) if (tick.checked) query.append(tick.name, tick.value);
+    link.search = query;
+  });
 }
 
 // Nodes with an id are matched by it, so that a row's button never comes to stand for another row.
@@ -79,7 +100,7 @@ export async function refresh() {
   try {
     const response = await fetch(location.href);
     if (response.redirected) return location.reload();
-    const fresh = await mainOf(response);
+    const fresh = (await pageOf(response)).querySelector("main");
     const failure = response.ok || fresh.dataset.refresh ? null : fresh.querySelector("[role=alert] p").textContent;
     if (!failure && changes === changesBefore) show(fresh);
     stale.textContent = `This page may be out of date. ${failure}`;

@@ -1,8 +1,10 @@
 // Gives each dropped file a card, which the server draws anew as its fields change.
-import { post } from "./forms.js";
+import { clearError, post } from "./forms.js";
 import { refresh, update } from "./page.js";
 
 const TYPING_PAUSE_MS = 300;
+// Those whose cards still say what storing would do.
+const waiting = new Set();
 
 class Upload {
   constructor(zone, file) {
@@ -15,11 +17,16 @@ class Upload {
     this.card = this.holder.appendChild(document.createElement("div"));
     this.card.textContent = file.name;
     zone.before(this.holder);
+    waiting.add(this);
     this.card.addEventListener("input", () => {
       clearTimeout(this.timer);
+      clearError(this.card);
       this.timer = setTimeout(() => this.preview(), TYPING_PAUSE_MS);
     });
-    this.card.addEventListener("reset", () => this.holder.remove());
+    this.card.addEventListener("reset", () => {
+      waiting.delete(this);
+      this.holder.remove();
+    });
     this.card.addEventListener("submit", (event) => {
       event.preventDefault();
       this.store();
@@ -33,12 +40,18 @@ class Upload {
   async store() {
     if (this.isStoring) return;
     clearTimeout(this.timer);
+    clearError(this.card);
     this.isStoring = true;
     this.card.ariaBusy = "true";
     const wasStored = await this.send(this.zone.dataset.drop, this.file);
     this.card.ariaBusy = null;
     this.isStoring = false;
-    if (wasStored) refresh();
+    if (wasStored) {
+      waiting.delete(this);
+      refresh();
+    }
+    // What one file stored changes what the others would.
+    for (const upload of waiting) if (!upload.isStoring) upload.preview();
   }
 
   async send(path, body) {

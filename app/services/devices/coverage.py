@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -96,19 +97,28 @@ def split(devices: Iterable[Device], kind: str, key: str) -> dict[bool | None, l
     return groups
 
 
-def by_product(groups: Mapping[bool | None, list[Device]]) -> list[tuple[str, list[str]]]:
-    """Each product of which some device has it, with the names of all its devices."""
+def by_product(chosen: Mapping[bool | None, list[Device]], fleet: Iterable[Device]) -> list[tuple[str, list[str]]]:
+    """The chosen devices' products, each with all its devices in the fleet. Those that have it now come first."""
     names = defaultdict(list)
-    for device in itertools.chain(*groups.values()):
-        names[device.product or device.name].append(device.name)
-    products = sorted({device.product or device.name for device in groups[True]}, key=natural)
-    return [(product, names[product]) for product in products]
+    for device in fleet:
+        names[_product_of(device)].append(device.name)
+    groups = (sorted(map(_product_of, chosen[answer]), key=natural) for answer in (True, False, None))
+    return [(product, names[product]) for product in dict.fromkeys(itertools.chain(*groups))]
 
 
-def first_driver(revisions: Revisions, names: Collection[str], kind: str, key: str) -> str | None:
-    """The lowest driver version with which one of these devices had it."""
+def _product_of(device: Device) -> str:
+    return device.product or device.name
+
+
+class FirstDriver(NamedTuple):
+    # None if the device did not name it.
+    version: str | None
+
+
+def first_driver(revisions: Revisions, names: Collection[str], kind: str, key: str) -> FirstDriver | None:
+    """The lowest driver version with which one of these devices had it. None if none ever did."""
     test = _test(kind, key)
     for driver, documents in revisions.by_driver(names):
         if any(map(test, documents)):
-            return driver
+            return FirstDriver(driver)
     return None

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
@@ -25,7 +24,6 @@ from app.store.access import audit
 from app.store.database import Database, now
 from app.store.fleet import revisions
 from app.store.fleet.revisions import RevisionSeries
-from app.store.results import series
 
 
 @dataclass(eq=False)
@@ -60,17 +58,11 @@ class Revisions:
         with self._database.read() as connection:
             return page(revisions.open_regressions(connection, limit + 1, cursor or ""), limit, lambda x: x.device)
 
-    def open_regression_counts(self) -> Counter[str]:
-        """Counts open regressions by device, of revisions and measurements together."""
+    def by_driver(self, names: Collection[str]) -> Iterator[tuple[str | None, Iterator[CapabilityIndex]]]:
+        """Each driver that these devices have had, with documents under it. Lowest version first, and unnamed last."""
         with self._database.read() as connection:
-            counts = Counter(series.open_regressions_by_device(connection))
-            counts.update(revisions.devices_with_open_regressions(connection))
-        return counts
-
-    def by_driver(self, names: Collection[str]) -> Iterator[tuple[str, Iterator[CapabilityIndex]]]:
-        """Each driver that these devices have had, lowest version first, with each device's last document under it."""
-        with self._database.read() as connection:
-            found = sorted(revisions.last_of_each_driver(connection, names), key=lambda row: (natural(row[0]), row))
+            found = revisions.ends_of_each_driver(connection, names)
+            found.sort(key=lambda row: (row[0] is None, natural(row[0] or ""), row[0] or ""))
             for driver, rows in itertools.groupby(found, key=lambda row: row[0]):
                 yield driver, filter(None, (revisions.index_of(connection, name, number) for _, name, number in rows))
 
@@ -101,6 +93,11 @@ class Revisions:
         entry_id = RevisionSeries.id_of(self.get(name, number).revision)
         self._overrules.accept(actor, RevisionSeries(name), entry_id, "accept revision", number)
         return self.get(name, number)
+
+    def undo_acceptance(self, actor: TokenInfo, name: str, number: int) -> None:
+        require(actor, Right.OVERRULE, name)
+        entry_id = RevisionSeries.id_of(self.get(name, number).revision)
+        self._overrules.undo_acceptance(actor, RevisionSeries(name), entry_id, number)
 
     def prune(self, actor: TokenInfo, older_than_days: float, dry_run: bool) -> Prune:
         """Prunes only the devices that the token may change."""

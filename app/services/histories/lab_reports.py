@@ -11,15 +11,16 @@ from app.fleet.device import Device
 from app.reports.histories import tidy_rows
 from app.results.changes import JUDGED, changes_in
 from app.schemas.histories import Change, PastResult, SeriesHistory
-from app.schemas.measurements import Outcome
 from app.schemas.models import ModelInfo
 from app.services.fleet_cache import FleetCache
 from app.services.histories.histories import RESULTS_SEARCHED, series_from
 from app.services.models.catalog import Models
 from app.services.placements.matrix import Matrix, ModelRow
+from app.services.troubles import Troubles
 from app.store.database import Database, now
 from app.store.results import histories, variants
 from app.store.results.histories import Stored
+from app.store.results.troubles import Kind
 
 _MOST_MODELS = 100
 _MOST_DEVICES = 200
@@ -38,10 +39,9 @@ class Scope(NamedTuple):
     since: datetime | None = None
 
 
-class Problem(NamedTuple):
-    kind: str
+class Finding(NamedTuple):
+    kind: Kind
     stored: Stored
-    reasons: Sequence[str]
 
 
 class Trend(NamedTuple):
@@ -61,7 +61,7 @@ class LabReport:
     # Of each series.
     results_searched: int
     # These two tell how things stand now, whatever the period.
-    problems: list[Problem] = field(default_factory=list)
+    troubles: list[Finding] = field(default_factory=list)
     rows: list[ModelRow] = field(default_factory=list)
     trends: list[Trend] = field(default_factory=list)
 
@@ -72,6 +72,7 @@ class LabReports:
     _fleet_cache: FleetCache
     _models: Models
     _matrix: Matrix
+    _troubles: Troubles
 
     def report(self, scope: Scope) -> LabReport:
         with_evidence = self._matrix.devices_with_evidence()
@@ -89,7 +90,14 @@ class LabReports:
         )
         for name in models:
             self._add_model(report, self._models.get(name))
+        report.troubles = self._findings(set(models), {device.name for device in devices})
         return report
+
+    def _findings(self, models: set[str], devices: set[str]) -> list[Finding]:
+        troubles = self._troubles.among(lambda each: each.model in models and each.device in devices)
+        with self._database.read() as connection:
+            found = ((each.kind, histories.find(connection, each.measurement or "")) for each in troubles)
+            return [Finding(kind, stored) for kind, stored in found if stored]
 
     def _add_model(self, report: LabReport, model: ModelInfo) -> None:
         report.rows.append(self._matrix.row(model, report.devices))
@@ -97,14 +105,10 @@ class LabReports:
         by_series: dict[tuple[str, str], list[Stored]] = defaultdict(list)
         with self._database.read() as connection:
             in_use = variants.in_use(connection, model.name)
-            regressions = histories.open_regressions(connection, model.name, names)
             for each in histories.latest_of_each_series(connection, model.name, names, report.results_searched + 1):
                 by_series[each.device, each.case].append(each)
-        report.problems += [Problem("regression", each, each.verdict.reasons) for each in regressions]
         for latest in by_series.values():
             series = series_from(latest, report.results_searched, in_use)
-            present = {each.id for each in series.results if each.model_version == model.version}
-            report.problems += _problems_in([each for each in latest if each.result.id in present])
             if trend := _trend(series, report.scope.since):
                 report.trends.append(trend)
 
@@ -130,18 +134,6 @@ class LabReports:
         fleet = self._fleet_cache.fleet()
         matching = (fleet[slot] for slot in fleet.matching(scope.selector or "").nonzero()[0].tolist())
         return sorted(matching, key=lambda device: natural(device.name))
-
-
-def _problems_in(of_served_version: Sequence[Stored]) -> Iterator[Problem]:
-    """A later benchmark that gave no budgets does not take back one that missed its own."""
-    if not of_served_version:
-        return
-    newest = of_served_version[-1]
-    budgeted = next((each for each in reversed(of_served_version) if each.verdict.budgets), None)
-    if newest.result.outcome is Outcome.FAILED:
-        yield Problem("failed", newest, newest.verdict.reasons)
-    elif budgeted and budgeted.verdict.over_budget:
-        yield Problem("over budget", budgeted, budgeted.verdict.over_budget)
 
 
 def _trend(series: SeriesHistory, since: datetime | None) -> Trend | None:

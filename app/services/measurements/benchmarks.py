@@ -1,6 +1,6 @@
 """Benchmarks and their measurements. A benchmark only lists what is wanted of each device; nothing is scheduled."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -218,6 +218,9 @@ class Measurements:
             raise NotFound(f"There is no measurement '{measurement_id}'. `muster measurements` lists them.")
         return found[0]
 
+    def with_ids(self, ids: Collection[str]) -> dict[str, Measurement]:
+        return self._database.fetch(measurements.with_ids, ids)
+
     def list(self, limit: int, cursor: str | None = None, **equal: str | int | None) -> Page[Measurement]:
         found = self._database.fetch(measurements.recent, limit + 1, cursor, False, **equal)
         # A page ends before a measurement that would be shortened, so paging loses nothing.
@@ -237,6 +240,9 @@ class Measurements:
         series = self._series_of(actor, measurement_id)
         self._overrules.accept(actor, series, measurement_id, "accept measurement", measurement_id)
         return self.get(measurement_id)
+
+    def undo_acceptance(self, actor: TokenInfo, measurement_id: str) -> None:
+        self._overrules.undo_acceptance(actor, self._series_of(actor, measurement_id), measurement_id, measurement_id)
 
     def pin(self, actor: TokenInfo, measurement_id: str, pinned: bool) -> None:
         self._overrules.pin(actor, self._series_of(actor, measurement_id), measurement_id, pinned, measurement_id)

@@ -62,6 +62,10 @@ class MeasurementGate:
         measurements.set_verdict(connection, measurement_id, verdict)
         if subject.draft is None and subject.series:
             subject.series.note_verdict(connection, measurement_id)
+            if budgets:
+                subject.series.note_budgets(
+                    connection, measurement_id, subject.model_version, bool(verdict.over_budget)
+                )
             if verdict.outcome is Outcome.REGRESSION:
                 announce.regressed_measurement(connection, measurement_id)
         return verdict

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
@@ -35,6 +36,23 @@ _IDS_PER_QUERY = 3000
 class Figure(NamedTuple):
     value: float
     evidence: Evidence
+
+
+class State(StrEnum):
+    """Whether a device alone runs a model."""
+
+    RUNS = "runs"
+    UNKNOWN = "unknown"
+    # A compiler left some operations to the CPU.
+    IN_PART = "in part"
+    # Its rules say so.
+    CANNOT = "cannot"
+    REFUSED = "refused"
+    FAILED = "failed"
+    WRONG = "wrong outputs"
+
+
+_STATE_BY_ANSWER = {Answer.RUNS: State.RUNS, Answer.REFUSED: State.REFUSED, Answer.WRONG: State.WRONG}
 
 
 @dataclass
@@ -94,14 +112,25 @@ class Cell:
         return (self.estimate and self.estimate.evidence) or Evidence.NONE
 
     @property
-    def runs(self) -> bool | None:
-        """Whether the device alone runs the model. None if nothing has checked."""
+    def state(self) -> State:
         found = self.measurement
-        if self.reasons or (
-            found and (answer_of(found) is not Answer.RUNS or (found.is_compiled and found.fallback_count))
-        ):
-            return False
-        return True if found or (self.estimate and self.estimate.checked) else None
+        if self.reasons:
+            return State.WRONG if found else State.CANNOT
+        if found is None:
+            return State.RUNS if self.estimate and self.estimate.checked else State.UNKNOWN
+        state = _STATE_BY_ANSWER.get(answer_of(found) or Answer.FAILED, State.FAILED)
+        return State.IN_PART if state is State.RUNS and found.is_compiled and found.fallback_count else state
+
+    @property
+    def runs(self) -> bool | None:
+        """None if nothing has checked."""
+        return None if self.state is State.UNKNOWN else self.state is State.RUNS
+
+    @property
+    def is_broken(self) -> bool:
+        """A device that never took the model is not, and neither is one whose failure was accepted."""
+        is_accepted = self.measurement is not None and self.measurement.accepted_by is not None
+        return bool(self.regression) or (self.state in (State.FAILED, State.WRONG) and not is_accepted)
 
 
 def _evidence_of(measurement: Measurement) -> Evidence:
@@ -167,14 +196,30 @@ class Matrix:
             able = agents.online_by_device(connection).keys() | devices.with_workers(connection)
             return able | measurements.measured_devices(connection)
 
-    def row(self, model: ModelInfo, shown: Sequence[Device]) -> ModelRow:
-        """Its cost does not grow with the rest of the fleet."""
+    def models_measured_on(self, device: str) -> list[str]:
+        answered = self._database.fetch(measurements.models_on, device)
+        return [name for name in self._models.names() if name in answered]
+
+    def quickest_first(self, model: ModelInfo, request: PlanRequest) -> list[Device]:
+        """All devices: those that have timed the model, those with an estimate, those that answered, and the rest."""
+        context = self._planner.context(request)
+        standings = self._evidence.standings(model.name, model.graph_digest, _asked_in(context), context.fleet)
+        deciding = [each.deciding for each in standings.values() if each.deciding]
+        timed = sorted((x.times_us[0], x.device) for x in deciding if x.times_us and x.answer is Answer.RUNS)
+        fleet = context.fleet
+        everyone = (fleet[slot].name for slot in fleet.by_name(None).tolist())
+        names = [*(name for _, name in timed), *self._planner.able_alone(context), *standings, *everyone]
+        return [fleet.get(name) for name in dict.fromkeys(names)]
+
+    def row(self, model: ModelInfo, shown: Sequence[Device], request: PlanRequest | None = None) -> ModelRow:
+        """At the model's usual shapes, or the request's. Its cost does not grow with the rest of the fleet."""
         row = ModelRow(model)
         alone: Mapping[str, Candidate | Rejection] = {}
         asked = Asked()
         try:
-            row.shapes = known_shapes(self._models.default_shapes(model))
-            request = PlanRequest.parse({"model": model.name, "version": model.version, "shapes": row.shapes or {}})
+            row.shapes = request.shapes if request else known_shapes(self._models.default_shapes(model))
+            usual = {"model": model.name, "version": model.version, "shapes": row.shapes or {}}
+            request = request or PlanRequest.parse(usual)
             context = self._planner.context(request)
             asked = _asked_in(context)
             alone = self._planner.each_alone(context, shown)

@@ -165,6 +165,11 @@ class Planner:
         found, total = rank_hosts(eligible, end)
         return Ranking(items=found[start:], next=str(end) if end < total else None, total=total)
 
+    def able_alone(self, context: PlanningContext) -> list[str]:
+        """The devices that could run the whole graph now, quickest first."""
+        eligible = EligibleDevices(context.resolved.workload, context.fleet, PlanOptions(), context.evidence)
+        return [context.fleet[slot].name for slot in eligible.candidates.tolist()]
+
     def each_alone(self, context: PlanningContext, devices: Sequence[Device]) -> dict[str, Candidate | Rejection]:
         """How each would do with the whole graph, even if it is offline or quarantined now."""
         fleet = Fleet.of(*(replace(device, status=DeviceStatus.UNKNOWN, quarantine=None) for device in devices))

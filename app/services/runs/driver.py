@@ -166,9 +166,9 @@ async def _execute(execution: Execution, job: Job) -> tuple[Mapping[str, Array],
         return {}, DeadlineExceeded(f"The run did not end within {allowed_seconds:.3g} s. Raise `timeoutSeconds`.")
     except MusterError as error:
         return {}, error
-    except Exception as error:
+    except Exception:
         log.exception("Run %s failed.", job.run.id)
-        return {}, RunFailed(f"The run failed inside the server: {error!r}")
+        return {}, RunFailed("The run failed inside the server; its log has the details.")
 
 
 def _ended(run: Run, error: MusterError | None) -> Run:

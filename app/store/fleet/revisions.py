@@ -184,12 +184,12 @@ def devices_with_open_regressions(connection: Connection) -> list[str]:
     return list(connection.scalars(query))
 
 
-def last_of_each_driver(connection: Connection, names: Collection[str]) -> list[tuple[str, str, int]]:
-    """(driver, device, revision), for each driver that each of these devices has had."""
+def ends_of_each_driver(connection: Connection, names: Collection[str]) -> list[tuple[str | None, str, int]]:
+    """(driver, device, revision): the first and the last under each driver that each of these devices has had."""
     keys = revisions.c.driver_version, devices.c.name
-    query = sa.select(*keys, sa.func.max(revisions.c.number)).join_from(revisions, devices, _OF_DEVICE)
-    query = query.where(devices.c.name.in_(names), revisions.c.driver_version.is_not(None)).group_by(*keys)
-    return [tuple(row) for row in connection.execute(query)]
+    query = sa.select(*keys, sa.func.min(revisions.c.number), sa.func.max(revisions.c.number))
+    query = query.join_from(revisions, devices, _OF_DEVICE).where(devices.c.name.in_(names)).group_by(*keys)
+    return [(driver, name, number) for driver, name, *ends in connection.execute(query) for number in set(ends)]
 
 
 def index_of(connection: Connection, name: str, number: int) -> CapabilityIndex | None:
@@ -225,16 +225,22 @@ class RevisionSeries:
         rows = connection.execute(query.where(devices.c.name == self.device))
         return [Entry(self.id_of(row.number), is_pinned=row.number == row.baseline) for row in rows]
 
-    def mark(self, connection: Connection, pinned: Collection[str], accepted: tuple[str, str] | None) -> None:
+    def set_pins(self, connection: Connection, pinned: Collection[str]) -> None:
         columns = {"baseline": max(map(int, pinned), default=None), "changed": read_version(connection)}
-        device_id = connection.scalar(
-            devices.update().filter_by(name=self.device).values(columns).returning(devices.c.id)
-        )
-        if accepted:
-            number, actor = accepted
-            connection.execute(
-                revisions.update().filter_by(device_id=device_id, number=int(number)).values(accepted_by=actor)
-            )
+        connection.execute(devices.update().filter_by(name=self.device).values(columns))
+
+    def set_accepted(
+        self, connection: Connection, entry_id: str, by: str | None, pins_before: list[str] | None
+    ) -> None:
+        this = revisions.update().where(self._is(entry_id))
+        connection.execute(this.values(accepted_by=by, pins_before_accepting=pins_before))
+
+    def pins_before_accepting(self, connection: Connection, entry_id: str) -> list[str] | None:
+        return connection.scalar(sa.select(revisions.c.pins_before_accepting).where(self._is(entry_id)))
+
+    def _is(self, entry_id: str) -> sa.ColumnElement[bool]:
+        device_id = sa.select(devices.c.id).filter_by(name=self.device).scalar_subquery()
+        return sa.and_(revisions.c.device_id == device_id, revisions.c.number == int(entry_id))
 
 
 def exec_times(connection: Connection, name: str, numbers: Collection[int]) -> dict[OperandType, dict[int, float]]:

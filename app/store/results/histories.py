@@ -12,7 +12,7 @@ from app.schemas.histories import Case, PastResult, SeriesHistory
 from app.schemas.measurements import MeasurementKind, Outcome, Verdict
 from app.store.database import Connection, id_floor, now
 from app.store.results.series import of_model
-from app.store.tables import IS_NEWEST, IS_OPEN, measurements
+from app.store.tables import IS_NEWEST, measurements
 
 _CASE = sa.func.coalesce(measurements.c.default_case_key, measurements.c.case_key)
 _CASE_FIELDS = tuple(Case.model_fields)
@@ -104,9 +104,9 @@ def latest_of_each_series(connection: Connection, model: str, devices: Collectio
     return list(map(_stored, connection.execute(query.order_by(measurements.c.id))))
 
 
-def open_regressions(connection: Connection, model: str, devices: Collection[str]) -> list[Stored]:
-    query = _RESULTS.where(_COUNTS, IS_OPEN, of_model(model), measurements.c.device.in_(devices))
-    return list(map(_stored, connection.execute(query.order_by(measurements.c.id))))
+def find(connection: Connection, measurement_id: str) -> Stored | None:
+    row = connection.execute(_RESULTS.where(measurements.c.id == measurement_id)).first()
+    return _stored(row) if row else None
 
 
 def count_series(connection: Connection, models: Collection[str], devices: Collection[str]) -> int:

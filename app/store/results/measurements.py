@@ -305,6 +305,10 @@ def measured_devices(connection: Connection) -> set[str]:
     return set(connection.scalars(sa.select(devices.c.name).where(has_one)))
 
 
+def models_on(connection: Connection, device: str) -> set[str]:
+    return set(connection.scalars(sa.select(measurements.c.model).where(IS_NEWEST).filter_by(device=device)))
+
+
 def set_verdict(connection: Connection, measurement_id: str, verdict: Verdict) -> None:
     this = measurements.update().where(measurements.c.id == measurement_id)
     connection.execute(this.values(verdict=verdict.model_dump(mode="json"), outcome=verdict.outcome))

@@ -1,6 +1,6 @@
 """Reads series of measurements for `app.results.series`, and keeps the marks that follow from them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +16,7 @@ from app.schemas.measurements import Outcome
 from app.store import models
 from app.store.database import Connection
 from app.store.results import variants
-from app.store.tables import IS_NEWEST, IS_OPEN, devices, measurements, replays
+from app.store.tables import IS_NEWEST, IS_OPEN, IS_OVER_BUDGET, devices, measurements, replays
 
 _ENTRIES = sa.select(
     *measurements.c["id", "device", "case_key", "model_version", "outcome", "verdict", "answer", "source"],
@@ -62,12 +62,25 @@ class MeasurementSeries:
     def entries(self, connection: Connection) -> list[Entry]:
         return list(map(_entry, connection.execute(_ENTRIES.where(self._includes, of_model(self.model)))))
 
-    def mark(self, connection: Connection, pinned: Collection[str], accepted: tuple[str, str] | None) -> None:
+    def set_pins(self, connection: Connection, pinned: Collection[str]) -> None:
         self._set_only(connection, "pinned", pinned)
-        if accepted:
-            measurement_id, actor = accepted
-            connection.execute(measurements.update().filter_by(id=measurement_id).values(accepted_by=actor))
         self.update_open(connection)
+
+    def set_accepted(
+        self, connection: Connection, entry_id: str, by: str | None, pins_before: list[str] | None
+    ) -> None:
+        this = measurements.update().filter_by(id=entry_id)
+        connection.execute(this.values(accepted_by=by, pins_before_accepting=pins_before))
+
+    def pins_before_accepting(self, connection: Connection, entry_id: str) -> list[str] | None:
+        return connection.scalar(sa.select(measurements.c.pins_before_accepting).filter_by(id=entry_id))
+
+    def note_budgets(self, connection: Connection, measurement_id: str, version: int | None, is_over: bool) -> None:
+        """Only a result that had budgets takes back an earlier one's miss."""
+        missed = measurements.update().where(self._includes, IS_OVER_BUDGET).filter_by(model_version=version)
+        connection.execute(missed.values(over_budget=None))
+        if is_over:
+            connection.execute(measurements.update().filter_by(id=measurement_id).values(over_budget=True))
 
     def level(self, connection: Connection, version: float) -> Level | None:
         replay = self._kept_replay(connection)
@@ -162,10 +175,6 @@ def _open_ones(connection: Connection, **equal: str) -> list[sa.Row[*tuple[Any, 
 def with_open_regressions(connection: Connection, limit: int) -> list[tuple[str, str | None]]:
     """Each such device and model."""
     return sorted({(row.device, row.model) for row in _open_ones(connection)})[:limit]
-
-
-def open_regressions_by_device(connection: Connection) -> dict[str, int]:
-    return dict(Counter(row.device for row in _open_ones(connection)))
 
 
 def open_regressions_of_model(connection: Connection, model: str) -> dict[tuple[str, str], str]:
