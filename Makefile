@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format constraints
+.PHONY: demo test lint format docs constraints
 
 demo: .venv/.demo
 	$(BIN)/muster demo
@@ -19,6 +19,9 @@ lint: .venv/.dev
 format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: .venv/.dev
+	$(BIN)/python -m docs.generate
 
 # Records the versions in .venv for CI. Run it once the tests pass with them.
 constraints: .venv/.dev .venv/.executorch

@@ -44,6 +44,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 class MusterError(Exception):
+    """A fault in Muster itself; see the server's log."""
+
     code: ClassVar[str] = "INTERNAL"
 
     def __init__(self, detail: str, faults: Sequence[Fault] = (), **extra: Any) -> None:
@@ -75,10 +77,14 @@ class Invalid(MusterError):
 
 
 class InvalidGraph(Invalid):
+    """The graph breaks a rule."""
+
     code = "INVALID_GRAPH"
 
 
 class UnknownFormat(Invalid):
+    """The file is of no format that Muster reads."""
+
     code = "UNKNOWN_FORMAT"
 
 
@@ -89,24 +95,32 @@ class NotRunnable(Invalid):
 
 
 class NoDevice(MusterError):
-    """No plan is feasible. `extra["rejected"]` has each device's reasons."""
+    """No plan is feasible. `rejected` has each device's reasons, and `bestUs` the time that missed a deadline."""
 
     code = "NO_DEVICE"
 
 
 class Unauthenticated(MusterError):
+    """There is no valid token."""
+
     code = "UNAUTHENTICATED"
 
 
 class Forbidden(MusterError):
+    """This token may not do it."""
+
     code = "FORBIDDEN"
 
 
 class NotFound(MusterError):
+    """There is no such thing, or the route does not take that method."""
+
     code = "NOT_FOUND"
 
 
 class Conflict(MusterError):
+    """The name or the idempotency key is taken, or things have changed meanwhile."""
+
     code = "CONFLICT"
 
 
@@ -117,18 +131,26 @@ class FileDamaged(MusterError):
 
 
 class StaleRevision(MusterError):
+    """`If-Match` does not name the current revision."""
+
     code = "STALE_REVISION"
 
 
 class TooLarge(MusterError):
+    """It is past a limit on bytes, operations or time."""
+
     code = "TOO_LARGE"
 
 
 class RateLimited(MusterError):
+    """The token is past its requests for the minute."""
+
     code = "RATE_LIMITED"
 
 
 class VersionMismatch(Invalid):
+    """A worker has another version of Muster or Dask than the server."""
+
     code = "VERSION_MISMATCH"
 
 
@@ -139,22 +161,32 @@ class Unavailable(MusterError):
 
 
 class StoreDamaged(Unavailable):
+    """SQLite finds its file damaged."""
+
     code = "STORE_DAMAGED"
 
 
 class RunFailed(MusterError):
+    """A run failed."""
+
     code = "RUN_FAILED"
 
 
 class WorkerLost(RunFailed):
+    """The workers died under a run."""
+
     code = "WORKER_LOST"
 
 
 class Cancelled(RunFailed):
+    """A run was cancelled."""
+
     code = "CANCELLED"
 
 
 class DeadlineExceeded(RunFailed):
+    """A run did not end in time."""
+
     code = "DEADLINE_EXCEEDED"
 
 
@@ -171,6 +203,8 @@ class DeviceOffline(MusterError):
 
 
 class MissingExtra(MusterError):
+    """An extra must be installed first."""
+
     code = "MISSING_EXTRA"
 
 

@@ -1,4 +1,4 @@
-# Checks a merge request's models and comments on it, and measures the default branch. docs/ci.md lists its variables.
+# Checks a merge request's models and comments on it, and measures the default branch. The manual's lab.md lists its variables.
 .muster:
   image: python:3.11
   before_script:

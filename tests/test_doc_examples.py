@@ -1,7 +1,6 @@
 """The manual's examples run as they are written, and give what it shows."""
 
 import contextlib
-import json
 import os
 import re
 import subprocess
@@ -9,8 +8,7 @@ import sys
 import uuid
 from pathlib import Path
 
-from tests.support.in_process import InProcessServer
-from tests.support.processes import TOKEN, Process, environment, eventually, free_port
+from tests.support.processes import Process, environment, eventually, free_port
 
 ROOT = Path(__file__).parents[1]
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -34,7 +32,7 @@ class Terminal:
 
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
-        self.env = environment(data_dir=folder / "data", port=free_port()) | {"PATH": PATH, "COLUMNS": "200"}
+        self.env = environment(data_dir=folder / "data", port=free_port()) | {"PATH": PATH, "no_proxy": "*"}
         # A CI service's own variables would name its branch.
         self.env = {key: value for key, value in self.env.items() if not key.startswith(("GITHUB_", "CI_"))}
         for role in ("AUTHOR", "COMMITTER"):
@@ -45,7 +43,7 @@ class Terminal:
     def enter(self, command, expected_lines):
         if command.endswith("&"):
             variables = [f"{key}={value}" for key, value in self.env.items()]
-            program = ["env", *variables, "bash", "-c", command.removesuffix("&")]
+            program = ["env", "-C", str(self.folder), *variables, "bash", "-c", command.removesuffix("&")]
             process = self.stack.enter_context(Process(self.folder / uuid.uuid4().hex, program=program))
             eventually(lambda: shows(process.log, expected_lines), 90)
         elif command.startswith("cd "):
@@ -67,32 +65,19 @@ class Terminal:
     def follow(self, page):
         entries = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
         for command, *expected_lines in [entry.splitlines() for entry in entries]:
-            self.enter(command, expected_lines)
+            self.enter(command.replace(":8470", f":{self.env['MUSTER_PORT']}"), expected_lines)
         assert entries and self.status == 0
+        for program in blocks(page, "python"):
+            subprocess.run([sys.executable, "-c", program], env=self.env, cwd=self.folder, check=True)
 
 
-def test_the_walk_through(tmp_path):
+def test_the_guides_one_after_another(tmp_path):
+    # The last one replaces an agent that the others need.
+    guides = ["measure", "gate", "quantize", "tune", "place", "operate", "watch"]
+    assert sorted(guides) == sorted(page.stem for page in (ROOT / "docs/guides").iterdir())
     with contextlib.ExitStack() as stack:
-        Terminal(tmp_path, stack).follow("docs/walk-through.md")
+        terminal = Terminal(tmp_path, stack)
+        for guide in guides:
+            terminal.follow(f"docs/guides/{guide}.md")
     assert "lab-npu" in (tmp_path / "my-models/check.md").read_text()
-
-
-def is_part_of(shown, whole):
-    if isinstance(shown, dict):
-        return all(is_part_of(value, whole[key]) for key, value in shown.items())
-    if isinstance(shown, list):
-        return len(shown) == len(whole) and all(map(is_part_of, shown, whole))
-    return shown == whole
-
-
-def test_the_requests_and_the_clients_example(tmp_path):
-    with InProcessServer(tmp_path) as server:
-        env = environment(url=server.url, token=TOKEN) | {"NO_PROXY": "*", "no_proxy": "*"}
-        options = {"env": env, "cwd": ROOT, "text": True}
-        helper = blocks("docs/capabilities.md", "sh")[0].splitlines()[0]
-        for page in ("docs/capabilities.md", "docs/placement.md"):
-            answers = subprocess.check_output(["bash", "-ec", f"{helper}\n{blocks(page, 'sh')[0]}"], **options)
-            last = json.loads(f"[{answers.replace('}{', '},{')}]")[-1]
-            assert is_part_of(json.loads(blocks(page, "json")[0]), last), last
-        printed = subprocess.check_output([sys.executable, "-c", blocks("docs/client.md", "python")[0]], **options)
-        assert printed == blocks("docs/client.md", "text")[0]
+    assert "cnn-int8" in (tmp_path / "lab.html").read_text()

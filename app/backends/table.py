@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Any
 
+from app.backends import option_meanings
 from app.backends.interface import Backend, BackendConfig, BaseBackend, option_key
 from app.base.extras import require
 from app.errors import Invalid
@@ -22,8 +23,8 @@ class Family:
     modules: tuple[str, ...] = ()
     # What may follow the colon in `--backend`.
     suffix: str | None = None
-    # Whether it has options beside `threads`.
-    has_options: bool = False
+    # What its own options mean, beside those that all have.
+    options: Mapping[str, str] = field(default_factory=dict)
     # Whether it only measures hardware, and runs no model.
     is_probe_only: bool = False
     # Whether `--backend auto` tries it: it runs models on this machine, and needs no option.
@@ -49,7 +50,7 @@ BACKENDS = {
         "litert",
         ("ai_edge_litert",),
         "[gpu|external]",
-        has_options=True,
+        options=option_meanings.LITERT,
         is_automatic=True,
     ),
     "onnxruntime": Family(
@@ -57,7 +58,7 @@ BACKENDS = {
         "onnxruntime",
         ("onnxruntime",),
         "PROVIDER",
-        has_options=True,
+        options=option_meanings.ONNXRUNTIME,
         is_automatic=True,
         suffix_extras={"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "openvino": "onnxruntime-openvino"},
     ),
@@ -66,22 +67,31 @@ BACKENDS = {
         "openvino",
         ("openvino",),
         "DEVICE",
-        has_options=True,
+        options=option_meanings.OPENVINO,
         is_automatic=True,
     ),
     "executorch": Family(
         "app.backends.executorch.backend:ExecuTorchBackend", "executorch", ("executorch", "torch"), is_automatic=True
     ),
-    "vela": Family("app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", has_options=True),
+    "vela": Family(
+        "app.backends.vela.compiler:VelaCompiler", "vela", ("ethosu",), "ACCELERATOR", options=option_meanings.VELA
+    ),
     "opencl": Family(
-        "app.backends.opencl.backend:OpenClBackend", "opencl", ("pyopencl",), has_options=True, is_probe_only=True
+        "app.backends.opencl.backend:OpenClBackend",
+        "opencl",
+        ("pyopencl",),
+        options=option_meanings.OPENCL,
+        is_probe_only=True,
     ),
     "llama.cpp": Family(
-        "app.backends.tools.llama_cpp:LocalLlamaCpp", program="llama-bench", has_options=True, is_automatic=True
+        "app.backends.tools.llama_cpp:LocalLlamaCpp",
+        program="llama-bench",
+        options=option_meanings.LLAMA_CPP,
+        is_automatic=True,
     ),
-    "command": Family("app.backends.tools.command:CommandTool", has_options=True),
-    "ssh": Family("app.backends.tools.remote:open_remote", has_options=True),
-    "adb": Family("app.backends.tools.remote:open_remote", has_options=True),
+    "command": Family("app.backends.tools.command:CommandTool", options=option_meanings.COMMAND),
+    "ssh": Family("app.backends.tools.remote:open_remote", options=option_meanings.REMOTE),
+    "adb": Family("app.backends.tools.remote:open_remote", options=option_meanings.REMOTE),
 }
 
 
@@ -131,7 +141,7 @@ def implementation_of(config: BackendConfig) -> Callable[[BackendConfig], Any]:
     family = BACKENDS.get(config.family)
     if family is None or (config.suffix and not family.suffix):
         raise Invalid(f"There is no back end '{config.name}'. Use one of: {usage()}.")
-    if config.options and not family.has_options:
+    if config.options and not family.options:
         raise Invalid(
             f"The back end {config.family} takes only 'threads' and 'cores', not '{next(iter(config.options))}'."
         )

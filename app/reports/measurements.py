@@ -26,8 +26,9 @@ from app.schemas.measurements import (
 METRIC_HEADINGS = {name: re.sub("([A-Z])", r"_\1", name).lower() for name in METRICS}
 
 _OUTCOME_WORDS = {Outcome.NO_BASELINE: "first", Outcome.PASSED: "passed"}
-_FAILURES: dict[str, str] = {
+FAILURES: dict[str, str] = {
     ErrorCode.REFUSED: "The runtime does not take this model.",
+    ErrorCode.RUNTIME_ERROR: "The runtime stopped with an error.",
     ErrorCode.CRASHED: "The runtime crashed.",
     ErrorCode.TIMED_OUT: "It took longer than the device allows.",
     ErrorCode.OUT_OF_MEMORY: "It needed more memory than the device allows.",
@@ -74,7 +75,7 @@ def time_of(result: Result) -> str:
 
 def failure_of(error: MeasurementError) -> str:
     """A sentence to put before the runtime's own words."""
-    return _FAILURES.get(error.code, "The runtime stopped with an error.")
+    return FAILURES.get(error.code, FAILURES[ErrorCode.RUNTIME_ERROR])
 
 
 def _is_unsettled(result: Result) -> bool:

@@ -153,7 +153,9 @@ class ScalingBackend(HalfPrecisionBackend):
 
 @pytest.fixture(autouse=True)
 def _scaling_is_a_back_end(monkeypatch):
-    monkeypatch.setitem(BACKENDS, "scaling", Family(f"{__name__}:ScalingBackend", has_options=True))
+    monkeypatch.setitem(
+        BACKENDS, "scaling", Family(f"{__name__}:ScalingBackend", options={"factor": "Scales the outputs"})
+    )
     ScalingBackend.may_go_on.set()
 
 

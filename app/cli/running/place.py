@@ -21,9 +21,7 @@ Relaxed = Annotated[bool, typer.Option("--relaxed", help="float32 may be compute
 Requires = Annotated[list[str] | None, typer.Option(help="PRECISION=FLAG,FLAG, as in single=DENORM.")]
 RequireWorker = Annotated[bool, typer.Option("--require-worker", help="Only devices with a live worker.")]
 # The enum of strategies imports pydantic, which would slow `muster --help`, so the help points to the docs.
-Strategy = Annotated[
-    str | None, typer.Option(help="How to search; docs/placement.md lists the strategies. [default: auto]")
-]
+Strategy = Annotated[str | None, typer.Option(help="auto, single, nnapi or heft. [default: auto]")]
 Executor = Annotated[str | None, typer.Option(help="linear, dataflow or parallel.")]
 Partitioning = Annotated[
     str | None, typer.Option(help="none (all on a CPU), withFallback or withoutFallback. [default: withFallback]")
