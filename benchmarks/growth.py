@@ -94,7 +94,10 @@ def everyday_ms(server):
     jobs = {
         "A measurement and its verdict": verdict,
         "The same, and a placement": lambda: (verdict(), client.place(model=MODELS[0])),
-        "The table": get("/"),
+        "What needs attention": get("/"),
+        "The table": get("/models"),
+        "A model's page": get(f"/models/{MODELS[0]}"),
+        "A device's page": get(f"/devices/{DEVICES[0]}"),
         "A page with the history": get(f"/measurements/{newest}"),
         "A page of measurements": get("/v1/measurements?status=SUCCEEDED"),
         "The list of benchmarks": get("/v1/benchmarks?limit=20"),

@@ -1,6 +1,7 @@
 """Connections, transactions and migrations, on SQLite and PostgreSQL."""
 
 import contextlib
+import functools
 import logging
 import secrets
 import sqlite3
@@ -120,6 +121,26 @@ class Database:
             yield connection
 
     @contextlib.contextmanager
+    def bulk_write(self) -> Iterator[Connection]:
+        """For a write of the whole store, before anything else in this process uses it."""
+        if not self.is_sqlite:
+            with self.write() as connection:
+                yield connection
+            return
+        self.close()
+        try:
+            with _outages(), self._durable.begin() as connection:
+                cursor = connection.connection.cursor()
+                # Each page is searched for in all of the write-ahead log, so a huge transaction would take quadratic
+                # time there. SQLite keeps the log while another process has the file open.
+                with contextlib.suppress(sqlite3.OperationalError):
+                    cursor.execute("PRAGMA journal_mode=DELETE")
+                cursor.execute("BEGIN IMMEDIATE")
+                yield connection
+        finally:
+            self.close()  # The next connection turns the log on again.
+
+    @contextlib.contextmanager
     def snapshot(self) -> Iterator[Connection]:
         """Every read sees the store as it was at the first."""
         with self.read() as connection:
@@ -128,7 +149,7 @@ class Database:
             yield connection
 
     def migrate(self) -> None:
-        with self.write() as connection:
+        with self.bulk_write() if self.fetch(_is_outdated) else self.write() as connection:
             self.upgrade(connection, "head")
         if self.is_sqlite:
             self._give_back_space()
@@ -149,15 +170,13 @@ class Database:
         """Replicas that start together take turns."""
         if not self.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        config = alembic_config(connection, self._vault)
-        schema, newest = schema_of(connection), ScriptDirectory.from_config(config).get_current_head()
-        if schema and newest and schema < newest:
+        if _is_outdated(connection):
             log.warning("Upgrading the store. That can take a minute for every 100,000 measurements.")
             if not self.is_sqlite:
                 # Rows that were just restored have no statistics, and PostgreSQL would search them all for each.
                 connection.exec_driver_sql("ANALYZE")
         try:
-            command.upgrade(config, revision)
+            command.upgrade(alembic_config(connection, self._vault), revision)
         except CommandError as error:
             raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
 
@@ -178,6 +197,16 @@ def alembic_config(connection: Connection, vault: Vault | None = None) -> Config
 def schema_of(connection: Connection) -> str | None:
     """None for a database that Muster has never used."""
     return MigrationContext.configure(connection).get_current_revision()
+
+
+def _is_outdated(connection: Connection) -> bool:
+    schema = schema_of(connection)
+    return schema is not None and schema < _newest_schema()
+
+
+@functools.cache
+def _newest_schema() -> str:
+    return str(ScriptDirectory(str(resources.files("app.migrations"))).get_current_head())
 
 
 def read_version(connection: Connection) -> int:

@@ -118,7 +118,7 @@ def restore(database: Database, files: Files, path: Path) -> Transferred:
     """Fills an empty SQLite or PostgreSQL store in one transaction, once the whole archive is known to be sound."""
     with path.open("rb") as file, _naming_damage(path), zipfile.ZipFile(file) as archive:
         manifest = _checked_manifest(archive)
-        with database.write() as connection:
+        with database.bulk_write() as connection:
             if sa.inspect(connection).get_table_names():
                 raise Conflict("The store is not empty. Restore into a new data folder or database, before serving.")
             database.upgrade(connection, manifest["schema"])
