@@ -204,6 +204,8 @@ def test_the_cli_pins_fails_reports_and_accepts(sqlite_server, name, model, tmp_
     assert f"muster measurements accept {regression}" in sqlite_server.cli("regressions").stdout
     assert sqlite_server.cli("measurements", "accept", regression).returncode == 0
     assert sqlite_server.client.measurement(regression).pinned
+    assert sqlite_server.cli("measurements", "accept", regression, "--undo").returncode == 0
+    assert open_regressions(sqlite_server, name) == [regression]
 
 
 def test_a_document_is_compared_with_the_last_good_one_and_a_repair_closes_it(server, name):

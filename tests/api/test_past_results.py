@@ -97,7 +97,9 @@ def test_each_shape_has_its_own_history(process_server, name):
         lab.medians(scenario="paced")
 
     printed = process_server.cli("history", name, "-d", name).stdout
-    assert re.search(r"x=8,4.*No lasting step.*x=1,4.*▁▁▁███.*unexplained +c4 +Median +100 µs +200 µs", printed, re.S)
+    assert re.search(
+        r"x=8,4.*No lasting step.*x=1,4.*▁▁▁███.*commit c4: unexplained.*Median +100 µs +200 µs", printed, re.S
+    )
     as_json = json.loads(process_server.cli("history", name, "-d", name, "--shape", "x=1,4", "--json").stdout)
     assert {"metric": "medianUs", "before": 100, "after": 200, "driverVersion": "1"}.items() <= as_json["changes"][
         0

@@ -75,6 +75,7 @@ def test_the_demo_needs_no_setup_and_ctrl_c_leaves_nothing_behind(tmp_path):
         assert re.search(r"cnn-int8@1 +local-litert +~?[\d.]+ [µm]s", demo.log)
         assert re.search(r"cnn-onnx@1 +local-onnxruntime +~?[\d.]+ [µm]s", demo.log)
         assert re.search(r"cnn-int8@1 +ethos-u55 +est\. [\d.]+ [µm]s", demo.log)
+        assert re.search(r"local-litert +\w+ +cnn-float32@1 .* dB", demo.log)
         assert re.search(r"Best: local-litert, [\d.]+ [µm]s \(measured\)", demo.log)
         assert (tmp_path / "data/admin-token").stat().st_mode & 0o777 == 0o600
         assert "local-litert" in demo.cli("devices", url=None, token=None).stdout

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from app.errors import Invalid
-from app.fleet.labels import parse_selector
+from app.fleet.labels import parse_selector, selector_for
 
 LABELS = {"lab": "east", "os": "Android 14", "owner": "lab@example.com", "cores": "8", "büro": "a, (b)"}
 
@@ -77,3 +77,9 @@ def test_any_text_is_either_a_selector_or_refused():
         except Invalid:
             outcomes.add("refused")
     assert outcomes == {True, False, "refused"}
+
+
+@pytest.mark.parametrize("value", ["Android 14", 'the "new" one', "a, (b)", "7,5", "x=y", "!", "größe"])
+def test_the_selector_for_a_label_matches_that_label_alone(value):
+    matches = parse_selector(selector_for("os", value))
+    assert matches({"os": value}) and not matches({"os": f"{value}!"})

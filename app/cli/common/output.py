@@ -26,6 +26,7 @@ Undo = Annotated[bool, typer.Option("--undo", help="Take an acceptance back.")]
 T = TypeVar("T")
 Rows = Iterable[Sequence[object]]
 _PIPE_WIDTH = 200
+_LONGEST_UNWRAPPED = 24
 _GAP = 2
 
 
@@ -98,8 +99,14 @@ def table(headers: Sequence[str], rows: Rows, empty: str = "", spare: Sequence[s
         console().print(f"A wider terminal also shows {', '.join(x for x in names if x in left_out)}.", style="dim")
 
 
+def _least_width(column: Sequence[str]) -> int:
+    """A long cell can wrap between its words."""
+    longest_word = max((len(word) for cell in column for word in cell.split()), default=0)
+    return max(longest_word, min(max(map(len, column)), _LONGEST_UNWRAPPED))
+
+
 def _beyond_the_width(names: Sequence[str], cells: Sequence[Sequence[str]], spare: Sequence[str]) -> set[str]:
-    widths = {column[0]: max(map(len, column)) + _GAP for column in zip(names, *cells, strict=False)}
+    widths = {column[0]: _least_width(column) + _GAP for column in zip(names, *cells, strict=False)}
     left_out = set()
     for name in spare:
         if name in widths and sum(widths.values()) - _GAP > console().width:

@@ -71,7 +71,7 @@ class _NetworkBuilder:
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng = rng
         self.layers: list[Layer] = []
-        self.samples: dict[str, Array] = {INPUT: _images(rng)}
+        self.samples: dict[str, Array] = {INPUT: images(rng)}
 
     def channels(self, tensor: str) -> int:
         return self.samples[tensor].shape[-1]
@@ -101,7 +101,7 @@ class _NetworkBuilder:
         return self.add(Layer(name, kind, (x,), weights.astype(np.float32), bias.astype(np.float32), stride, relu))
 
 
-def _images(rng: np.random.Generator) -> Array:
+def images(rng: np.random.Generator) -> Array:
     """Makes images that range from a plain colour to pure noise, with values in [0, 1]."""
     colours = rng.random((_CALIBRATION_IMAGES, 1, 1, 3))
     noise = rng.random((_CALIBRATION_IMAGES, _SIDE, _SIDE, 3))

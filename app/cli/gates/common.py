@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # What a narrow terminal can best do without comes first. A figure that fails is quoted below the table anyway.
 _SPARE_COLUMNS = (
     *("p99", "p90", "First", "Load", "Power", "Flash", "DRAM", "Throttled after", "First token", "SRAM"),
-    *("Accelerated", "Memory", "Variant", "Baseline", "Outputs"),
+    *("Accelerated", "Memory", "Baseline", "Outputs"),
 )
 
 

@@ -75,18 +75,19 @@ def _print_changes(changes: Sequence["Change"]) -> None:
     from app.reports.histories import by_result, cause_text, short_commit, size_text
     from app.results.metrics import METRICS
 
-    rows = []
+    if not changes:
+        say("No lasting step. One needs two or three results on each side.")
     for group in by_result(changes):
         first = group[0]
-        about = [f"{first.created_at:%Y-%m-%d %H:%M}", cause_text(first), first.commit and short_commit(first.commit)]
+        commit = f", at commit {short_commit(first.commit)}" if first.commit else ""
+        say(f"From {first.created_at:%Y-%m-%d %H:%M} UTC{commit}: {cause_text(first)}")
+        rows = []
         # A newer server may know more metrics.
         for change in (each for each in group if each.metric in METRICS):
             metric = METRICS[change.metric]
             levels = (metric.write(value, change.is_estimate) for value in (change.before, change.after))
-            rows.append((*about, metric.label, *levels, size_text(change), "worse" if change.is_worse else "better"))
-            about = ["", "", ""]
-    headers = ("From (UTC)", "Cause", "Commit", "Metric", "Before>", "After>", "Step>", "")
-    table(headers, rows, "No lasting step. One needs two or three results on each side.")
+            rows.append((metric.label, *levels, size_text(change), "worse" if change.is_worse else "better"))
+        table(("Metric", "Before>", "After>", "Step>", ""), rows)
 
 
 def report(
