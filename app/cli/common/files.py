@@ -20,7 +20,8 @@ from app.cli.common.output import console, say
 from app.errors import Invalid, MissingExtra, TooLarge
 
 if TYPE_CHECKING:
-    from app.client import Client, OnProgress
+    from app.client import Client
+    from app.client.model_sender import OnProgress
     from app.schemas.checks import Draft
     from app.schemas.models import ModelInfo
 
