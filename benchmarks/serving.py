@@ -10,18 +10,21 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import psutil
 from onnx.helper import make_node
 
+from app.api.inference_codec import DATATYPES
 from app.graph import framed_tensors, tensors
 from benchmarks.peer import MODEL
-from benchmarks.support import median_ms, milliseconds, table
+from benchmarks.support import median_ms, milliseconds, models_parser, read_models, table
 from tests.support.documents import capabilities, onnx_model
 from tests.support.processes import TOKEN, Postgres, Server, bearer, eventually, free_port
 
 CLIENTS, LOAD_SECONDS = 32, 60
+GPUS = [{"name": f"d{n}", "type": "GPU", "host": f"h{n // 2}"} for n in range(50)]
 INFER = (
     "POST",
     "/v2/models/relu/infer",
@@ -117,6 +120,48 @@ def with_an_image(server):
     table(("A 224 x 224 image", "ms", "Health calls"), [(name, ms, ms / health) for name, ms in times.items()])
 
 
+def through_both_apis(server, models):
+    """As bytes, from the same client. The two take turns, so that the machine's drift cancels."""
+    call, rows = caller(server.settings["port"]), []
+    for name, content, inputs in models:
+        server.client.add_model(name, content)
+        described, pieces = framed_tensors.detach(inputs)
+        raw = b"".join(pieces)
+        stated = [
+            {
+                "name": key,
+                "datatype": DATATYPES[x.dtype.name],
+                "shape": x.shape,
+                "parameters": {"binary_data_size": x.nbytes},
+            }
+            for key, x in inputs.items()
+        ]
+        ways = (
+            partial(call, "POST", "/v1/placements", {"model": name, "inputs": described}, raw),
+            partial(call, "POST", f"/v2/models/{name}/infer", {"inputs": stated}, raw),
+        )
+        assert all(way() for way in ways)
+        first, second = np.median([[milliseconds(way) for way in ways] for _ in range(300)], axis=0).tolist()
+        rows.append((name, first, second, first / second))
+    table(("Model", "/v1, ms", "/v2, ms", "Ratio"), rows)
+
+
+def against_the_first_release(program):
+    """Short turns of the mixed load on each."""
+    with contextlib.ExitStack() as stack:
+        folders = [stack.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
+        servers = [stack.enter_context(Server(folders[0])), stack.enter_context(Server(folders[1], program=[program]))]
+        for server in servers:
+            server.http.put("/v1/models/relu", content=MODEL).raise_for_status()
+            server.http.post("/v1/devices", json={"devices": GPUS}).raise_for_status()
+        turns = [[load(server.settings["port"], CLIENTS, 8, mixed) for server in servers] for _ in range(5)]
+    now, before = np.median(turns[1:], axis=0)
+    errors = np.sum(turns, axis=0)[:, -1]
+    print(
+        f"Mixed load: {now[0]:.0f} requests/s, {now[0] / before[0]:.2f} times the first release's. Errors: {errors}\n"
+    )
+
+
 def large_upload(server):
     weights = {f"w{n}": np.zeros(2**24, np.float32) for n in range(16)}
     model = onnx_model([make_node("Sum", ["x", *weights], ["y"])], {"x": np.zeros(1, np.float32)}, ["y"], weights)
@@ -132,7 +177,11 @@ def large_upload(server):
 
 
 def main():
-    rows = []
+    parser = models_parser(__doc__)
+    parser.add_argument("--first-release", help="Its `muster` program")
+    asked, rows = parser.parse_args(), []
+    if asked.first_release:
+        against_the_first_release(asked.first_release)
     for store in ("SQLite", "PostgreSQL"):
         with contextlib.ExitStack() as stack:
             url = stack.enter_context(Postgres()).new_database() if store == "PostgreSQL" else None
@@ -141,7 +190,8 @@ def main():
             if url is None:
                 against_the_bare_endpoint(server)
                 with_an_image(server)
-            server.client.register_many({"name": f"d{n}", "type": "GPU", "host": f"h{n // 2}"} for n in range(50))
+                through_both_apis(server, read_models(asked.models))
+            server.client.register_many(GPUS)
             load(server.settings["port"], CLIENTS, 10, mixed)
             before = megabytes(server)
             rows.append(

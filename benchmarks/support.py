@@ -40,14 +40,23 @@ def inputs_for(content, given=()):
     return inputs | {k: np.array(v[1:], inputs[k].dtype) for k, v in stated.items() if v[0] == ":"}
 
 
-def own_models(description):
-    """The files named on the command line, as (name, bytes, inputs)."""
+def models_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("models", nargs="*", help="FILE, or 'FILE x=1,3,96,96 rate=:16000' to fix its inputs")
-    for entry in parser.parse_args().models:
+    return parser
+
+
+def read_models(entries):
+    """Yields (name, bytes, inputs)."""
+    for entry in entries:
         path, *given = entry.split()
         content = Path(path).read_bytes()
         yield Path(path).stem, content, inputs_for(content, given)
+
+
+def own_models(description):
+    """The files named on the command line."""
+    return read_models(models_parser(description).parse_args().models)
 
 
 def session(content):

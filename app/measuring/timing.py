@@ -14,7 +14,7 @@ from app.schemas.measurements import Latency
 Clock = Callable[[], float]
 
 _MIN_RUNS = 5
-_WARM_UP_SECONDS = 0.1
+WARM_UP_SECONDS = 0.1
 # Short, so that even a busy machine leaves some rounds undisturbed.
 _ROUND_SECONDS = 0.025
 # A machine's speed drifts, so a median that holds for less long says little.
@@ -47,7 +47,7 @@ def warm_latency(
     is_quick_look: bool = False,
 ) -> Latency:
     """The call has been made once already. A slow one goes past `seconds`, as it still gets five runs."""
-    warm_up_seconds, fewest_runs = (_ROUND_SECONDS, 2) if is_quick_look else (_WARM_UP_SECONDS, _MIN_RUNS)
+    warm_up_seconds, fewest_runs = (_ROUND_SECONDS, 2) if is_quick_look else (WARM_UP_SECONDS, _MIN_RUNS)
     samples_for(call, warm_up_seconds, clock)
     rounds = _Rounds(call, pace, clock)
     while len(rounds.samples_us) < fewest_runs or (rounds.seconds < seconds and not rounds.has_settled()):
