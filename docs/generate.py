@@ -3,14 +3,17 @@
 import inspect
 import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import typer
+from fastapi import FastAPI
 
 from app import errors
 from app.api.problems import status_of
+from app.api.routes import install
 from app.backends import option_meanings
 from app.backends.table import BACKENDS
 from app.capability.reasons import ReasonCode
@@ -67,7 +70,7 @@ def _room_of(metric: Metric) -> str:
     parts = [f"{share:.0%}" if share else "Threshold" if takes_threshold else ""]
     if amount:
         parts.append(f"{100 * amount:g} point" if metric.unit is SHARE else metric.write(amount))
-    return " + ".join(filter(None, parts))
+    return " + ".join(filter(None, parts)) or "None at all"
 
 
 def metrics() -> str:
@@ -86,6 +89,17 @@ def options() -> str:
         return _table(("Option", "Is"), rows)
 
     return "\n\n".join(f"### {title}\n\n{table_of(dict(meanings))}" for title, meanings in groups.items() if meanings)
+
+
+def routes() -> str:
+    app = FastAPI()
+    install(app)
+    by_resource = defaultdict(list)
+    for path, methods in app.openapi()["paths"].items():
+        if path.startswith("/v1/"):
+            resource, slash, rest = path.removeprefix("/v1/").partition("/")
+            by_resource[resource].append(f"{'/'.join(methods).upper()} `{slash}{rest}`".removesuffix(" ``"))
+    return _table(("Under `/v1`", "Takes"), ((f"`/{name}`", "; ".join(x)) for name, x in sorted(by_resource.items())))
 
 
 def error_codes() -> str:

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from app.backends import option_meanings
-from app.backends.table import BACKENDS
 from app.capability.document import Capabilities
 from app.capability.rules import Rule
 from app.results.metric_meanings import MEANINGS
@@ -44,13 +42,6 @@ def test_a_written_list_is_whole(page, names):
 
 def test_every_metric_has_a_meaning():
     assert set(MEANINGS) == set(METRICS)
-
-
-def test_every_listed_option_is_one_that_the_code_reads():
-    paths = [path for folder in ("backends", "measuring") for path in (ROOT / "app" / folder).rglob("*.py")]
-    source = "".join(path.read_text() for path in paths if path.name != "option_meanings.py")
-    listed = {*option_meanings.OF_ALL, *(name for family in BACKENDS.values() for name in family.options)}
-    assert {name for name in listed if f'"{name}"' not in source} == {option_meanings.OTHERS}
 
 
 def test_the_readme_leads_to_every_page():

@@ -141,7 +141,7 @@ _ROWS = (
     Metric("flashBytes", "Flash", BOARD_BYTES, _board_memory("flash"), Room(), is_exact=True, is_column=True),
     Metric("dramBytes", "DRAM", BOARD_BYTES, _board_memory("dram"), Room(), is_exact=True, is_column=True),
     Metric("fileBytes", "File", BYTES, is_exact=True),
-    Metric("fallbacks", "Fallbacks", COUNT, lambda result: result.fallback_count, Room(), is_exact=True),
+    Metric("fallbacks", "Fallbacks", COUNT, lambda x: x.fallback_count, Room(takes_threshold=False), is_exact=True),
     Metric("offloadedLayers", "Offloaded layers", COUNT, higher_is_better=True, is_exact=True),
     Metric("energyUj", "Energy", MICROJOULES, room=Room(), is_column=True),
     Metric("powerW", "Power", WATTS, is_column=True),
