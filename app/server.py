@@ -108,8 +108,8 @@ async def _start(
 ) -> None:
     """Starts the background work. The stack stops it in the reverse order."""
 
-    def repeat(chore: Chore, pause_seconds: Callable[[], float]) -> None:
-        stack.push_async_callback(_stop, asyncio.create_task(_repeat(chore, pause_seconds)))
+    def repeat(chore: Chore, pause_seconds: Callable[[], float], first_pause_seconds: float = 0) -> None:
+        stack.push_async_callback(_stop, asyncio.create_task(_repeat(chore, pause_seconds, first_pause_seconds)))
 
     def membership_pause_seconds() -> float:
         return _STARTUP_POLL_SECONDS if services.absent_workers() else _MEMBERSHIP_POLL_SECONDS
@@ -147,7 +147,7 @@ async def _start(
     repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.observations.flush), lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
-    repeat(partial(asyncio.to_thread, services.upkeep.remove_unused_repeats), lambda: _DAY_SECONDS)
+    repeat(partial(asyncio.to_thread, services.upkeep.remove_unused_repeats), lambda: _DAY_SECONDS, _EXPIRY_SECONDS)
     repeat(partial(asyncio.to_thread, services.budget.enforce), lambda: _EXPIRY_SECONDS)
     repeat(partial(asyncio.to_thread, services.budget.enforce_if_due), lambda: 1)
     repeat(partial(asyncio.to_thread, services.worker_watch.announce_overdue), lambda: LOOK_SECONDS)
@@ -160,7 +160,8 @@ async def _stop(task: asyncio.Task[None]) -> None:
     await asyncio.wait([task], timeout=_STOP_SECONDS)
 
 
-async def _repeat(chore: Chore, pause_seconds: Callable[[], float]) -> None:
+async def _repeat(chore: Chore, pause_seconds: Callable[[], float], first_pause_seconds: float) -> None:
+    await asyncio.sleep(first_pause_seconds)
     while True:
         try:
             await chore()

@@ -170,15 +170,21 @@ class Database:
         """Replicas that start together take turns."""
         if not self.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        if _is_outdated(connection):
+        is_outdated = _is_outdated(connection)
+        if is_outdated:
             log.warning("Upgrading the store. That can take a minute for every 100,000 measurements.")
-            if not self.is_sqlite:
-                # Rows that were just restored have no statistics, and PostgreSQL would search them all for each.
-                connection.exec_driver_sql("ANALYZE")
+            self._analyse(connection)
         try:
             command.upgrade(alembic_config(connection, self._vault), revision)
         except CommandError as error:
             raise Invalid(f"The store was written by a newer Muster; upgrade this one. ({error})") from None
+        if is_outdated:
+            self._analyse(connection)
+
+    def _analyse(self, connection: Connection) -> None:
+        """Restored rows and new columns have no statistics, without which PostgreSQL passes over its indexes."""
+        if not self.is_sqlite:
+            connection.exec_driver_sql("ANALYZE")
 
     def close(self) -> None:
         with self._sqlite_write_lock:

@@ -99,7 +99,7 @@ def test_a_driver_that_loses_its_delegate_fails_the_gate(lab, tmp_path):
 
 def test_the_table_fits_a_terminal_of_80_columns(lab, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
-    heading, row, note, *_ = lab.cli("bench", "cnn-float32", "--seconds", 0.2).stdout.splitlines()
+    heading, row, note, *_ = lab.cli("bench", "cnn-float32", "-d", "pi", "--seconds", 0.2).stdout.splitlines()
     assert len(heading) <= 80 and {"Model", "Device", "Median", "Outputs", "Gate"} <= set(heading.split())
     assert re.match(r"cnn-float32@1 +pi +~?[\d.]+ [µm]s .* agree", row)
     assert note.startswith("A wider terminal also shows") and "p99" in note
