@@ -60,6 +60,7 @@ def test_an_if_costs_its_entry_and_the_mean_of_its_branches():
     branches = row("Relu", 10), row("Tanh", 30)
     assert estimate(model, *branches) == 20
     assert estimate(model, *branches, row("If", 5, "entry", type="TENSOR_BOOL8")) == 25
+    assert estimate(model, *branches, row("If", 5, "entry", type="TENSOR_BOOL8") | {"bytes": 5}) == 25
 
 
 @pytest.mark.parametrize("seed", range(5))

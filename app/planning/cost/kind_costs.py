@@ -1,6 +1,7 @@
 """What each kind of operation in a workload costs on some devices, all priced at once."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -94,6 +95,8 @@ def _entry_us(work: Work, devices: Sequence[CapabilityIndex]) -> Array:
     """Returns each device's cost of control flow without its subgraphs. Timings that include them are ignored."""
     entry_us = np.zeros(len(devices))
     if work.variant == ENTRY:
+        # What passes through is priced inside the branches, so the entry does not grow with it.
+        work = replace(work, bytes=0, touched_bytes=0)
         for members, table in tables_of([device.timings for device in devices]):
             if (us := table.own_us(work, work.type)) is not None:
                 entry_us[members] = us

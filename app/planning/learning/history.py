@@ -34,7 +34,7 @@ class ErrorRange(NamedTuple):
 # From `benchmarks/estimates.py`, and for a fitted share of a whole time from the boards of MLPerf Tiny.
 USUAL_ERRORS: Mapping[Evidence, ErrorRange] = {
     Evidence.FITTED: ErrorRange(1 / 2, 2),
-    Evidence.TIMINGS: ErrorRange(1 / 1.4, 1.4),
+    Evidence.TIMINGS: ErrorRange(1 / 1.5, 1.5),
     Evidence.RATIOS: ErrorRange(1 / 3, 3),
 }
 

@@ -1,12 +1,15 @@
 import json
 import os
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from app.backends.interface import BackendConfig
 from app.backends.numpy import NumpyBackend
+from app.backends.table import open_backend
 from app.capability.curves import Surfaces
 from app.engine.arithmetic import Arithmetic
 from app.engine.executable import Executable
@@ -95,3 +98,11 @@ def test_a_probe_writes_a_document_that_uploads(sqlite_server, name, tmp_path):
     assert sqlite_server.client.device(name).type == "CPU"
     assert document["operations"]["Conv"] == {"verified": True, "kernel": "tuned"}
     assert {"depthwise", "pointwise"} <= {row.get("variant") for row in document["timings"] if row["op"] == "Conv"}
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_runtime_has_the_common_operators_however_onnx_words_their_tests(backend):
+    cases = support.cases()
+    with Sandbox(partial(open_backend, BackendConfig(backend))) as sandbox:
+        for op in ("Gemm", "Cast", "Unsqueeze", "QuantizeLinear", "ScatterND"):
+            assert support.rule_from_tests(sandbox, cases[op]).verified, op
