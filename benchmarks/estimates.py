@@ -3,6 +3,7 @@
 Give only models on which no constant was chosen, so that the errors say what a new model can expect.
 """
 
+import contextlib
 import itertools
 import statistics
 import tempfile
@@ -12,7 +13,8 @@ from typing import NamedTuple
 from app.backends.interface import BackendConfig
 from app.backends.table import open_backend
 from app.capability.changes import changes
-from app.errors import NoDevice
+from app.client import outputs_of
+from app.errors import MusterError, NoDevice
 from app.measuring.probe.full import probe
 from app.settings import Settings
 from benchmarks.support import classic, inputs_for, models_parser, read_models, table
@@ -44,15 +46,28 @@ def probe_of(backend):
 def estimates_of(client, name, inputs):
     shapes = {key: array.shape for key, array in inputs.items()}
     for backend in WORKERS:
-        try:
+        with contextlib.suppress(NoDevice):
             yield backend, client.place(model=name, shapes=shapes, devices=[f"probed-{backend}"])
-        except NoDevice:
-            print(f"By its probe, {backend} cannot run {name}.")
 
 
-def real_us(client, name, inputs, backend):
-    runs = [client.run(inputs, model=name, devices=[WORKERS[backend]], fallback=False).run for _ in range(9)]
-    return statistics.median(run.steps[0].us for run in runs)
+def compared(client, name, inputs, plans):
+    for backend in WORKERS:
+        plan = plans.get(backend)
+        if plan is None or plan.estimated_us is None:
+            print(f"{name} has no estimate on {backend}.")
+            continue
+        try:
+            real_us = statistics.median(run_us(client, name, inputs, WORKERS[backend]) for _ in range(9))
+        except MusterError as error:
+            print(f"{name} does not run on {backend}: {error.detail[:200]}")
+            continue
+        yield backend, Outcome(plan.estimated_us, plan.range_us, real_us)
+
+
+def run_us(client, name, inputs, device):
+    run = client.run(inputs, model=name, devices=[device], fallback=False).run
+    outputs_of(run)  # It raises the run's error.
+    return run.steps[0].us
 
 
 def outcomes_of(models):
@@ -67,13 +82,7 @@ def outcomes_of(models):
             client.add_model(name, content)
         # All come before the first run, from which they would learn.
         estimates = {name: dict(estimates_of(client, name, inputs)) for name, _, inputs in models}
-        return {
-            name: {
-                backend: Outcome(plan.estimated_us, plan.range_us, real_us(client, name, inputs, backend))
-                for backend, plan in estimates[name].items()
-            }
-            for name, _, inputs in models
-        }
+        return {name: dict(compared(client, name, inputs, estimates[name])) for name, _, inputs in models}
 
 
 def summary(outcomes):
@@ -114,5 +123,5 @@ if __name__ == "__main__":
     if asked.alarms:
         print_alarms()
     else:
-        shipped = [(name, content := classic(name, real_weights=True), inputs_for(content)) for name in HELD_OUT]
+        shipped = [(name, content := classic(name), inputs_for(content)) for name in HELD_OUT]
         print_errors([*shipped, *read_models(asked.models)])
