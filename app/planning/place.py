@@ -13,7 +13,7 @@ from app.graph.ir import Array
 from app.planning import report
 from app.planning.cost.model import capabilities_of, single_step
 from app.planning.cost.workload import LAST_RESORT, MOST_KNOWN, Workload
-from app.planning.eligible import EligibleDevices
+from app.planning.eligible import EligibleDevices, capabilities_of
 from app.planning.evidence import FleetEvidence
 from app.planning.learning.next_measurement import next_measurement
 from app.planning.search import compiled_splits, hosts
@@ -39,6 +39,7 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
     if plan is None:
         raise _missed_deadline(eligible) or _no_device(eligible, objection)
     candidates = report.candidates(eligible)
+    unable = {x.device for x in candidates if not _can_measure(fleet.get(x.device), workload.format)}
     return Decision(
         **dict(plan) | {"notes": [*plan.notes, *report.notes_on_rivals(eligible, plan)]},
         memory=report.memory_need(workload),
@@ -46,8 +47,14 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
         candidates_total=len(eligible.candidates),
         rejected=report.rejections(eligible),
         rejected_total=len(eligible.rejected),
-        next_measurement=next_measurement(plan, candidates, options.preference),
+        next_measurement=next_measurement(plan, candidates, options.preference, unable),
     )
+
+
+def _can_measure(device: Device, file_format: str | None) -> bool:
+    """A runtime may run Muster's export of another format, but it measures only what would ship."""
+    formats = capabilities_of(device).support.formats
+    return not formats or file_format in (*formats, "json", None)
 
 
 def place_with_narrow_search(workload: Workload, fleet: Fleet, options: PlanOptions) -> Plan:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.cli.demo.models import models
 from tests.support.agents import ManualAgent, relu_graph, timed
 from tests.support.documents import capabilities
 
@@ -38,3 +39,11 @@ def test_observations_correct_a_document_until_it_is_replaced(server, name):
     assert 2.5 < estimate_us(500) / before[500] < 3
     server.client.upload(name, capabilities(3))
     assert estimate_us(500) == pytest.approx(3 * before[500])
+
+
+def test_a_runtime_is_never_asked_to_measure_a_format_that_it_does_not_take(sqlite_server, name):
+    sqlite_server.client.add_model(name, models()["cnn-float32.tflite"])
+    for taken in ("onnx", "tflite"):
+        sqlite_server.add(f"{name}-{taken}", capabilities(1, runtime={"formats": [taken]}))
+    assert sqlite_server.client.place(model=name, devices=[f"{name}-onnx"]).next_measurement is None
+    assert sqlite_server.client.place(model=name, devices=[f"{name}-tflite"]).next_measurement is not None

@@ -48,7 +48,7 @@ def _show(services: "Services") -> None:
             _measure_examples(client, [*services.local_workers, *services.local_compilers])
             if _LITERT_DEVICE in services.local_workers:
                 _check_example(client)
-            _run_example(client, services.local_workers)
+            _run_example(client, _taking("tflite", services.local_workers))
         link = f"{settings.local_url}/sign-in?code={services.sessions.open(token, one_time=True)}"
         say()
         say("Next, in a second terminal:", "bold")
@@ -61,6 +61,10 @@ def _show(services: "Services") -> None:
     announce(services)
 
 
+def _taking(file_format: str, devices: list[str]) -> list[str]:
+    return [device for device in devices if file_format in _FORMATS.get(device, [file_format])]
+
+
 def _measure_examples(client: "Client", devices: list[str]) -> None:
     from app.cli.demo.models import models
     from app.reports.gates import of_measurements
@@ -70,7 +74,7 @@ def _measure_examples(client: "Client", devices: list[str]) -> None:
     benchmarks = [
         client.start_benchmark([model.name], devices=able, seconds=_SECONDS_PER_MODEL)
         for model in stored
-        if (able := [device for device in devices if model.format in _FORMATS.get(device, [model.format])])
+        if (able := _taking(model.format, devices))
     ]
     print_report(of_measurements([x for ended in follow(client, *benchmarks) for x in ended.measurements], None))
     if absent := [name for name in (*_RUNTIMES, "vela") if not BACKENDS[name].is_installed]:

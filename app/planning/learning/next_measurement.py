@@ -1,7 +1,7 @@
 """Which one measurement would most change a placement's answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -28,8 +28,13 @@ class _Figure(NamedTuple):
     doubt: str | None
 
 
-def next_measurement(plan: Plan, candidates: Sequence[Candidate], preference: Preference) -> NextMeasurement | None:
-    """Returns the measurement expected to save most by changing the plan, or else one that confirms its figure."""
+def next_measurement(
+    plan: Plan, candidates: Sequence[Candidate], preference: Preference, unable: Container[str] = ()
+) -> NextMeasurement | None:
+    """Returns the measurement expected to save most by changing the plan, or else one that confirms its figure.
+
+    The devices that are `unable` to measure this file are never named.
+    """
     sustained = preference is Preference.SUSTAINED_SPEED
     if preference is Preference.LOW_POWER:
         planned, figures = plan.energy_uj, [_energy_of(candidate) for candidate in candidates]
@@ -39,7 +44,7 @@ def next_measurement(plan: Plan, candidates: Sequence[Candidate], preference: Pr
     def measure(figure: _Figure, remark: str = "") -> NextMeasurement:
         return NextMeasurement(device=figure.device, sustained=sustained, detail=f"{figure.doubt}{remark}.")
 
-    unsettled = [figure for figure in figures if figure.doubt]
+    unsettled = [figure for figure in figures if figure.doubt and figure.device not in unable]
     if unknown := next((figure for figure in unsettled if figure.value is None), None):
         return measure(unknown)
     if planned is None or not unsettled:

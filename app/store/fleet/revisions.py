@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -90,8 +91,9 @@ def _is_good(table: sa.FromClause) -> sa.ColumnElement[bool]:
 _IS_OPEN = sa.and_(~_is_good(revisions), devices.c.baseline.is_distinct_from(revisions.c.number))
 
 
-def heads(connection: Connection, names: Collection[str]) -> dict[str, Head]:
-    """Returns the head of each of these devices that exists."""
+@cache
+def _heads_query() -> sa.Select[*tuple[Any, ...]]:
+    """Building it takes longer than running it."""
     history = revisions.alias()
     highest = sa.select(sa.func.max(history.c.number)).where(history.c.device_id == devices.c.id)
     last_good = highest.where(_is_good(history), history.c.number <= devices.c.revision).scalar_subquery()
@@ -104,8 +106,13 @@ def heads(connection: Connection, names: Collection[str]) -> dict[str, Head]:
         devices.c.baseline.is_not(None),
         highest.scalar_subquery(),
     )
-    query = query.outerjoin(revisions, IS_CURRENT_REVISION).where(devices.c.name.in_(names), ~devices.c.removed)
-    return {row.name: Head(*row[1:]) for row in connection.execute(query)}
+    is_named = devices.c.name.in_(sa.bindparam("names", expanding=True))
+    return query.outerjoin(revisions, IS_CURRENT_REVISION).where(is_named, ~devices.c.removed)
+
+
+def heads(connection: Connection, names: Collection[str]) -> dict[str, Head]:
+    """Returns the head of each of these devices that exists."""
+    return {row.name: Head(*row[1:]) for row in connection.execute(_heads_query(), {"names": list(names)})}
 
 
 def add(connection: Connection, added: Sequence[NewRevision], version: int) -> None:

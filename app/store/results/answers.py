@@ -1,5 +1,6 @@
 """The newest answers of each kind, among which `app.results.standing` chooses."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -24,6 +25,35 @@ _GROUP = (
 )
 _WITH_DEVICE = measurements.join(devices, devices.c.name == measurements.c.device).outerjoin(
     revisions, IS_CURRENT_REVISION
+)
+_IS_ESTIMATE_CURRENT = measurements.c.estimated_revision == devices.c.revision
+_NEWEST = (
+    sa.select(
+        *measurements.c["id", "device", "kind", "conditions", "variant_key", "status", "answer", "source", "error"],
+        *measurements.c["median_us", "p10_us", "p90_us", "reference_us", "scenario", "sustained_us", "energy_uj"],
+        sa.case((_IS_ESTIMATE_CURRENT, measurements.c.estimated_us)).label("estimated_us"),
+        _IS_OF_PRESENT_DRIVER.label("is_of_present_driver"),
+    )
+    .select_from(_WITH_DEVICE)
+    .where(IS_NEWEST)
+)
+_IS_COMPILED_NOW = sa.and_(_IS_COMPILED, _IS_OF_PRESENT_DRIVER)
+_OF_FILE = _NEWEST.where(measurements.c.graph_digest == sa.bindparam("digest")).add_columns(
+    sa.case((_IS_COMPILED_NOW, measurements.c.result)).label("own"),
+    sa.case((_IS_COMPILED_NOW, repeats.OF_RESULT)).label("repeated"),
+)
+
+
+def _recent_files() -> sa.CompoundSelect[*tuple[Any, ...]]:
+    later = models.alias()
+    later_versions = sa.select(sa.func.count()).where(later.c.name == models.c.name, later.c.version > models.c.version)
+    recent = sa.select(GRAPH_DIGEST).where(later_versions.scalar_subquery() < 2)
+    of_no_model = sa.select(measurements.c.graph_digest).where(IS_NEWEST, measurements.c.model.is_(None))
+    return sa.union(recent, of_no_model.correlate(None))
+
+
+_OF_FLEET = _NEWEST.where(
+    _IS_OF_PRESENT_DRIVER, measurements.c.variant_key == "", measurements.c.graph_digest.in_(_recent_files())
 )
 
 
@@ -52,7 +82,8 @@ def _is_in(group: sa.Row[*tuple[Any, ...]]) -> list[sa.ColumnElement[bool]]:
 
 
 def of_file(connection: Connection, graph_digest: str) -> list[Answered]:
-    return _newest(connection, measurements.c.graph_digest == graph_digest, with_compiled=True)
+    rows = _newest_first(connection.execute(_OF_FILE, {"digest": graph_digest}))
+    return [_answered(row, is_compiled=row.own is not None) for row in rows]
 
 
 def of_fleet(connection: Connection, limit: int) -> list[Answered]:
@@ -60,33 +91,12 @@ def of_fleet(connection: Connection, limit: int) -> list[Answered]:
 
     Of each model, only the last two versions count.
     """
-    counts = _IS_OF_PRESENT_DRIVER, measurements.c.variant_key == ""
-    later = models.alias()
-    later_versions = sa.select(sa.func.count()).where(later.c.name == models.c.name, later.c.version > models.c.version)
-    recent = sa.select(GRAPH_DIGEST).where(later_versions.scalar_subquery() < 2)
-    of_no_model = sa.select(measurements.c.graph_digest).where(IS_NEWEST, measurements.c.model.is_(None))
-    files = sa.union(recent, of_no_model.correlate(None))
-    return _newest(connection, *counts, measurements.c.graph_digest.in_(files), limit=limit)
+    return [_answered(row, is_compiled=False) for row in _newest_first(connection.execute(_OF_FLEET))[:limit]]
 
 
-def _newest(
-    connection: Connection, *narrowing: sa.ColumnElement[bool], with_compiled: bool = False, limit: int | None = None
-) -> list[Answered]:
-    estimated_us = sa.case((measurements.c.estimated_revision == devices.c.revision, measurements.c.estimated_us))
-    query = sa.select(
-        *measurements.c["id", "device", "kind", "conditions", "variant_key", "status", "answer", "source", "error"],
-        *measurements.c["median_us", "p10_us", "p90_us", "reference_us", "scenario", "sustained_us", "energy_uj"],
-        estimated_us.label("estimated_us"),
-        _IS_OF_PRESENT_DRIVER.label("is_of_present_driver"),
-    )
-    if with_compiled:
-        is_wanted = sa.and_(_IS_COMPILED, _IS_OF_PRESENT_DRIVER)
-        parts = {"own": measurements.c.result, "repeated": repeats.OF_RESULT}
-        query = query.add_columns(*(sa.case((is_wanted, part)).label(name) for name, part in parts.items()))
-    rows = connection.execute(query.select_from(_WITH_DEVICE).where(IS_NEWEST, *narrowing))
-    # Sorted here, as ORDER BY would tempt the database to walk every measurement by its id.
-    newest_first = sorted(rows, key=lambda row: row.id, reverse=True)[:limit]
-    return [_answered(row, is_compiled=with_compiled and row.own is not None) for row in newest_first]
+def _newest_first(rows: Iterable[sa.Row[*tuple[Any, ...]]]) -> list[sa.Row[*tuple[Any, ...]]]:
+    """ORDER BY would tempt the database to walk every measurement by its id."""
+    return sorted(rows, key=lambda row: row.id, reverse=True)
 
 
 def _answered(row: sa.Row[*tuple[Any, ...]], is_compiled: bool) -> Answered:
