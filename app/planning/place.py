@@ -13,7 +13,7 @@ from app.graph.ir import Array
 from app.planning import report
 from app.planning.cost.model import capabilities_of, single_step
 from app.planning.cost.workload import LAST_RESORT, MOST_KNOWN, Workload
-from app.planning.eligible import EligibleDevices, capabilities_of
+from app.planning.eligible import EligibleDevices
 from app.planning.evidence import FleetEvidence
 from app.planning.learning.next_measurement import next_measurement
 from app.planning.search import compiled_splits, hosts
