@@ -19,6 +19,12 @@ def own_measuring_locks(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_terminal_width(monkeypatch):
+    """The CLI wraps its tables to COLUMNS, which readline sets to 80 for pytest's workers."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as running:

@@ -16,7 +16,7 @@ from tests.support.backends import HalfPrecisionBackend
 from tests.support.documents import capabilities, graph
 from tests.support.in_process import InProcessServer
 from tests.support.metered import measure
-from tests.support.pages import csv_rows, said, text_of
+from tests.support.pages import csv_rows, text_of
 from tests.support.processes import eventually
 
 OFFER = {"threads": ["1", "2", "4"], "mode": ["a", "b"]}
@@ -46,7 +46,7 @@ def test_only_the_variant_in_use_has_a_say(server, name):
     assert stands(server, name) == ("measured", 4000, {})
     server.client.set_variant(name, name, {"threads": "4"})
     assert stands(server, name) == ("measured", 1000, FOUR)
-    assert "with threads=4 Download" in said(server, "/models", model=name, q=name)
+    assert 'with threads=4">1 ms' in server.http.get("/models", params={"model": name, "q": name}).text
     printed = server.cli("place", name, "-d", name).stdout
     assert printed.count("threads=4 mode=a") == 2
     server.client.set_variant(name, name, {"mode": "b"})

@@ -79,13 +79,14 @@ def test_files_of_other_kinds_in_and_out(sqlite_server, name, tmp_path):
     assert "resize and scale the image" in json.loads(refused.stdout)["detail"]
 
 
-def test_runs_are_listed_and_cancelled_and_a_bare_array_is_explained(sqlite_server, name):
+def test_runs_are_listed_and_cancelled_and_a_bare_array_is_explained(sqlite_server, name, monkeypatch):
     client = sqlite_server.client
     client.add_model(name, relu_graph())
     with pytest.raises(Invalid, match="by name"):
         client.run(np.ones((1, 4), np.float32), model=name)
     run = client.run({"x": [1, 2, 3, 4]}, model=name, devices=["local-0"]).run
     assert [each.id for each in client.runs(model=name)] == [run.id]
-    assert run.id in sqlite_server.cli("runs", "--status", "succeeded").stdout
+    monkeypatch.setenv("COLUMNS", "80")  # The time wraps, and the id stays whole.
+    assert run.id in sqlite_server.cli("runs", "--status", "succeeded", "--limit", 1).stdout
     assert sqlite_server.cli("runs", "cancel", run.id).stdout == "The run is SUCCEEDED.\n"
     assert "No device matches" in sqlite_server.cli("devices", "-l", name).stdout

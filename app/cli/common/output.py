@@ -87,11 +87,13 @@ def table(headers: Sequence[str], rows: Rows, empty: str = "", spare: Sequence[s
             say(empty)
         return
     names = [header.rstrip(">") for header in headers]
-    left_out = _beyond_the_width(names, cells, spare)
+    columns = list(zip(names, *cells, strict=False))
+    left_out = _beyond_the_width(columns, spare)
     kept = [at for at, name in enumerate(names) if name not in left_out]
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
-    for at in kept:
-        grid.add_column(names[at], justify="right" if headers[at].endswith(">") else "left", overflow="fold")
+    for at, width in zip(kept, _fitted_widths([columns[at] for at in kept]), strict=True):
+        is_number = headers[at].endswith(">")
+        grid.add_column(names[at], justify="right" if is_number else "left", overflow="fold", max_width=width)
     for row in cells:
         grid.add_row(*(row[at] for at in kept))
     console().print(grid)
@@ -99,14 +101,33 @@ def table(headers: Sequence[str], rows: Rows, empty: str = "", spare: Sequence[s
         console().print(f"A wider terminal also shows {', '.join(x for x in names if x in left_out)}.", style="dim")
 
 
+def _widest(texts: Iterable[str]) -> int:
+    from rich.cells import cell_len
+
+    return max(map(cell_len, texts), default=0)
+
+
+def _widest_word(column: Sequence[str]) -> int:
+    return _widest(word for cell in column for word in cell.split())
+
+
 def _least_width(column: Sequence[str]) -> int:
     """A long cell can wrap between its words."""
-    longest_word = max((len(word) for cell in column for word in cell.split()), default=0)
-    return max(longest_word, min(max(map(len, column)), _LONGEST_UNWRAPPED))
+    return max(_widest_word(column), min(_widest(column), _LONGEST_UNWRAPPED))
 
 
-def _beyond_the_width(names: Sequence[str], cells: Sequence[Sequence[str]], spare: Sequence[str]) -> set[str]:
-    widths = {column[0]: _least_width(column) + _GAP for column in zip(names, *cells, strict=False)}
+def _fitted_widths(columns: Sequence[Sequence[str]]) -> list[int]:
+    """Wraps between words first. Left to itself, Rich cuts the widest column, and an id could not be copied."""
+    room = console().width - _GAP * (len(columns) - 1)
+    widths = [min(_widest(column), room) for column in columns]
+    words = [_widest_word(column) for column in columns]
+    while sum(widths) > room and (wrappable := [at for at, width in enumerate(widths) if width > words[at]]):
+        widths[max(wrappable, key=lambda at: widths[at])] -= 1
+    return widths
+
+
+def _beyond_the_width(columns: Sequence[Sequence[str]], spare: Sequence[str]) -> set[str]:
+    widths = {column[0]: _least_width(column) + _GAP for column in columns}
     left_out = set()
     for name in spare:
         if name in widths and sum(widths.values()) - _GAP > console().width:
