@@ -44,7 +44,8 @@ def apply_choices(form: Form) -> Response:
 @router.post("/benchmarks")
 async def start_benchmark(request: Request, services: ServicesDep, actor: Viewer, form: Form) -> Response:
     def start() -> str:
-        benchmark = services.benchmarks.start(actor, _benchmark_request(services, form))
+        asked = _benchmark_request(services, form)
+        benchmark = services.benchmarks.start(actor, asked, None if asked.devices else _able_devices(services, form))
         return _address(form, *_paging(form).items(), ("benchmark", benchmark.id))
 
     return redirect(await once(request, form, lambda: asyncio.to_thread(start)))
@@ -60,7 +61,7 @@ def _benchmark_request(services: Services, form: Fields) -> BenchmarkRequest:
     named = [form[key].strip() for key in ("a", "b", "reference") if key in form]
     asked: dict[str, Any] = {
         "models": named or form.getlist("ticked_model") or _listed_models(services, form),
-        "devices": form.getlist("ticked_device") or _able_devices(services, form),
+        "devices": form.getlist("ticked_device") or None,
     }
     if "shape_name" in form:
         asked["shapes"] = shapes_in(form)
@@ -78,10 +79,10 @@ def _listed_models(services: Services, form: Fields) -> list[str]:
     return sized
 
 
-def _able_devices(services: Services, form: Fields) -> list[str]:
+def _able_devices(services: Services, form: Fields) -> set[str]:
     chosen = DeviceFilter(services, form.get("q", ""), form.get("selector", ""))
     chosen.require_valid()
-    able = list(filter(chosen.includes, services.benchmarks.chosen_devices(MeasuringRequest())))
+    able = set(filter(chosen.includes, services.benchmarks.chosen_devices(MeasuringRequest())))
     if not able:
         raise NoDevice("None of these devices has an agent or a worker. The Agents page shows how to attach one.")
     return able

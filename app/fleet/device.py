@@ -1,6 +1,6 @@
 """A device as the planner and the lists see it: small enough to hold a whole fleet in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
@@ -59,9 +59,19 @@ class Device:
         return self.capabilities.driver_version if self.capabilities else None
 
     @property
+    def formats(self) -> frozenset[str]:
+        """Those that its runtime takes. Empty for a back end that runs Muster's own reading of a graph."""
+        return self.capabilities.support.formats if self.capabilities else frozenset()
+
+    @property
     def is_down(self) -> bool:
         return bool(self.quarantine) or self.status is DeviceStatus.OFFLINE
 
     @property
     def shown_status(self) -> str:
         return QUARANTINED if self.quarantine else self.status.value
+
+
+def can_measure(formats: Collection[str], file_format: str | None, has_graph: bool) -> bool:
+    """By a device's `formats`. A runtime may run Muster's export of another format, but measures only what ships."""
+    return file_format in (*formats, "json", None) if formats else has_graph

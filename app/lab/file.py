@@ -113,7 +113,7 @@ def _merged(outer: list[str], inner: list[str]) -> list[str]:
 
 
 class Choosing(Document):
-    devices: list[Name] | None = Field(None, min_length=1, description="Else all that have an agent or a worker")
+    devices: list[Name] | None = Field(None, min_length=1, description="Else all that can measure the file")
     selector: Selector | None = Field(None, description="Only devices whose labels match, as in `tier=release`")
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from app.base.units import counted, duration
 from app.capability.index import ENERGY, TIME
 from app.errors import NoDevice
-from app.fleet.device import Device
+from app.fleet.device import Device, can_measure
 from app.fleet.snapshot import Fleet
 from app.graph.ir import Array
 from app.planning import report
@@ -39,7 +39,8 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
     if plan is None:
         raise _missed_deadline(eligible) or _no_device(eligible, objection)
     candidates = report.candidates(eligible)
-    unable = {x.device for x in candidates if not _can_measure(fleet.get(x.device), workload.format)}
+    has_graph = not workload.graph.is_outline
+    unable = {x.device for x in candidates if not can_measure(fleet.get(x.device).formats, workload.format, has_graph)}
     return Decision(
         **dict(plan) | {"notes": [*plan.notes, *report.notes_on_rivals(eligible, plan)]},
         memory=report.memory_need(workload),
@@ -49,12 +50,6 @@ def place(workload: Workload, fleet: Fleet, options: PlanOptions, evidence: Flee
         rejected_total=len(eligible.rejected),
         next_measurement=next_measurement(plan, candidates, options.preference, unable),
     )
-
-
-def _can_measure(device: Device, file_format: str | None) -> bool:
-    """A runtime may run Muster's export of another format, but it measures only what would ship."""
-    formats = capabilities_of(device).support.formats
-    return not formats or file_format in (*formats, "json", None)
 
 
 def place_with_narrow_search(workload: Workload, fleet: Fleet, options: PlanOptions) -> Plan:

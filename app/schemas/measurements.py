@@ -374,7 +374,7 @@ class Checkout(Document):
 class MeasuringRequest(Checkout):
     """What benchmarks and checks share."""
 
-    devices: list[Name] | None = Field(None, max_length=10_000, description="Else all that have an agent or a worker")
+    devices: list[Name] | None = Field(None, max_length=10_000, description="Else all that can measure the file")
     selector: str | None = Field(None, description="Only devices whose labels match")
     shapes: Shapes | Annotated[list[Shapes], Field(min_length=1, max_length=100)] = Field(
         {}, description="Input name to shape, for each model that has such an input. A list has a case for each item"

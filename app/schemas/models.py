@@ -1,5 +1,6 @@
 """Stored models."""
 
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from pydantic import Field
@@ -7,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from app.base.documents import ResponseModel
 from app.base.manifest import Manifest, Part
+from app.fleet.device import can_measure
 
 
 class TensorInfo(ResponseModel):
@@ -38,6 +40,16 @@ class ModelSummary(ResponseModel):
     def is_language_model(self) -> bool:
         """It is measured at lengths and on a text, where others have shapes and samples."""
         return self.format == "gguf"
+
+
+def devices_for(files: Collection[ModelSummary], formats_by_device: Mapping[str, Collection[str]]) -> list[str]:
+    """Passes over the devices that take none of the files. If that is all of them, all stay, and so say why not."""
+    able = [
+        name
+        for name, formats in formats_by_device.items()
+        if any(can_measure(formats, file.format, file.has_graph) for file in files)
+    ]
+    return able or list(formats_by_device)
 
 
 class ModelInfo(ModelSummary):

@@ -12,14 +12,13 @@ from app.errors import MusterError
 
 if TYPE_CHECKING:
     from app.client import Client
+    from app.schemas.models import ModelInfo
     from app.services.container import Services
 
 _RUNTIMES = ("litert", "onnxruntime")
 _ETHOS_U = "vela:ethos-u55-128 name=ethos-u55 sram-bytes=256KiB flash-bytes=2MiB"
 _PLACED_MODEL = "cnn-int8"
 _LITERT_DEVICE = "local-litert"
-# Asking these for another format would only fill the table with refusals.
-_FORMATS = {_LITERT_DEVICE: ["tflite"], "local-onnxruntime": ["onnx"], "ethos-u55": ["tflite"]}
 _SECONDS_PER_MODEL = 1
 _NEXT_STEPS = (
     ("muster bench FILE", "Measure a model of your own"),
@@ -48,7 +47,7 @@ def _show(services: "Services") -> None:
             _measure_examples(client, [*services.local_workers, *services.local_compilers])
             if _LITERT_DEVICE in services.local_workers:
                 _check_example(client)
-            _run_example(client, _taking("tflite", services.local_workers))
+            _run_example(client, _taking(client, client.model(_PLACED_MODEL), services.local_workers))
         link = f"{settings.local_url}/sign-in?code={services.sessions.open(token, one_time=True)}"
         say()
         say("Next, in a second terminal:", "bold")
@@ -61,8 +60,10 @@ def _show(services: "Services") -> None:
     announce(services)
 
 
-def _taking(file_format: str, devices: list[str]) -> list[str]:
-    return [device for device in devices if file_format in _FORMATS.get(device, [file_format])]
+def _taking(client: "Client", model: "ModelInfo", devices: list[str]) -> list[str]:
+    from app.schemas.models import devices_for
+
+    return devices_for([model], {name: client.device(name).formats for name in devices})
 
 
 def _measure_examples(client: "Client", devices: list[str]) -> None:
@@ -74,7 +75,7 @@ def _measure_examples(client: "Client", devices: list[str]) -> None:
     benchmarks = [
         client.start_benchmark([model.name], devices=able, seconds=_SECONDS_PER_MODEL)
         for model in stored
-        if (able := _taking(model.format, devices))
+        if (able := _taking(client, model, devices))
     ]
     print_report(of_measurements([x for ended in follow(client, *benchmarks) for x in ended.measurements], None))
     if absent := [name for name in (*_RUNTIMES, "vela") if not BACKENDS[name].is_installed]:

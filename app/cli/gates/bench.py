@@ -125,7 +125,7 @@ def bench(
         (benchmark,) = follow(client, benchmark)
         if pin:
             pin_first_good(client, benchmark.measurements)
-    if fail_on and (first := sum(each.outcome == "NO_BASELINE" for each in benchmark.measurements)):
+    if fail_on and (first := sum(x.outcome == "NO_BASELINE" and not x.error for x in benchmark.measurements)):
         warn(f"{counted(first, 'measurement')} had no baseline to compare with.")
     conclude(of_benchmark(benchmark), report, as_json, is_gate=fail_on is not None)
 

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from app.cli.gates.data_sets import data_set_keys
-from app.cli.lab.files import require_content
+from app.cli.lab.files import latest, require_content
 from app.client import Client
 from app.lab.file import Choosing, LabModel, Terms
+from app.schemas.devices import DeviceInfo
 from app.schemas.measurements import Checkout, Scenario
-from app.schemas.models import ModelSummary
+from app.schemas.models import ModelSummary, devices_for
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Requests:
     terms: Terms
 
     def of(self, model: LabModel, file: ModelSummary, is_check: bool) -> Iterator[dict[str, Any]]:
-        for choosing, stated in self._classes(model, is_check):
+        for choosing, stated in self._classes(model, file, is_check):
             terms = self.terms.within(stated)
             for argument in terms.inputs:
                 require_content(argument.rpartition("=")[2])
@@ -43,11 +44,11 @@ class Requests:
                     "wait_seconds": terms.wait,
                 }
 
-    def _classes(self, model: LabModel, is_check: bool) -> list[tuple[Choosing, Terms]]:
+    def _classes(self, model: LabModel, file: ModelSummary, is_check: bool) -> list[tuple[Choosing, Terms]]:
         choosing = self.choosing if self.choosing.chooses else model.choosing
         plain = model.terms_on()
         assert plain is not None
-        names = self._chosen(choosing, is_check) if model.has_overrides else []
+        names = self._chosen(choosing, model, file, is_check) if model.has_overrides else []
         if not names:
             return [(choosing, plain)]
         classes: dict[str, tuple[list[str], Terms]] = {}
@@ -56,15 +57,23 @@ class Requests:
                 classes.setdefault(repr(terms), ([], terms))[0].append(name)
         return [(Choosing(devices=members), terms) for members, terms in classes.values()]
 
-    def _chosen(self, choosing: Choosing, is_check: bool) -> list[str]:
+    def _chosen(self, choosing: Choosing, model: LabModel, file: ModelSummary, is_check: bool) -> list[str]:
         """As the server would choose. A name that it does not know is kept, for it to refuse."""
+        if not choosing.chooses:
+            stored = latest(self.client, model.name)
+            formats = {name: device.formats for name, device in self._devices.items() if name in self._attached}
+            return devices_for([file, stored or file], formats)
         waits_for_all = choosing.devices is not None or (is_check and choosing.selector)
         candidates = (choosing.devices or self._labels) if waits_for_all else self._attached
         return [x for x in candidates if x not in self._labels or choosing.includes(x, self._labels[x])]
 
     @cached_property
+    def _devices(self) -> dict[str, DeviceInfo]:
+        return {device.name: device for device in self.client.devices()}
+
+    @cached_property
     def _labels(self) -> dict[str, dict[str, str]]:
-        return {device.name: device.labels for device in self.client.devices()}
+        return {name: device.labels for name, device in self._devices.items()}
 
     @cached_property
     def _attached(self) -> list[str]:

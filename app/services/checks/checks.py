@@ -71,7 +71,12 @@ class Checks:
         require(actor, Right.BENCHMARK)
         draft = self._models.draft(request.draft)
         check_shape_names(request, [draft])
-        groups = self._devices_by_other(request, draft, self._chosen_devices(request))
+        chosen = self._chosen_devices(request)
+        # A device that takes only the other file stays, since the draft would lose it.
+        others = [other for other, _ in self._devices_by_other(request, draft, chosen) if other]
+        groups = self._devices_by_other(
+            request, draft, self._benchmarks.worth_asking(request, chosen, [draft, *others])
+        )
         cases = [(tasks, names) for other, names in groups for tasks in self._cases(request, draft, other)]
         if sum(len(tasks) * len(names) for tasks, names in cases) > MAX_MEASUREMENTS:
             raise TooLarge(f"A check has at most {MAX_MEASUREMENTS} measurements. Choose fewer devices or shapes.")

@@ -184,6 +184,7 @@ def _info(device: Device, is_busy: bool) -> DeviceInfo:
         revision=device.revision,
         baseline=device.baseline,
         driver_version=device.driver_version,
+        formats=sorted(device.formats),
         uploaded_at=device.uploaded_at,
     )
 

@@ -22,7 +22,7 @@ from app.schemas.measurements import (
     Result,
     Scenario,
 )
-from app.schemas.models import ModelInfo, ModelSummary
+from app.schemas.models import ModelInfo, ModelSummary, devices_for
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, may, require
 from app.services.alerts import announce
@@ -55,12 +55,13 @@ class Benchmarks:
     _data_sets: DataSets
     _waiting_room: WaitingRoom
 
-    def start(self, actor: TokenInfo, request: BenchmarkRequest) -> Benchmark:
+    def start(self, actor: TokenInfo, request: BenchmarkRequest, among: Collection[str] | None = None) -> Benchmark:
+        """`among` narrows the devices that are asked when the request chooses none."""
         require(actor, Right.BENCHMARK)
         files: dict[str, ModelInfo | Draft] = {x: self._models.by_reference(x) for x in request.models}
         files |= {x: self._models.draft(x) for x in request.drafts}
         check_shape_names(request, list(files.values()))
-        names = self.allowed_devices(actor, request)
+        names = self.allowed_devices(actor, request, among)
         if len(files) * len(request.shapes_by_case) * len(names) > MAX_MEASUREMENTS:
             raise TooLarge(f"A benchmark has at most {MAX_MEASUREMENTS} measurements. Choose fewer models or devices.")
         tasks = [task for key, file in files.items() for task in self.tasks_for(file, request, request.inputs.get(key))]
@@ -68,7 +69,9 @@ class Benchmarks:
         distinct = {(x.file.name, getattr(x.file, "version", None), x.resolved.key, x.task.lengths): x for x in tasks}
         aims = aims_of(list(map(parse_budget, request.budgets)))
         wanted = [
-            task.with_task(**aims, budgets=request.budgets).on(name) for task in distinct.values() for name in names
+            task.with_task(**aims, budgets=request.budgets).on(name)
+            for task in distinct.values()
+            for name in self.worth_asking(request, names, [task.file])
         ]
         for key, file in files.items():
             if key in request.inputs and isinstance(file, ModelInfo) and not actor.devices:
@@ -97,11 +100,14 @@ class Benchmarks:
             given = self._tasks.decode(file, sent) if sent else self._tasks.kept_inputs(file, shapes)
             yield from self._tasks.task_for(file, shapes, request.seconds, given).as_asked_in(request)
 
-    def allowed_devices(self, actor: TokenInfo, request: MeasuringRequest) -> list[str]:
+    def allowed_devices(
+        self, actor: TokenInfo, request: MeasuringRequest, among: Collection[str] | None = None
+    ) -> list[str]:
         """A benchmark moves baselines, so it keeps to the token's devices."""
         for name in request.devices or ():
             require(actor, Right.BENCHMARK, name)
-        names = [name for name in self.chosen_devices(request) if may(actor, Right.BENCHMARK, name)]
+        chosen = [name for name in self.chosen_devices(request) if among is None or name in among]
+        names = [name for name in chosen if may(actor, Right.BENCHMARK, name)]
         if not names:
             raise NoDevice(
                 "None of the chosen devices has an agent or a worker. "
@@ -121,6 +127,13 @@ class Benchmarks:
             names = list(dict.fromkeys(fleet.get(name).name for name in request.devices))
         matches = fleet.matching(request.selector)
         return [name for name in names if fleet.find(name) and matches[fleet.slots[name]]]
+
+    def worth_asking(self, request: MeasuringRequest, names: list[str], files: Collection[ModelSummary]) -> list[str]:
+        """A device that was chosen by name or label is always asked, and its refusal counts."""
+        if request.devices is not None or request.selector:
+            return names
+        fleet = self._fleet_cache.fleet()
+        return devices_for(files, {x.name: x.formats for x in map(fleet.find, names) if x})
 
     def get(self, benchmark_id: str, with_measurements: bool = True, whole: bool = False) -> Benchmark:
         with self._database.snapshot() as connection:

@@ -62,7 +62,7 @@ class PlanningContext:
 
 def _taking(file_format: str | None, fleet: Fleet, names: Iterable[str]) -> set[str]:
     devices = filter(None, map(fleet.find, names))
-    return {x.name for x in devices if x.capabilities and file_format in x.capabilities.support.formats}
+    return {x.name for x in devices if file_format in x.formats}
 
 
 @dataclass(eq=False)

@@ -49,7 +49,7 @@ class Tunings:
             wanted = []
             for task in tasks:
                 in_use = variants.in_use(connection, task.file.name)
-                for name in names:
+                for name in self._benchmarks.worth_asking(request, names, [task.file]):
                     incumbent = dict(in_use.get(name, DEFAULTS).settings)
                     began = {"incumbent": incumbent, "started_at": now(), "started_by": actor.name}
                     wanted.append((task.on(name), SearchTerms.model_validate({"task": task.task, **asked, **began})))
