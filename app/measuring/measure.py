@@ -134,9 +134,17 @@ def _timed(backend: Backend, job: Job) -> Iterator[Result | Progress]:
         inputs = job.task.inputs_with(job.given)
         result, outputs = yield from _run(backend, job, inputs)
     except (MusterError, MemoryError) as error:
-        yield _failure(error)
+        yield _with_advice_on_inputs(_failure(error), job)
         return
     yield from _with_outputs_compared(result, backend, job.task, job.paths, inputs, outputs)
+
+
+def _with_advice_on_inputs(failure: Result, job: Job) -> Result:
+    """Wide integers are rates, lengths or indices, for which a random value is often no valid one."""
+    random = [f"'{x.name}'" for x in job.task.inputs if x.dtype in ("int32", "int64") and x.name not in job.given]
+    if not random or failure.error is None or failure.error.code != ErrorCode.RUNTIME_ERROR:
+        return failure
+    return failure.with_note(f"It got random values for {', '.join(random)}. If those matter, give real inputs.")
 
 
 def _benchmarked(tool: Tool, job: Job) -> Iterator[Result | Progress]:

@@ -91,6 +91,14 @@ def test_a_runtimes_trouble_is_a_result_without_a_time(take, behaviour, status, 
     assert words in result.error.detail
 
 
+@pytest.mark.parametrize(
+    ("dtype", "is_given", "is_said"), [("int64", False, True), ("int64", True, False), ("float32", False, False)]
+)
+def test_a_failure_says_which_integers_were_random(take, dtype, is_given, is_said):
+    result = take("fails", inputs=[TaskInput(name="x", dtype=dtype, shape=[1, 4])], own_inputs=is_given)
+    assert ("random values for 'x'" in " ".join(result.notes)) is is_said
+
+
 def test_wrong_outputs_are_reported_beside_the_time(take):
     result = take("is wrong")
     assert result.latency and not result.accuracy.passed
