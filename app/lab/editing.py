@@ -17,7 +17,7 @@ from app.lab.schema import SCHEMA_FILE_NAME
 HEADER = f"""\
 #:schema ./{SCHEMA_FILE_NAME}
 # `muster bench` measures these models, and `muster check --base main` gates a change to them.
-# Keys up here hold for every model. Without a selector, every device that has an agent or a worker is used.
+# Keys up here hold for every model. Without a selector, a model is measured on every device that takes it.
 # selector = "tier=release"
 # budgets = ["p99Us<=33ms"]
 """

@@ -45,8 +45,9 @@ def propose(
     taken = {parse_budget(budget).metric.name for layer in model.layers for budget in layer.budgets}
     classes = [(devices, _budgets([figures[x] for x in devices], taken)) for devices in _classes(figures)]
     _, usual = max(classes, key=lambda each: len(each[0]))
-    # A device fails a budget on a metric that it does not give.
-    shared = [budget for name, budget in usual.items() if all(name in each for each in figures.values())]
+    # A device fails a budget on a metric that it does not give, and one that refuses the model gives none.
+    refusing = {each.device for each in newest_first if answer_of(each) is Answer.REFUSED} - figures.keys()
+    shared = [] if refusing else [x for name, x in usual.items() if all(name in each for each in figures.values())]
     overrides = [(devices, [x for x in budgets.values() if x not in shared]) for devices, budgets in classes]
     return Proposal(shared, [(devices, own) for devices, own in overrides if own])
 

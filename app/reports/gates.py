@@ -21,7 +21,7 @@ from app.schemas.checks import Check, DeviceCheck
 from app.schemas.devices import GateResult, Upload
 from app.schemas.measurements import Benchmark, Measurement, Outcome
 
-NO_DEVICE = "No device was chosen. Check the selector, or attach a device with `muster agent`."
+NO_DEVICE = "No device was chosen, or all refuse the model. Check the selector, or attach one with `muster agent`."
 _REGRESSIONS_SHOWN = 10
 _OTHER_CHANGES_SHOWN = 5
 
@@ -100,6 +100,8 @@ def _checked_item(check: Check, row: DeviceCheck, has_siblings: bool) -> Item:
     said = list(remarks(draft, row.verdict)) if draft else list(row.reasons)
     if draft and other and sorted((other.shapes or {}).values()) != sorted((draft.shapes or {}).values()):
         said.append(f"It was measured at {shapes_text(draft.shapes)}, and the other at {shapes_text(other.shapes)}.")
+    if row.passed and other and other.error:
+        said.append("Nothing was compared, as the device refuses the other file.")
     if row.passed and draft and other and "perplexity" in draft.metrics.keys() & other.metrics.keys():
         before, after = other.metrics["perplexity"], draft.metrics["perplexity"]
         said.append(f"Its perplexity is {after / before - 1:+.1%} from the other file's {before:,.3f}.")

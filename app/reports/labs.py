@@ -24,6 +24,9 @@ def of_lab_benchmarks(benchmarks: Sequence[Benchmark]) -> Report:
 
 
 def of_lab_checks(checks: Sequence[Check], unchanged: Sequence[str], base: str | None) -> Report:
+    # Each class of device has a check of its own, and a whole class may have been passed over.
+    with_devices = {check.draft.name for check in checks if check.devices}
+    checks = [check for check in checks if check.devices or check.draft.name not in with_devices]
     items = _failures_first([item for check in checks for item in _items(check)])
     failed = list(dict.fromkeys(item.group for item in items if item.failures))
     data = {"passed": not failed, "checks": [x.model_dump(mode="json") for x in checks], "unchanged": list(unchanged)}

@@ -35,7 +35,9 @@ class Requirements(Document):
         None, description="A stored model that it must be no worse than. NAME is each device's last good version"
     )
     against_draft: Name | None = Field(None, description="The id of another draft, instead of `against`")
-
+    pass_over_refusals: Flag | None = Field(
+        None, description="Leave out a device that refuses both files. That is the default unless devices are chosen"
+    )
     layers: Flag = Field(False, description="Compare the two files' layers instead of their outputs, as `diff` shows")
 
     @property

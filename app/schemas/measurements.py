@@ -395,6 +395,10 @@ class MeasuringRequest(Checkout):
     )
 
     @property
+    def chooses_devices(self) -> bool:
+        return self.devices is not None or bool(self.selector)
+
+    @property
     def has_data_set(self) -> bool:
         return self.data_set is not None
 

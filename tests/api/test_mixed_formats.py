@@ -1,5 +1,6 @@
 """A lab whose runtimes take different formats: who is asked when no device is chosen."""
 
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,7 @@ from tests.support.processes import eventually
 
 ONNX = onnx_model([helper.make_node("Relu", ["x"], ["y"])], {"x": np.ones(4, np.float32)}, ["y"]).SerializeToString()
 FORMATS = {"lite": ["tflite"], "ort": ["onnx"], "both": ["onnx", "tflite"], "vendor": ["rknn"], "numpy": []}
-REFUSED = Result.failure(ErrorCode.REFUSED, "It takes another format.")
+REFUSED = Result.failure(ErrorCode.REFUSED, "It does not take this file.")
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +42,13 @@ def asked(server, started):
     return found
 
 
-def answer_all(server):
+def answer_all(server, too_large=()):
+    """The device `lite` also refuses the files with those digests."""
     for agent in server.agents:
         while work := agent.take():
             is_taken = work.task.format in (FORMATS[agent.name] or ("onnx", "tflite"))
-            agent.source.report(work, timed(1000) if is_taken else REFUSED)
+            fits = agent.name != "lite" or work.task.digest not in too_large
+            agent.source.report(work, timed(1000) if is_taken and fits else REFUSED)
 
 
 def test_each_model_goes_to_the_devices_that_take_it(server):
@@ -75,17 +78,52 @@ def test_an_unchanged_file_passes_and_a_change_of_format_fails_where_it_loses_a_
         return {row.device: row.passed for row in client.check(check.id).devices}
 
     assert checked("cnn-float32.tflite") == {"lite": True, "both": True, "numpy": True}
-    changed = checked("cnn-onnx.onnx")
-    assert (set(changed), changed["lite"]) == ({"lite", "ort", "both", "numpy"}, False)
+    assert checked("cnn-onnx.onnx") == {"lite": False, "ort": True, "both": True, "numpy": True}
 
 
-def test_a_lab_with_overrides_chooses_as_the_server_does(server, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("refused", "chosen", "expected"),
+    [
+        (["old", "new"], {}, None),
+        (["old", "new"], {"devices": ["lite", "both"]}, False),
+        (["old", "new"], {"selector": "lab=a"}, False),
+        (["new"], {}, False),
+        (["old"], {}, True),
+    ],
+)
+def test_a_refusal_fails_if_it_is_new_or_the_device_was_chosen(server, files, refused, chosen, expected):
+    client = server.client
+    draft = client.add_draft(files["cnn-int8.tflite"], "cnn")
+    digests = {"old": client.model("cnn").digest, "new": draft.digest}
+    started = client.start_check(draft.id, against="cnn", **chosen)
+    answer_all(server, [digests[each] for each in refused])
+    check = client.check(started.id)
+    assert {row.device: row.passed for row in check.devices}.get("lite") is expected
+    assert check.passed is (expected is not False)
+
+
+def test_a_check_that_every_device_refuses_fails(server):
+    client = server.client
+    client.add_model("firmware", b"Old", format="hex")
+    started = client.start_check(client.add_draft(b"New", "firmware", format="hex").id, against="firmware")
+    answer_all(server)
+    assert (client.check(started.id).status, client.check(started.id).passed) == ("FINISHED", False)
+
+
+def test_a_lab_with_overrides_chooses_as_the_server_does(server, files, tmp_path, monkeypatch):
+    def run(command):
+        too_large = [hashlib.sha256(content).hexdigest() for content in files.values()]
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(server.cli, command)
+            eventually(lambda: answer_all(server, too_large) or running.done())
+        return running.result()
+
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "relu.onnx").write_bytes(ONNX)
-    overrides = '[[overrides]]\ndevices = ["lite", "ort"]\nbudgets = ["medianUs<=1s"]'
-    (tmp_path / "muster.toml").write_text(f'[models.relu]\nfile = "relu.onnx"\n{overrides}')
-    with ThreadPoolExecutor(1) as pool:
-        bench = pool.submit(server.cli, "bench")
-        eventually(lambda: answer_all(server) or bench.done())
-    assert bench.result().returncode == 0
-    assert {x.device for x in server.client.measurements()} == {"ort", "both", "numpy"}
+    (tmp_path / "cnn.tflite").write_bytes(files["cnn-float32.tflite"])
+    overrides = '[[overrides]]\ndevices = ["lite", "ort"]\nthreshold = 0.5'
+    (tmp_path / "muster.toml").write_text(f'[models.cnn]\nfile = "cnn.tflite"\n{overrides}')
+    assert run("bench").returncode == 0
+    assert {x.device for x in server.client.measurements()} == {"lite", "both", "numpy"}
+    (tmp_path / "cnn.tflite").write_bytes(files["cnn-int8.tflite"])
+    checked = run("check")
+    assert (checked.returncode, "both" in checked.stdout, "lite" in checked.stdout) == (0, True, False), checked

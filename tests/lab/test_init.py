@@ -157,6 +157,16 @@ def test_todays_results_meet_the_proposed_budgets():
             assert all(budget.allows(result.metrics[name]) for name, budget in budgets.items())
 
 
+def test_a_device_that_refuses_the_model_today_gets_no_budget():
+    model = Lab.parse(Path("lab"), b'[models.m]\nfile = "m"').models["m"]
+    results = [
+        measured("cpu", 1, medianUs=100, peakBytes=1e6),
+        measured("npu", 1, Result.failure(ErrorCode.REFUSED, "")),
+    ]
+    proposal = propose(model, results, {"cpu": {}, "npu": {}})
+    assert (proposal.budgets, [devices for devices, _ in proposal.overrides]) == ([], [["cpu"]])
+
+
 def test_only_a_good_newest_result_of_the_entrys_case_counts():
     model = Lab.parse(Path("lab"), b'devices = ["a"]\n[models.m]\nfile = "m"\nshapes = { x = [1] }').models["m"]
     others = [measured("a", 9, medianUs=900), measured("b", 1, medianUs=900)]

@@ -23,6 +23,8 @@ class Requests:
     terms: Terms
 
     def of(self, model: LabModel, file: ModelSummary, is_check: bool) -> Iterator[dict[str, Any]]:
+        # Overrides make the requests name devices that nobody chose.
+        of_check = {"pass_over_refusals": not self._choosing_for(model).chooses} if is_check else {}
         for choosing, stated in self._classes(model, file, is_check):
             terms = self.terms.within(stated)
             for argument in terms.inputs:
@@ -34,6 +36,7 @@ class Requests:
                     **dict(self.checkout),
                     **dict(choosing),
                     **data_set,
+                    **of_check,
                     "shapes": terms.shapes or None,
                     "lengths": [x.to_json() for x in terms.lengths] if file.is_language_model else None,
                     "scenario": scenario.name,
@@ -44,8 +47,11 @@ class Requests:
                     "wait_seconds": terms.wait,
                 }
 
+    def _choosing_for(self, model: LabModel) -> Choosing:
+        return self.choosing if self.choosing.chooses else model.choosing
+
     def _classes(self, model: LabModel, file: ModelSummary, is_check: bool) -> list[tuple[Choosing, Terms]]:
-        choosing = self.choosing if self.choosing.chooses else model.choosing
+        choosing = self._choosing_for(model)
         plain = model.terms_on()
         assert plain is not None
         names = self._chosen(choosing, model, file, is_check) if model.has_overrides else []

@@ -17,7 +17,7 @@ from app.schemas.measurements import MeasurementKind
 from app.schemas.models import ModelInfo
 from app.schemas.tokens import TokenInfo
 from app.services.access.rights import Right, require
-from app.services.checks.verdicts import budgets_of, judge_pair
+from app.services.checks.verdicts import budgets_of, is_passed_over, judge_pair
 from app.services.fleet_cache import FleetCache
 from app.services.measurements.assignments import WaitingRoom
 from app.services.measurements.benchmarks import MAX_MEASUREMENTS, Benchmarks, check_shape_names, with_variants_in_use
@@ -105,7 +105,8 @@ class Checks:
         by_id = {measurement.id: measurement for measurement in benchmark.measurements}
         limits_fallbacks = any(budget.metric is METRICS["fallbacks"] for budget in budgets_of(terms.requirements))
         constants = self._constant_operations(terms.draft) if limits_fallbacks else set()
-        rows = [judge_pair(pair, by_id, terms, constants) for pair in terms.pairs]
+        pairs = [pair for pair in terms.pairs if not is_passed_over(pair, by_id, terms.requirements)]
+        rows = [judge_pair(pair, by_id, terms, constants) for pair in pairs]
         return Check(
             id=check_id,
             status=benchmark.status,
@@ -222,6 +223,8 @@ def _pairs(devices: Sequence[str], ids: Sequence[str], has_other: bool) -> list[
 def _requirements(request: CheckRequest, others: Sequence[Other]) -> Requirements:
     """With the version that `against` came to mean, if that is the same on every device."""
     asked = {name: getattr(request, name) for name in Requirements.model_fields}
+    if request.pass_over_refusals is None:
+        asked["pass_over_refusals"] = not request.chooses_devices
     if request.against and len(others) == 1 and isinstance(others[0], ModelInfo):
         asked["against"] = f"{others[0].name}@{others[0].version}"
     return Requirements(**asked)

@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from app.results.budgets import Budget, parse_budget
 from app.results.judge import Baseline, Terms, judge
 from app.results.metrics import METRICS
+from app.results.standing import Answer, answer_of
 from app.schemas.checks import DeviceCheck, Requirements
 from app.schemas.measurements import UNFINISHED, Measurement, Outcome, Verdict
 from app.store.results.checks import CheckTerms, Pair
@@ -22,6 +23,16 @@ def budgets_of(required: Requirements) -> list[Budget]:
     if required.min_agreement is not None:
         budgets.append(Budget(METRICS["agreement"], required.min_agreement, is_upper_limit=False))
     return budgets
+
+
+def is_passed_over(pair: Pair, by_id: Mapping[str, Measurement], required: Requirements) -> bool:
+    """A device that never took the model, such as an NPU with a float file, has lost nothing."""
+    both = by_id.get(pair.of_draft), by_id.get(pair.of_other or "")
+    return bool(required.pass_over_refusals) and all(map(_is_refused, both))
+
+
+def _is_refused(measurement: Measurement | None) -> bool:
+    return measurement is not None and answer_of(measurement) is Answer.REFUSED
 
 
 def judge_pair(
@@ -57,6 +68,8 @@ def _baseline(
     """With the reason why there is none, if one was asked for. Unasked, only accuracy is compared."""
     if not required.names_another_file:
         return Baseline.of_accuracy(other) if other and not other.error else None, []
+    if _is_refused(other):
+        return None, []  # The draft cannot be worse than that.
     problem = _why_not_comparable(draft, other)
     return (None, [problem]) if problem else (Baseline.of(other) if other else None, [])
 

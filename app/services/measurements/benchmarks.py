@@ -130,7 +130,7 @@ class Benchmarks:
 
     def worth_asking(self, request: MeasuringRequest, names: list[str], files: Collection[ModelSummary]) -> list[str]:
         """A device that was chosen by name or label is always asked, and its refusal counts."""
-        if request.devices is not None or request.selector:
+        if request.chooses_devices:
             return names
         fleet = self._fleet_cache.fleet()
         return devices_for(files, {x.name: x.formats for x in map(fleet.find, names) if x})
