@@ -42,8 +42,6 @@ class EligibleDevices:
         self.options = options
         self.evidence = replace(evidence, is_hot=True) if options.preference is Preference.SUSTAINED_SPEED else evidence
         self.fleet_costs = price_fleet(workload, fleet, options.relaxed)
-        # The column of `alone` that devices are compared by.
-        self.metric = ENERGY if options.preference is Preference.LOW_POWER else TIME
         # In the order that breaks ties: as the caller listed them, or else as they were registered.
         self.selected = self._select()
         self.usable = self.selected[self._usable_mask()[self.selected]]
@@ -53,6 +51,12 @@ class EligibleDevices:
             for key, names in options.exclude.items()
         ]
         self.pinned_slots = sorted({slot for _, slot in self._pins})
+        self.asks_for_energy = options.preference is Preference.LOW_POWER
+        if self.asks_for_energy and not self._may_have_energy[self.usable].any():
+            # Where no energy is known, the quickest plan is the best guess.
+            self.options = options.model_copy(update={"preference": Preference.FAST_SINGLE_ANSWER})
+        # The column of `alone` that devices are compared by.
+        self.metric = ENERGY if self.options.preference is Preference.LOW_POWER else TIME
 
     @cached_property
     def tried(self) -> dict[str, WholeTime]:
@@ -128,6 +132,11 @@ class EligibleDevices:
     def has_energy(self) -> Array:
         """By slot: whether the whole graph's energy there is known."""
         return (self.alone[:, ENERGY] < MOST_KNOWN) & ~self._assumes_power
+
+    @property
+    def _may_have_energy(self) -> Array:
+        """By slot: for the whole graph, or for a step of it."""
+        return self.has_energy | (self.takes_steps & ~self._assumes_power)
 
     def energy_evidence(self, name: str) -> Evidence:
         """What the device's energy rests on, if it has any."""

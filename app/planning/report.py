@@ -289,7 +289,7 @@ def _notes_on_energy(eligible: EligibleDevices, used: list[Device], evidence: Ev
         yield "The energy is an estimate: each device's time by the power that it drew for whole models."
     elif evidence is Evidence.RATIOS and eligible.metric == ENERGY:
         yield "The energy is an estimate from `powerUsage`, which is the same for every model."
-    elif evidence is Evidence.NONE and eligible.metric == ENERGY:
+    elif evidence is Evidence.NONE and eligible.asks_for_energy:
         yield f"No plan's energy is known, so {names} may not use the least. Measure with a meter to find out."
 
 

@@ -60,6 +60,17 @@ def test_energy_outlasts_a_result_without_it_and_teaches_other_models(server, na
     assert lab.place(300, "LOW_POWER").energy_evidence == "none"
 
 
+def test_where_no_energy_is_known_the_quickest_is_chosen(sqlite_server, name):
+    lab = Lab(sqlite_server, name)
+    lab.agents["quick"] = ManualAgent(sqlite_server, f"{name}-quick", formats=["json"])
+    lab.measure("quick", 300, 1)
+    found = sqlite_server.client.place(
+        model=f"{name}-300", devices=["local-0", f"{name}-quick"], preference="LOW_POWER"
+    )
+    assert (found.device, found.energy_uj, found.estimated_energy) == (f"{name}-quick", None, None)
+    assert any("No plan's energy is known" in note for note in found.notes)
+
+
 @pytest.mark.parametrize("value", [0, -5])
 def test_a_figure_that_is_not_above_zero_is_none(sqlite_server, name, value):
     lab = Lab(sqlite_server, name)
