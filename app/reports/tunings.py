@@ -14,7 +14,7 @@ from app.schemas.tunings import Tuning, TuningResult
 def of_tuning(tuning: Tuning) -> Report:
     metric = METRICS[tuning.metric]
     results = tuning.results
-    tuned = sum(bool(x.best and x.default and x.best.id != x.default.id) for x in results)
+    tuned = sum(bool(x.best and x.default and not _keeps_defaults(x)) for x in results)
     headline = f"A variant beat the defaults in {tuned} of {counted(len(results), 'case')}."
     winners = [result.best for result in results if result.best]
     items = [_item(result, metric) for result in results]
@@ -34,7 +34,7 @@ def _item(result: TuningResult, metric: Metric) -> Item:
             "Default>": figure_of(default, metric) if default else None,
             "Best>": figure_of(best, metric) if best else None,
             "Gain>": None if result.speed_up is None else f"{result.speed_up:.2f}x",
-            "Variant": variant_text(best.variant) if best else "none" if result.is_finished else "searching",
+            "Variant": _winner_of(result),
             "Outputs": outputs_of(best) if best else None,
             "Tried>": str(len({variant_text(each.variant) for each in result.tried})),
         },
@@ -43,6 +43,16 @@ def _item(result: TuningResult, metric: Metric) -> Item:
         is_broken=has_failed,
         remarks=[f"{result.model} on {result.device}: {remark}" for remark in dict.fromkeys(_remarks(result))],
     )
+
+
+def _keeps_defaults(result: TuningResult) -> bool:
+    return bool(result.best and result.default and result.best.id == result.default.id)
+
+
+def _winner_of(result: TuningResult) -> str:
+    if result.best is None:
+        return "none" if result.is_finished else "searching"
+    return "defaults" if _keeps_defaults(result) else variant_text(result.best.variant)
 
 
 def _remarks(result: TuningResult) -> Iterator[str]:

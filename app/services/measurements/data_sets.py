@@ -230,7 +230,8 @@ def _sample_count(headers: Mapping[str, ArrayHeader], keys: Sequence[str]) -> in
         raise Invalid.at(pointer("inputs", empty[0]), detail)
     if len(set(counts.values())) > 1:
         listed = ", ".join(f"{count} for '{key}'" for key, count in counts.items())
-        raise Invalid.at(pointer("inputs"), f"Every array needs the same number of samples, not {listed}.")
+        fix = "Samples lie along the first axis, so a single one needs a first axis of 1."
+        raise Invalid.at(pointer("inputs"), f"Every array needs the same number of samples, not {listed}. {fix}")
     return max(counts.values())
 
 
