@@ -100,7 +100,7 @@ def _checked_item(check: Check, row: DeviceCheck, has_siblings: bool) -> Item:
     said = list(remarks(draft, row.verdict)) if draft else list(row.reasons)
     if draft and other and sorted((other.shapes or {}).values()) != sorted((draft.shapes or {}).values()):
         said.append(f"It was measured at {shapes_text(draft.shapes)}, and the other at {shapes_text(other.shapes)}.")
-    if row.passed and other and other.error:
+    if row.passed and other and answer_of(other) is Answer.REFUSED:
         said.append("Nothing was compared, as the device refuses the other file.")
     if row.passed and draft and other and "perplexity" in draft.metrics.keys() & other.metrics.keys():
         before, after = other.metrics["perplexity"], draft.metrics["perplexity"]
