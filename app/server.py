@@ -147,6 +147,7 @@ async def _start(
     repeat(services.takeover.beat, lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.observations.flush), lambda: HEARTBEAT_SECONDS)
     repeat(partial(asyncio.to_thread, services.upkeep.expire), lambda: _EXPIRY_SECONDS)
+    # It reads every measurement, so it first waits for the start to be over.
     repeat(partial(asyncio.to_thread, services.upkeep.remove_unused_repeats), lambda: _DAY_SECONDS, _EXPIRY_SECONDS)
     repeat(partial(asyncio.to_thread, services.budget.enforce), lambda: _EXPIRY_SECONDS)
     repeat(partial(asyncio.to_thread, services.budget.enforce_if_due), lambda: 1)

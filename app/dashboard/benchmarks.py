@@ -45,7 +45,8 @@ def apply_choices(form: Form) -> Response:
 async def start_benchmark(request: Request, services: ServicesDep, actor: Viewer, form: Form) -> Response:
     def start() -> str:
         asked = _benchmark_request(services, form)
-        benchmark = services.benchmarks.start(actor, asked, None if asked.devices else _able_devices(services, form))
+        among = None if asked.devices else _able_devices(services, form)
+        benchmark = services.benchmarks.start(actor, asked, among)
         return _address(form, *_paging(form).items(), ("benchmark", benchmark.id))
 
     return redirect(await once(request, form, lambda: asyncio.to_thread(start)))

@@ -73,5 +73,8 @@ class Device:
 
 
 def can_measure(formats: Collection[str], file_format: str | None, has_graph: bool) -> bool:
-    """By a device's `formats`. A runtime may run Muster's export of another format, but measures only what ships."""
-    return file_format in (*formats, "json", None) if formats else has_graph
+    """Whether a device with these `formats` can measure such a file."""
+    if not formats:
+        return has_graph  # It has no runtime, and runs the graph that Muster reads.
+    # Only a JSON graph is exported for a runtime. Any other converted file is not what ships.
+    return file_format in (*formats, "json", None)

@@ -140,7 +140,7 @@ def _timed(backend: Backend, job: Job) -> Iterator[Result | Progress]:
 
 
 def _with_advice_on_inputs(failure: Result, job: Job) -> Result:
-    """Wide integers are rates, lengths or indices, for which a random value is often no valid one."""
+    """An int32 or int64 input is usually a rate, a length or an index, and a random one can break the model."""
     random = [f"'{x.name}'" for x in job.task.inputs if x.dtype in ("int32", "int64") and x.name not in job.given]
     if not random or failure.error is None or failure.error.code != ErrorCode.RUNTIME_ERROR:
         return failure

@@ -135,7 +135,7 @@ class EligibleDevices:
 
     @property
     def _may_have_energy(self) -> Array:
-        """By slot: for the whole graph, or for a step of it."""
+        """By slot: whether its energy is known for the whole graph, or could be for one step of a split."""
         return self.has_energy | (self.takes_steps & ~self._assumes_power)
 
     def energy_evidence(self, name: str) -> Evidence:

@@ -61,7 +61,7 @@ class DeviceInfo(ResponseModel):
     revision: int | None
     baseline: int | None = Field(description="The pinned revision that uploads are compared with")
     driver_version: str | None
-    formats: list[str] = Field([], description="The files that its runtime takes, if it has one")
+    formats: list[str] = Field([], description="The file formats that its runtime takes, if it has one")
     uploaded_at: datetime | None
 
 

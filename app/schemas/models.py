@@ -43,7 +43,7 @@ class ModelSummary(ResponseModel):
 
 
 def devices_for(files: Collection[ModelSummary], formats_by_device: Mapping[str, Collection[str]]) -> list[str]:
-    """Passes over the devices that take none of the files. If that is all of them, all stay, and so say why not."""
+    """The devices that can measure one of the files. If none can, all are returned, so that their refusals say why."""
     able = [
         name
         for name, formats in formats_by_device.items()

@@ -23,7 +23,7 @@ class Requests:
     terms: Terms
 
     def of(self, model: LabModel, file: ModelSummary, is_check: bool) -> Iterator[dict[str, Any]]:
-        # Overrides make the requests name devices that nobody chose.
+        # With overrides each request names its devices, so the server cannot tell whether the user chose them.
         of_check = {"pass_over_refusals": not self._choosing_for(model).chooses} if is_check else {}
         for choosing, stated in self._classes(model, file, is_check):
             terms = self.terms.within(stated)

@@ -71,12 +71,7 @@ class Checks:
         require(actor, Right.BENCHMARK)
         draft = self._models.draft(request.draft)
         check_shape_names(request, [draft])
-        chosen = self._chosen_devices(request)
-        # A device that takes only the other file stays, since the draft would lose it.
-        others = [other for other, _ in self._devices_by_other(request, draft, chosen) if other]
-        groups = self._devices_by_other(
-            request, draft, self._benchmarks.worth_asking(request, chosen, [draft, *others])
-        )
+        groups = self._groups_to_ask(request, draft)
         cases = [(tasks, names) for other, names in groups for tasks in self._cases(request, draft, other)]
         if sum(len(tasks) * len(names) for tasks, names in cases) > MAX_MEASUREMENTS:
             raise TooLarge(f"A check has at most {MAX_MEASUREMENTS} measurements. Choose fewer devices or shapes.")
@@ -122,6 +117,15 @@ class Checks:
         graph = self._models.resolved(draft).graph
         computed = {origin.index for operation in graph.operations for origin in operation.origins}
         return {origin.index for origin in graph.file_operations} - computed
+
+    def _groups_to_ask(self, request: CheckRequest, draft: Draft) -> list[tuple[Other, list[str]]]:
+        """A device that takes only the other file's format is asked too, so that losing it fails the check."""
+        chosen = self._chosen_devices(request)
+        groups = self._devices_by_other(request, draft, chosen)
+        files = [draft, *(other for other, _ in groups if other)]
+        asked = set(self._benchmarks.worth_asking(request, chosen, files))
+        narrowed = [(other, [name for name in names if name in asked]) for other, names in groups]
+        return [(other, names) for other, names in narrowed if names] or narrowed
 
     def _chosen_devices(self, request: CheckRequest) -> list[str]:
         """Unlike a benchmark's, a selector here takes every device that it matches, even one without an agent."""

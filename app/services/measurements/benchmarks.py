@@ -129,7 +129,7 @@ class Benchmarks:
         return [name for name in names if fleet.find(name) and matches[fleet.slots[name]]]
 
     def worth_asking(self, request: MeasuringRequest, names: list[str], files: Collection[ModelSummary]) -> list[str]:
-        """A device that was chosen by name or label is always asked, and its refusal counts."""
+        """Leaves out the devices that take none of these files' formats, unless the request chose its devices."""
         if request.chooses_devices:
             return names
         fleet = self._fleet_cache.fleet()

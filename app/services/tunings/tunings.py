@@ -45,11 +45,12 @@ class Tunings:
         aims = aims_of(budgets, metric)
         tasks = [task.with_task(**aims) for model in chosen for task in self._benchmarks.tasks_for(model, request)]
         asked = {"metric": metric.name, "budgets": request.budgets, "limit_seconds": request.limit_seconds}
+        devices_by_task = [self._benchmarks.worth_asking(request, names, [task.file]) for task in tasks]
         with self._database.write() as connection:
             wanted = []
-            for task in tasks:
+            for task, devices in zip(tasks, devices_by_task, strict=True):
                 in_use = variants.in_use(connection, task.file.name)
-                for name in self._benchmarks.worth_asking(request, names, [task.file]):
+                for name in devices:
                     incumbent = dict(in_use.get(name, DEFAULTS).settings)
                     began = {"incumbent": incumbent, "started_at": now(), "started_by": actor.name}
                     wanted.append((task.on(name), SearchTerms.model_validate({"task": task.task, **asked, **began})))
