@@ -114,7 +114,7 @@ class Search:
         default_score = self._screened(self._default)
         self._walk(start if self._screened(start) < default_score else self._default)
         looked_at = sorted((each.variant for each in self.trials if each.screening), key=self._screened)
-        close = [x for x in looked_at[:2] if not self._screened(looked_at[0]).beats(self._screened(x), _CLOSE)]
+        close = [x for x in looked_at[:2] if not self._is_better(looked_at[0], x, _CLOSE)]
         challengers: list[Variant] = [x for x in close if self._screened(x).beats(default_score, _WORTH_MOVING)]
         # The variant in use is never dropped only for lack of time.
         return challengers if start in (*looked_at, self._default) else [*challengers, start]
@@ -137,23 +137,30 @@ class Search:
         scores = sorted((self._screened(_with(best, *change)), change) for change in seen)
         ties = [change for score, change in scores if not self._screened(best).beats(score, _TIE)]
         both = {**best, **dict(ties[:2])}
-        return both if self._screened(both).beats(self._screened(best), _WORTH_MOVING) else best
+        return both if self._is_better(both, best, _WORTH_MOVING) else best
 
     def _best_along(self, setting: str, start: Variant, losers: set[tuple[str, str]]) -> Variant:
+        """Changes only this setting, and adds to the `losers`."""
         best = start
         for values in _directions(self.offer[setting], start[setting]):
             for value in values:
                 if (setting, value) in losers:
                     break
                 variant = _with(start, setting, value)
-                score = self._screened(variant)
-                if score.beats(self._screened(best), _WORTH_MOVING):
+                if self._is_better(variant, best, _WORTH_MOVING):
                     best = variant
-                elif score != _FAILED and self._screened(best).beats(score, _CLOSE):
-                    if self._screened(start).beats(score, _CLEAR_LOSER) and not value.isdigit():
+                elif self._screened(variant) == _FAILED:
+                    continue  # That says nothing of the next value.
+                elif self._is_better(best, variant, _CLOSE):
+                    # The best number of threads depends on the other settings, so a number gets another chance.
+                    if self._is_better(start, variant, _CLEAR_LOSER) and not value.isdigit():
                         losers.add((setting, value))
                     break
         return best
+
+    def _is_better(self, variant: Variant, other: Variant, factor: float) -> bool:
+        """By their quick looks."""
+        return self._screened(variant).beats(self._screened(other), factor)
 
     def _screened(self, variant: Variant) -> _Score:
         if self._is_ruled_out(variant):
