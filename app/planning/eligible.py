@@ -74,8 +74,10 @@ class EligibleDevices:
     def whole_costs(self) -> dict[str, WholeCost]:
         slots = self.slots_of(self.whole_times)
         costs = self._whole_graph[slots]
-        excess_us = np.maximum(costs[:, TIME] - self.fleet_costs.alone[slots, TIME], 0)
-        return dict(zip(self.whole_times, map(WholeCost, *costs.T.tolist(), excess_us.tolist()), strict=True))
+        default_us = costs[:, TIME] * [self.evidence.variant_gains.get(name, 1) for name in self.whole_times]
+        excess_us = np.maximum(default_us - self.fleet_costs.alone[slots, TIME], 0)
+        whole_costs = map(WholeCost, *costs.T.tolist(), default_us.tolist(), excess_us.tolist())
+        return dict(zip(self.whole_times, whole_costs, strict=True))
 
     @cached_property
     def _burst_times(self) -> dict[str, WholeTime]:

@@ -58,6 +58,8 @@ class FleetEvidence:
     ruled_out: Mapping[str, Reason] = field(default_factory=dict)
     # Where a stored model has a choice. What was measured or compiled of it there is of that variant.
     variants: Mapping[str, KeyedVariant] = field(default_factory=dict)
+    # How many times as fast as the defaults that variant is, where that is known. A step of a split has the defaults.
+    variant_gains: Mapping[str, float] = field(default_factory=dict)
     # All that the fleet has measured, and this graph's case in it. Without a case, no time is fitted.
     history: History | None = None
     case: str | None = None
@@ -142,7 +144,7 @@ class FleetEvidence:
 
     def without_figures(self) -> "FleetEvidence":
         """Without the times and energies of this very graph."""
-        return replace(self, measured={}, energies_uj={}, sustained_us={}, case=None)
+        return replace(self, measured={}, energies_uj={}, sustained_us={}, variant_gains={}, case=None)
 
     def without_measurements(self) -> "FleetEvidence":
         """The evidence that still holds for a changed graph."""

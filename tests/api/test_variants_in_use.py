@@ -118,6 +118,28 @@ def test_a_split_plan_has_the_defaults(sqlite_server, name):
     assert "factor=3 only for the whole model" in " ".join(plan.notes)
 
 
+@pytest.mark.parametrize("is_tuned", [True, False])
+@pytest.mark.parametrize("four_us", [100_000, 300_000, 800_000])
+def test_a_split_is_priced_by_the_defaults_that_it_runs_with(sqlite_server, name, four_us, is_tuned):
+    client = sqlite_server.client
+    client.add_model(name, json.dumps(graph(f"{name}=Abs(x) y=Relu({name})", shape=[300, 300])))
+    agent = ManualAgent(sqlite_server, name, variants={"threads": ["1", "4"]})
+    sqlite_server.add(f"{name}-relu", capabilities(0.01, ops="Relu"), host=client.device(name).host)
+    client.upload(name, capabilities() | {"driverVersion": "1"})
+    if is_tuned:
+        client.start_tuning([name], devices=[name])
+        while assignment := agent.take():
+            agent.source.report(assignment, timed(four_us if assignment.task.variant["threads"] == "4" else 400_000))
+    else:
+        measure(sqlite_server, name, agent, timed(400_000))
+        client.set_variant(name, name, {"threads": "4"})
+        measure(sqlite_server, name, agent, timed(four_us))
+    plan = client.place(model=name, devices=[name, f"{name}-relu"])
+    # A split leaves half of the defaults' time.
+    assert plan.estimated_us == pytest.approx(min(four_us, 200_000), rel=0.05)
+    assert len(plan.steps) == (1 if four_us < 200_000 else 2)
+
+
 class ScalingBackend(HalfPrecisionBackend):
     """Its outputs show both the variant that it was loaded with and the one that is in effect."""
 

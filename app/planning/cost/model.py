@@ -40,7 +40,8 @@ class WholeCost(NamedTuple):
 
     us: float
     energy: float
-    # How much longer it took than was estimated.
+    # With the device's default settings, which each step of a split has, and how far that is above the estimate.
+    default_us: float
     excess_us: float
 
 

@@ -37,4 +37,4 @@ def _shares_of_measurement(eligible: EligibleDevices, cpu: int) -> dict[str, Arr
     if whole is None or eligible.fleet_costs.alone[cpu, TIME] < LAST_RESORT:
         return {}
     workload = eligible.workload
-    return {name: whole.us * workload.operation_reference_us / workload.total_reference_us}
+    return {name: whole.default_us * workload.operation_reference_us / workload.total_reference_us}

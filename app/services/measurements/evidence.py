@@ -5,6 +5,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from app.base.cache import Cache
@@ -41,6 +42,7 @@ class EvidenceCache:
         self._recent: Cache[tuple[str, int], _Known] = Cache(64)
         # By a model's name and store version.
         self._variants: Cache[tuple[str, int], Mapping[str, KeyedVariant]] = Cache(64)
+        self._tuned_gains: Cache[tuple[str, int], Mapping[str, float]] = Cache(64)
 
     def variants_in_use(self, model: str | None, fleet: Fleet) -> Mapping[str, KeyedVariant]:
         """By device. A graph that is no stored model has the defaults everywhere."""
@@ -71,10 +73,12 @@ class EvidenceCache:
         asked = asked_about(base, resolved, relaxed) if known.answers_by_device else Asked()
         standings = self.standings(model, base.digest, asked, fleet)
         deciding = [each.deciding for each in standings.values() if each.deciding]
+        measured = {device: time for device, each in standings.items() if (time := _measured_time(each))}
         return FleetEvidence(
             live=loads,
             variants=self.variants_in_use(model, fleet),
-            measured={x.device: WholeTime(*x.times_us) for x in deciding if x.times_us and x.answer is Answer.RUNS},
+            variant_gains=self._variant_gains(model, known, asked, measured, fleet),
+            measured=measured,
             energies_uj={device: uj for device, each in standings.items() if (uj := _energy_uj(each))},
             sustained_us={device: us for device, each in standings.items() if (us := _sustained_us(each))},
             compiled={
@@ -86,6 +90,21 @@ class EvidenceCache:
             case=conditions_of(resolved.key, relaxed),
         )
 
+    def _variant_gains(
+        self, model: str | None, known: _Known, asked: Asked, measured: Mapping[str, WholeTime], fleet: Fleet
+    ) -> dict[str, float]:
+        """By this case's time with the defaults, or else by what a tuning for speed gained."""
+        devices = measured.keys() & self.variants_in_use(model, fleet).keys()
+        if model is None or not devices:
+            return {}
+        load = partial(self._database.fetch, variants.gains_in_speed, model)
+        tuned = self._tuned_gains.obtain((model, fleet.version), load)
+        gains = {}
+        for device in devices:
+            default = _measured_time(standing(known.answers_by_device[device], asked))
+            gains[device] = default.us / measured[device].us if default else tuned.get(device, 1)
+        return gains
+
     def _known(self, digest: str, fleet: Fleet) -> _Known:
         return self._recent.obtain((digest, fleet.version), lambda: self._load(digest))
 
@@ -95,6 +114,11 @@ class EvidenceCache:
             for answered in answers.of_file(connection, digest):
                 by_device[answered.device].append(answered)
             return _Known(by_device, wrong_results.for_graph(connection, digest))
+
+
+def _measured_time(stands: Standing) -> WholeTime | None:
+    deciding = stands.deciding
+    return WholeTime(*deciding.times_us) if deciding and deciding.times_us and deciding.answer is Answer.RUNS else None
 
 
 def _energy_uj(stands: Standing) -> float | None:

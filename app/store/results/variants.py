@@ -41,6 +41,12 @@ def choices(
     return list(map(_choice, connection.execute(query)))
 
 
+def gains_in_speed(connection: Connection, model: str) -> dict[str, float]:
+    """By device, where the variant was tuned for the time of an inference."""
+    tuned = choices(connection, model=model)
+    return {x.device: x.speed_up for x in tuned if x.speed_up and x.metric in ("medianUs", "sustainedUs")}
+
+
 def choose(connection: Connection, model: str, device: str, variant: Variant, by: str, **tuned: Any) -> None:
     """`tuned` has the columns that only a tuning fills."""
     clear(connection, model=model, device=device)
