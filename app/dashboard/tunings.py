@@ -58,10 +58,10 @@ def _gains(choices: Sequence[VariantChoice]) -> list[Gain]:
 
 @router.get("/tunings/{id}")
 def tuning_page(request: Request, services: ServicesDep, id: PathName, searches: Start = 0) -> Response:
-    tuning = services.tunings.get(id)
+    shown = Stretch.of(range(services.tunings.count_searches(id)), searches, _SEARCHES_SHOWN)
+    tuning = services.tunings.get(id, shown.start, shown.end)
     metric = METRICS[tuning.metric]
     budgets = {text: parse_budget(text) for text in tuning.budgets}
-    shown = Stretch.of(tuning.results, searches, _SEARCHES_SHOWN)
     return render(
         request,
         "tuning.html",
@@ -69,7 +69,7 @@ def tuning_page(request: Request, services: ServicesDep, id: PathName, searches:
         metric=metric,
         followed=follow(services, id),
         results=shown,
-        searches=[(x, InUse.of(services, x.model, x.device), variant_bars(x, metric, budgets)) for x in shown.items],
+        searches=[(x, InUse.of(services, x.model, x.device), variant_bars(x, metric, budgets)) for x in tuning.results],
     )
 
 

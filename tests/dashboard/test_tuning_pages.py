@@ -128,3 +128,17 @@ def test_forms_refuse_bad_input_and_pages_outlast_their_model_and_device(sqlite_
         remove(name)
         assert "★ winner" in said(server, here)
         assert "use(<4>)" in said(server, trial)
+
+
+def test_a_large_tuning_shows_a_stretch_of_its_searches_and_counts_them_all(lab, name):
+    agent = board(lab, name)
+    models = [f"{name}-{number:02}" for number in range(12)]
+    for model in models:
+        lab.client.add_model(model, relu_graph(label=model))
+    path = f"/tunings/{lab.client.start_tuning(models, devices=[name]).id}"
+    assert "0 of 12 searches ended" in text_of(lab.http.get(path))
+    answer_all(agent)
+    for start, shown in ((0, models[:10]), (10, models[10:]), (99, models[10:])):
+        answer = lab.http.get(path, params={"searches": start})
+        assert re.findall('id="search-(.*)@', answer.text) == shown
+        assert "12 of 12 searches ended" in text_of(answer)

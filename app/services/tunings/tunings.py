@@ -68,13 +68,17 @@ class Tunings:
         check_shape_names(request, list(by_name.values()))
         return list(by_name.values())
 
-    def get(self, tuning_id: str) -> Tuning:
+    def count_searches(self, tuning_id: str) -> int:
+        return self._database.fetch(searches.count, tuning_id)
+
+    def get(self, tuning_id: str, start: int = 0, end: int | None = None) -> Tuning:
+        """With the results of that stretch of its searches."""
         with self._database.snapshot() as connection:
             stored = searches.of_tuning(connection, tuning_id)
             benchmark = benchmarks.find(connection, tuning_id)
             if benchmark is None or not stored:
                 raise NotFound(f"There is no tuning '{tuning_id}'. It may have expired.")
-            results = [_result(search, trials_of(connection, tuning_id, search)) for search in stored]
+            results = [_result(search, trials_of(connection, tuning_id, search)) for search in stored[start:end]]
         return Tuning(
             id=tuning_id,
             status=benchmark.status,

@@ -58,6 +58,10 @@ def of_tuning(connection: Connection, tuning_id: str, **equal: str) -> list[Stor
     ]
 
 
+def count(connection: Connection, tuning_id: str) -> int:
+    return connection.scalar(sa.select(sa.func.count()).where(searches.c.benchmark_id == tuning_id)) or 0
+
+
 def conclude(connection: Connection, tuning_id: str, search: StoredSearch, conclusion: Conclusion) -> None:
     this = searches.update().filter_by(benchmark_id=tuning_id, device=search.device, model=search.model)
     connection.execute(this.values(conclusion=conclusion.model_dump(mode="json")))
