@@ -19,6 +19,9 @@ from app.schemas.measurements import Measurement
 _WORTH_MOVING = 1.02
 # Within this factor of the best, a variant may yet turn out better: the walk goes on, and it may be a finalist.
 _CLOSE = 1.1
+# It takes this many worse numbers in a row to end a walk. Threads wait for the slowest core, which may be a little one
+# or one that a neighbour shares, so two can lose to one while eight win by far.
+_PATIENCE = 2
 # Two changes that are each within this factor of the best are also tried together.
 _TIE = 1.05
 # Of the time limit. The rest is for the finals.
@@ -143,19 +146,19 @@ class Search:
         """Changes only this setting, and adds to the `losers`."""
         best = start
         for values in _directions(self.offer[setting], start[setting]):
+            worse_in_a_row = 0
             for value in values:
-                if (setting, value) in losers:
+                if (setting, value) in losers or worse_in_a_row == _PATIENCE:
                     break
                 variant = _with(start, setting, value)
+                if self._screened(variant) == _FAILED:
+                    continue  # That says nothing of the next value.
+                worse_in_a_row = worse_in_a_row + 1 if self._is_better(best, variant, _CLOSE) else 0
                 if self._is_better(variant, best, _WORTH_MOVING):
                     best = variant
-                elif self._screened(variant) == _FAILED:
-                    continue  # That says nothing of the next value.
-                elif self._is_better(best, variant, _CLOSE):
-                    # The best number of threads depends on the other settings, so a number gets another chance.
-                    if self._is_better(start, variant, _CLEAR_LOSER) and not value.isdigit():
-                        losers.add((setting, value))
-                    break
+                # The best number of threads depends on the other settings, so a number gets another chance.
+                elif self._is_better(start, variant, _CLEAR_LOSER) and not value.isdigit():
+                    losers.add((setting, value))
         return best
 
     def _is_better(self, variant: Variant, other: Variant, factor: float) -> bool:
@@ -184,6 +187,13 @@ class Search:
         over_budget = sum(_excess(budget, result.metrics) for budget in self.budgets)
         return _Score(over_budget, _cost(self.metric, result.metrics[self.metric.name]))
 
+    def _quiet_score(self, final: Measurement) -> _Score:
+        """Noise only adds time, so a final's quietest stretch tells a real gain in speed from a lucky one."""
+        score = self._score(final)
+        return (
+            score._replace(cost=final.metrics.get("quietUs", score.cost)) if self.metric.name == "medianUs" else score
+        )
+
     def _fault_of(self, final: Measurement) -> str | None:
         """Why it cannot win."""
         any_value = Budget(self.metric, math.inf)
@@ -209,7 +219,8 @@ class Search:
             leader = min(ahead, key=lambda results: self._score(self._typical(results)))
             best = self._typical(leader)
             is_sure = rounds == len(_DECISIVE_GAINS) or self._lies_apart(leader, defaults)
-            if is_sure and self._score(best).beats(self._score(default), decisive_gain):
+            gains = (score(best).beats(score(default), decisive_gain) for score in (self._score, self._quiet_score))
+            if is_sure and all(gains):
                 return Ending(default, best)
             if self.time_used >= 1 and len(self._results(self._default, screening=False)) == rounds:
                 return Ending(default, default, "Time ran out before a gain was sure.")
@@ -217,11 +228,12 @@ class Search:
         return Ending(default, default, self._why_the_default_stays)
 
     def _wins_every_turn(self, results: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
-        return all(self._score(x) < self._score(other) for x, other in zip(results, others, strict=True))
+        turns = zip(results, others, strict=True)
+        return all(self._quiet_score(ours) < self._quiet_score(theirs) for ours, theirs in turns)
 
     def _lies_apart(self, results: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
         """Its worst beats the others' best by more than either varies."""
-        ours, theirs = sorted(map(self._score, results)), sorted(map(self._score, others))
+        ours, theirs = sorted(map(self._quiet_score, results)), sorted(map(self._quiet_score, others))
         spread = max(x[-1].cost / x[0].cost if x[0].cost > 0 else 1 for x in (ours, theirs))
         return ours[-1].beats(theirs[0], spread)
 
@@ -246,7 +258,7 @@ class Search:
 
 
 def _directions(values: Sequence[str], present: str) -> list[list[str]]:
-    """Numbers are walked up and then down, until it gets worse. Each word is a direction of its own."""
+    """Numbers are walked up and then down, until it stays worse. Each word is a direction of its own."""
     if not all(value.isascii() and value.isdigit() for value in values):
         return [[value] for value in values if value != present]
     ordered = sorted(values, key=int)

@@ -10,7 +10,7 @@ from app.results.budgets import parse_budget
 from app.results.metrics import METRICS, metrics_of
 from app.results.search import Search, Trial
 from app.schemas.accuracy import ReferenceComparison
-from app.schemas.measurements import ErrorCode, Measurement, Result
+from app.schemas.measurements import ErrorCode, Latency, Measurement, Result
 from tests.support.agents import timed
 
 OFFER = {"threads": ["1", "2", "4", "8", "16"], "mode": ["a", "b", "c"], "precision": ["full", "half"]}
@@ -86,6 +86,45 @@ def test_two_settings_that_each_tie_are_tried_together():
         )
 
     assert searched(device)[0].best.variant == {"threads": "16", "mode": "a", "precision": "half"}
+
+
+@pytest.mark.parametrize("dip", ["2", "4", "8"])
+def test_one_worse_number_does_not_hide_the_better_ones_beyond_it(dip):
+    def device(x, _):
+        return 40_000 if x["threads"] == dip else 16_000 / int(x["threads"])
+
+    assert searched(device)[0].best.variant["threads"] == "16"
+
+
+def test_two_worse_numbers_in_a_row_end_the_walk():
+    _, trials = searched(lambda x, _: 1000 * int(x["threads"]))
+    assert {x.variant["threads"] for x in trials} == {"1", "2", "4"}
+
+
+def disturbed(quiet_us, factor):
+    return Result(status="SUCCEEDED", latency=Latency.of([quiet_us * factor], quiet_us=quiet_us))
+
+
+def test_a_default_that_is_always_disturbed_loses_to_nothing_that_is_as_slow():
+    assert searched(lambda x, _: disturbed(1000, 2 if x == DEFAULT else 1))[0].best.variant == DEFAULT
+
+
+def test_a_real_gain_survives_one_disturbed_turn():
+    finals = itertools.count()
+
+    def device(x, quick):
+        if x != DEFAULT | {"mode": "b"}:
+            return disturbed(1000, 1)
+        return disturbed(750, 2 if not quick and next(finals) == 0 else 1)
+
+    assert searched(device)[0].best.variant["mode"] == "b"
+
+
+def test_a_variant_that_is_quick_only_for_moments_does_not_win():
+    def device(x, quick):
+        return disturbed(500, 1 if quick else 3) if x["mode"] == "b" else disturbed(1000, 1)
+
+    assert searched(device)[0].best.variant == DEFAULT
 
 
 def test_a_lucky_quick_look_does_not_win():
