@@ -190,9 +190,9 @@ class Search:
     def _quiet_score(self, final: Measurement) -> _Score:
         """Noise only adds time, so a final's quietest stretch tells a real gain in speed from a lucky one."""
         score = self._score(final)
-        return (
-            score._replace(cost=final.metrics.get("quietUs", score.cost)) if self.metric.name == "medianUs" else score
-        )
+        if self.metric.name == "medianUs" and "quietUs" in final.metrics:
+            return score._replace(cost=final.metrics["quietUs"])
+        return score
 
     def _fault_of(self, final: Measurement) -> str | None:
         """Why it cannot win."""

@@ -120,20 +120,22 @@ def test_a_split_plan_has_the_defaults(sqlite_server, name):
 
 @pytest.mark.parametrize("is_tuned", [True, False])
 @pytest.mark.parametrize("four_us", [100_000, 300_000, 800_000])
-def test_a_split_is_priced_by_the_defaults_that_it_runs_with(sqlite_server, name, four_us, is_tuned):
-    client = sqlite_server.client
+def test_a_split_is_priced_by_the_defaults_that_it_runs_with(server, name, four_us, is_tuned):
+    client = server.client
     client.add_model(name, json.dumps(graph(f"{name}=Abs(x) y=Relu({name})", shape=[300, 300])))
-    agent = ManualAgent(sqlite_server, name, variants={"threads": ["1", "4"]})
-    sqlite_server.add(f"{name}-relu", capabilities(0.01, ops="Relu"), host=client.device(name).host)
+    agent = ManualAgent(server, name, variants={"threads": ["1", "4"]})
+    server.add(f"{name}-relu", capabilities(0.01, ops="Relu"), host=client.device(name).host)
     client.upload(name, capabilities() | {"driverVersion": "1"})
+    results = {"1": timed(400_000, peak_bytes=9000), "4": timed(four_us, peak_bytes=1000)}
     if is_tuned:
-        client.start_tuning([name], devices=[name])
+        client.start_tuning([name], devices=[name], metric="peakBytes")
         while assignment := agent.take():
-            agent.source.report(assignment, timed(four_us if assignment.task.variant["threads"] == "4" else 400_000))
+            agent.source.report(assignment, results[assignment.task.variant["threads"]])
     else:
-        measure(sqlite_server, name, agent, timed(400_000))
+        measure(server, name, agent, results["1"])
         client.set_variant(name, name, {"threads": "4"})
-        measure(sqlite_server, name, agent, timed(four_us))
+        measure(server, name, agent, results["4"])
+    assert client.place(model=name, devices=[name]).estimated_us == pytest.approx(four_us)
     plan = client.place(model=name, devices=[name, f"{name}-relu"])
     # A split leaves half of the defaults' time.
     assert plan.estimated_us == pytest.approx(min(four_us, 200_000), rel=0.05)

@@ -93,7 +93,7 @@ class EvidenceCache:
     def _variant_gains(
         self, model: str | None, known: _Known, asked: Asked, measured: Mapping[str, WholeTime], fleet: Fleet
     ) -> dict[str, float]:
-        """By this case's time with the defaults, or else by what a tuning for speed gained."""
+        """By this case's time with the defaults, or else by the one that the tuning measured."""
         devices = measured.keys() & self.variants_in_use(model, fleet).keys()
         if model is None or not devices:
             return {}

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from app.results.variants import KeyedVariant, Offer, Variant, is_offered
 from app.schemas.variants import VariantChoice
 from app.store.database import Connection, now
-from app.store.tables import devices, variant_choices
+from app.store.tables import devices, measurements, searches, variant_choices
 
 _CHOICES = sa.select(variant_choices, devices.c.variants).join(devices, devices.c.name == variant_choices.c.device)
 _CHOICES = _CHOICES.where(~devices.c.removed).order_by(*variant_choices.primary_key)
@@ -42,9 +42,21 @@ def choices(
 
 
 def gains_in_speed(connection: Connection, model: str) -> dict[str, float]:
-    """By device, where the variant was tuned for the time of an inference."""
-    tuned = choices(connection, model=model)
-    return {x.device: x.speed_up for x in tuned if x.speed_up and x.metric in ("medianUs", "sustainedUs")}
+    """By device: the default's median over the winner's, whatever the variant was tuned for."""
+    default, best = measurements.alias(), measurements.alias()
+    is_chosen_by_search = sa.and_(
+        searches.c.benchmark_id == variant_choices.c.tuning,
+        searches.c.device == variant_choices.c.device,
+        searches.c.model == variant_choices.c.model,
+    )
+    query = (
+        sa.select(variant_choices.c.device, default.c.median_us, best.c.median_us)
+        .join(searches, is_chosen_by_search)
+        .join(default, default.c.id == searches.c.conclusion["default"].as_string())
+        .join(best, best.c.id == searches.c.conclusion["best"].as_string())
+        .where(variant_choices.c.model == model)
+    )
+    return {device: default_us / us for device, default_us, us in connection.execute(query) if default_us and us}
 
 
 def choose(connection: Connection, model: str, device: str, variant: Variant, by: str, **tuned: Any) -> None:
