@@ -19,9 +19,9 @@ from app.schemas.measurements import Measurement
 _WORTH_MOVING = 1.02
 # Within this factor of the best, a variant may yet turn out better: the walk goes on, and it may be a finalist.
 _CLOSE = 1.1
-# It takes this many worse numbers in a row to end a walk. Threads wait for the slowest core, which may be a little one
-# or one that a neighbour shares, so two can lose to one while eight win by far.
-_PATIENCE = 2
+# One worse number does not end the walk along a setting. Threads wait for the slowest core, which may be a weak one or
+# one that another machine shares. So two threads can be slower than one, while eight are far faster.
+_WORSE_IN_A_ROW_TO_STOP = 2
 # Two changes that are each within this factor of the best are also tried together.
 _TIE = 1.05
 # Of the time limit. The rest is for the finals.
@@ -118,7 +118,7 @@ class Search:
         self._walk(start if self._screened(start) < default_score else self._default)
         looked_at = sorted((each.variant for each in self.trials if each.screening), key=self._screened)
         close = [x for x in looked_at[:2] if not self._is_better(looked_at[0], x, _CLOSE)]
-        challengers: list[Variant] = [x for x in close if self._screened(x).beats(default_score, _WORTH_MOVING)]
+        challengers: list[Variant] = [x for x in close if self._is_better(x, self._default, _WORTH_MOVING)]
         # The variant in use is never dropped only for lack of time.
         return challengers if start in (*looked_at, self._default) else [*challengers, start]
 
@@ -143,12 +143,12 @@ class Search:
         return both if self._is_better(both, best, _WORTH_MOVING) else best
 
     def _best_along(self, setting: str, start: Variant, losers: set[tuple[str, str]]) -> Variant:
-        """Changes only this setting, and adds to the `losers`."""
+        """Returns the best variant that differs only in this setting. Adds clearly worse values to `losers`."""
         best = start
         for values in _directions(self.offer[setting], start[setting]):
             worse_in_a_row = 0
             for value in values:
-                if (setting, value) in losers or worse_in_a_row == _PATIENCE:
+                if (setting, value) in losers or worse_in_a_row == _WORSE_IN_A_ROW_TO_STOP:
                     break
                 variant = _with(start, setting, value)
                 if self._screened(variant) == _FAILED:
@@ -162,7 +162,7 @@ class Search:
         return best
 
     def _is_better(self, variant: Variant, other: Variant, factor: float) -> bool:
-        """By their quick looks."""
+        """Whether its quick look beats the other's by more than that factor."""
         return self._screened(variant).beats(self._screened(other), factor)
 
     def _screened(self, variant: Variant) -> _Score:
@@ -219,8 +219,9 @@ class Search:
             leader = min(ahead, key=lambda results: self._score(self._typical(results)))
             best = self._typical(leader)
             is_sure = rounds == len(_DECISIVE_GAINS) or self._lies_apart(leader, defaults)
-            gains = (score(best).beats(score(default), decisive_gain) for score in (self._score, self._quiet_score))
-            if is_sure and all(gains):
+            gains_enough = self._score(best).beats(self._score(default), decisive_gain)
+            gains_when_quiet = self._quiet_score(best).beats(self._quiet_score(default), decisive_gain)
+            if is_sure and gains_enough and gains_when_quiet:
                 return Ending(default, best)
             if self.time_used >= 1 and len(self._results(self._default, screening=False)) == rounds:
                 return Ending(default, default, "Time ran out before a gain was sure.")

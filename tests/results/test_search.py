@@ -105,7 +105,7 @@ def disturbed(quiet_us, factor):
     return Result(status="SUCCEEDED", latency=Latency.of([quiet_us * factor], quiet_us=quiet_us))
 
 
-def test_a_default_that_is_always_disturbed_loses_to_nothing_that_is_as_slow():
+def test_the_default_stays_when_only_noise_made_it_look_slower():
     assert searched(lambda x, _: disturbed(1000, 2 if x == DEFAULT else 1))[0].best.variant == DEFAULT
 
 

@@ -40,8 +40,9 @@ class WholeCost(NamedTuple):
 
     us: float
     energy: float
-    # With the device's default settings, which each step of a split has, and how far that is above the estimate.
+    # The time with the device's default settings. The steps of a split run with those, and not with a tuned variant.
     default_us: float
+    # How much longer `default_us` is than the estimate from the device's document.
     excess_us: float
 
 

@@ -93,7 +93,10 @@ class EvidenceCache:
     def _variant_gains(
         self, model: str | None, known: _Known, asked: Asked, measured: Mapping[str, WholeTime], fleet: Fleet
     ) -> dict[str, float]:
-        """By this case's time with the defaults, or else by the one that the tuning measured."""
+        """By device: the time with its defaults over the time with the variant in use.
+
+        Where this file has no result with the defaults at these shapes, the tuning's ratio stands in.
+        """
         devices = measured.keys() & self.variants_in_use(model, fleet).keys()
         if model is None or not devices:
             return {}
@@ -193,10 +196,10 @@ def _standing_times(newest_first: Sequence[Answered]) -> list[PastTime]:
 
 
 def _past_time(stands: Standing) -> PastTime | None:
-    deciding, metered = stands.deciding, stands.with_energy
-    if not (deciding and deciding.times_us and deciding.answer is Answer.RUNS):
+    deciding, metered, measured = stands.deciding, stands.with_energy, _measured_time(stands)
+    if deciding is None or measured is None:
         return None
-    us = deciding.times_us[0]
+    us = measured.us
     uj, sustained_us = _energy_uj(stands), _sustained_us(stands)
     watts = uj / metered.times_us[0] if uj and metered and metered.times_us else None
     slowdown = sustained_us / us if sustained_us and deciding.scenario is Scenario.BURST else None
